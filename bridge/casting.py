@@ -1,0 +1,43 @@
+"""Casts that keep every value: floats may round to a narrower float, and nothing else may change."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .errors import DataError, SettingsError
+from .ragged import Array
+
+NUMERIC_KINDS = "biuf"
+
+
+def parse_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    try:
+        parsed = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        parsed = None
+    if parsed is None or parsed.kind not in NUMERIC_KINDS:
+        raise SettingsError(f"{dtype!r} is not a numeric dtype; use a name such as int32, int64, float32 or bool")
+    return parsed.newbyteorder("=")
+
+
+def cast_exactly(array: Array, dtype: np.dtype[Any], place: str) -> Array:
+    if array.dtype == dtype:
+        return array
+    if array.dtype.kind not in NUMERIC_KINDS:
+        raise DataError(f"{place}: text cannot be cast to {dtype}")
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        result = array.astype(dtype)
+        if array.dtype.kind == dtype.kind == "f":
+            changed = np.isfinite(array) & ~np.isfinite(result)
+        else:
+            # The round trip catches lost digits; the comparison catches a wrapped sign, which survives a round trip.
+            changed = (result.astype(array.dtype) != array) | (result != array)
+    if changed.any():
+        where = tuple(np.argwhere(changed)[0])
+        raise DataError(f"{place}, row {where[0]}: {array[where]} does not fit {dtype}; choose a wider dtype")
+    return result

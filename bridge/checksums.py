@@ -1,0 +1,41 @@
+"""SHA-256 of files and settings, and files that are hashed as they are written."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypedDict
+
+BLOCK_BYTES = 1 << 20
+
+
+class FileRecord(TypedDict):
+    bytes: int
+    sha256: str
+
+
+def fingerprint_of(value: Any) -> str:
+    """A digest of JSON-like data that does not depend on the order of keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def record_of(path: Path) -> FileRecord:
+    digest, size = hashlib.sha256(), 0
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(BLOCK_BYTES):
+            digest.update(block)
+            size += len(block)
+    return {"bytes": size, "sha256": digest.hexdigest()}
+
+
+def write_file(path: str | Path, blocks: Iterable[bytes | memoryview]) -> FileRecord:
+    """Write a file inside a stage. It is never group-writable, because ais_bench refuses such inputs."""
+    digest, size = hashlib.sha256(), 0
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o644)) as file:
+        for block in blocks:
+            digest.update(block)
+            size += file.write(block)
+    return {"bytes": size, "sha256": digest.hexdigest()}

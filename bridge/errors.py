@@ -1,0 +1,75 @@
+"""Every error and warning that this project raises on purpose.
+
+A message is one line. It names the file, the record, what was found and what to do.
+"""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+import importlib.util
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+
+class BridgeError(Exception):
+    """Base of all our errors; the command line prints these without a traceback."""
+
+
+class DataError(BridgeError, ValueError):
+    """An input is missing, malformed or damaged."""
+
+
+class SettingsError(BridgeError, ValueError):
+    """The settings cannot work, whatever the data."""
+
+
+class OutputError(BridgeError):
+    """The target cannot be written, or holds something that must not be replaced."""
+
+
+class ClusterError(BridgeError):
+    """The cluster failed. Finished shards are kept for the next run."""
+
+
+class MissingExtraError(BridgeError, ImportError):
+    """An optional dependency is not installed."""
+
+
+class DataWarning(UserWarning):
+    """Something was dropped, cut or repaired; the message has the count."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=3)
+
+
+def require(module: str, extra: str) -> Any:
+    """Import an optional dependency, or fail with the command that installs it."""
+    package = module.partition(".")[0]
+    if importlib.util.find_spec(package) is None:
+        raise MissingExtraError(f"this needs {package}, which is not installed; run: {install_command(extra)}")
+    return importlib.import_module(module)
+
+
+def install_command(extra: str) -> str:
+    from importlib import metadata
+
+    try:
+        metadata.distribution("squad-data")
+    except metadata.PackageNotFoundError:
+        return f'pip install ".[{extra}]" (in the squad-data checkout)'
+    return f'pip install "squad-data[{extra}]"'
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """The tail of a message about an unknown name: the nearest valid one, or all of them."""
+    names = sorted(valid)
+    nearest = difflib.get_close_matches(name, names, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names) or '(none)'}"
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's message, cut down to fit inside one of ours."""
+    return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)[:300]

@@ -1,0 +1,79 @@
+"""The command line. One file a command: options in, one library call, report out.
+
+Command files import the library inside their functions, so that `--help` loads nothing heavy.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+import click
+
+from bridge.errors import BridgeError, SettingsError
+
+from .. import __version__
+from .console import error, reporting
+
+COMMANDS = (
+    "export",
+    "score",
+    "prepare",
+    "audit",
+    "synth",
+    "export-records",
+    "preprocess",
+    "pack",
+    "verify",
+    "inspect",
+    "cache",
+)
+BAD_DATA, BAD_USAGE, INTERRUPTED = 1, 2, 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f".{cmd_name.replace('-', '_')}", __name__).command
+        return command
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110},
+)
+@click.version_option(__version__, prog_name="squad-data", message="%(prog)s %(version)s")
+def program() -> None:
+    """Question-answering data in, fixed-shape batches out, device results scored."""
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and give its exit status. This is the one place where errors become messages."""
+    try:
+        with reporting():
+            status = program.main(arguments, prog_name="squad-data", standalone_mode=False)
+    except click.ClickException as problem:
+        problem.show()
+        return problem.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        error("interrupted; run the same command again to pick up from here")
+        return INTERRUPTED
+    except BridgeError as problem:
+        error(str(problem))
+        return BAD_USAGE if isinstance(problem, SettingsError) else BAD_DATA
+    except OSError as problem:
+        error(f"{problem.filename}: {problem.strerror}" if problem.filename else str(problem))
+        return BAD_DATA
+    except MemoryError:
+        error("out of memory; try a smaller --batch-size or fewer --workers")
+        return BAD_DATA
+    return status if isinstance(status, int) else 0
+
+
+def main() -> None:
+    sys.exit(run())

@@ -1,0 +1,77 @@
+"""All terminal output. Results go to standard output; progress, warnings and errors go to standard error.
+
+Users' text stays text: control characters, which could drive the terminal or reorder a line, are shown escaped.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+from bridge import progress
+from bridge.errors import DataWarning
+
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_QUIET_LIBRARIES = {"TF_CPP_MIN_LOG_LEVEL": "3", "TRANSFORMERS_VERBOSITY": "error", "GLOG_v": "3"}
+
+
+def plain(text: str) -> str:
+    return _UNSAFE.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
+
+
+def say(line: str = "") -> None:
+    """One line of the result."""
+    _write(sys.stdout, line)
+
+
+def say_table(rows: Iterable[tuple[str, object]]) -> None:
+    """An indented list of labels and values; integers get thousands separators."""
+    cells = [(label, f"{value:,}" if isinstance(value, int) else str(value)) for label, value in rows]
+    width = max((len(label) for label, _ in cells), default=0)
+    for label, value in cells:
+        say(f"  {label:<{width}}  {value}")
+
+
+def say_json(result: Any) -> None:
+    sys.stdout.write(json.dumps(result, indent=2) + "\n")
+
+
+def warning(message: str) -> None:
+    _write(sys.stderr, f"warning: {message}")
+
+
+def error(message: str) -> None:
+    _write(sys.stderr, f"error: {message}")
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Show the library's progress and warnings while a command runs."""
+    for name, value in _QUIET_LIBRARIES.items():
+        os.environ.setdefault(name, value)
+    with warnings.catch_warnings(), progress.shown_by(_progress_bar):
+        warnings.simplefilter("always", DataWarning)
+        warnings.showwarning = lambda message, *_where, **_more: warning(str(message))
+        yield
+
+
+def _write(stream: TextIO, line: str) -> None:
+    encoding = stream.encoding or "utf-8"
+    stream.write(plain(line).encode(encoding, "backslashreplace").decode(encoding) + "\n")
+
+
+@contextmanager
+def _progress_bar(label: str, total: int | None, unit: str) -> Iterator[progress.Advance]:
+    if not sys.stderr.isatty():
+        yield lambda _done: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc=label, total=total, unit=f" {unit}", delay=0.5, leave=False) as bar:
+        yield bar.update

@@ -1,0 +1,110 @@
+"""Options that several commands share, each defined once."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..settings import DEFAULT_TOKENIZER, FeatureSettings, ReadOptions
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+PATH = click.Path(path_type=Path)
+POSITIVE = click.IntRange(min=1)
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and nothing else.")
+overwrite_flag = click.option("--overwrite", is_flag=True, help="Replace an earlier output of ours at the target.")
+cache_dir_option = click.option(
+    "--cache-dir", type=PATH, help="The feature cache. Default: $SQUAD_DATA_CACHE, ./data_cache, or the user's cache."
+)
+sources_argument = click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+
+
+def pairs(_context: click.Context, _parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    """Callback for a repeatable NAME=VALUE option."""
+    for value in values:
+        if "=" not in value:
+            raise click.BadParameter(f"{value!r} is not of the form NAME=VALUE")
+    return dict(value.split("=", 1) for value in values)
+
+
+def bundle(argument: str, build: Callable[..., Any], **options: Decorator) -> Decorator:
+    """Add several options, and pass the command one object built from them, as `argument`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_bundle(*args: Any, **values: Any) -> Any:
+            built = build(**{name: values.pop(name) for name in options})
+            return command(*args, **values, **{argument: built})
+
+        return functools.reduce(lambda inner, option: option(inner), reversed(options.values()), with_bundle)
+
+    return decorate
+
+
+def _compute(workers: int | None, scheduler: str | None) -> Any:
+    from bridge.shards import Compute
+
+    return Compute(workers, scheduler)
+
+
+compute_options = bundle(
+    "compute",
+    _compute,
+    workers=click.option("--workers", type=POSITIVE, help="Shards to work on at once. Default: the cores, up to 8."),
+    scheduler=click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, over shared storage."),
+)
+
+read_options = bundle(
+    "reading",
+    ReadOptions,
+    split=click.option("--split", help="The split of a tfds:, hf: or saved data set."),
+    columns=click.option(
+        "--column",
+        "columns",
+        metavar="FIELD=NAME",
+        multiple=True,
+        callback=pairs,
+        help="Read a field from another name, as in context=review. Repeatable.",
+    ),
+    on_error=click.option(
+        "--on-error",
+        type=click.Choice(["raise", "skip"]),
+        default=ReadOptions.on_error,
+        help="Stop at a malformed record, or skip and count it.",
+    ),
+)
+
+_DEFAULTS = FeatureSettings()
+
+tokenizer_option = click.option(
+    "--tokenizer", default=DEFAULT_TOKENIZER, help="A fast Hugging Face tokenizer: hub name or folder."
+)
+trust_flag = click.option("--trust-remote-code", is_flag=True, help="Let the tokenizer run code that came with it.")
+
+feature_options = bundle(
+    "settings",
+    FeatureSettings,
+    max_length=click.option("--max-length", default=_DEFAULTS.max_length, help="Tokens in a row."),
+    stride=click.option("--stride", default=_DEFAULTS.stride, help="Tokens that neighbouring windows share."),
+    max_question_length=click.option(
+        "--max-question-length", default=_DEFAULTS.max_question_length, help="Longer questions are cut, and counted."
+    ),
+    order=click.option(
+        "--order",
+        type=click.Choice(["question-first", "context-first"]),
+        default=_DEFAULTS.order,
+        help="Must be the order that the model was trained with.",
+    ),
+    alignment=click.option(
+        "--alignment",
+        type=click.Choice(["repair", "strict"]),
+        default=_DEFAULTS.alignment,
+        help="Repair answers that are not at their offset, or stop at the first.",
+    ),
+)

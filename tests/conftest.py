@@ -1,0 +1,57 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from squad_data.commands import run
+
+os.environ["NO_GCE_CHECK"] = "true"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public data and reference outputs."""
+    if not os.environ.get("SQUAD_DATA_SHARED"):
+        pytest.skip("SQUAD_DATA_SHARED is not set to the folder of public data and reference outputs")
+    return Path(os.environ["SQUAD_DATA_SHARED"]).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SQUAD_DATA_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process and check its exit status: `cli("verify", folder, status=1).out`."""
+
+    def call(*arguments, status=0):
+        capsys.readouterr()
+        outcome = Outcome(run([str(argument) for argument in arguments]), *capsys.readouterr())
+        assert outcome.status == status, outcome
+        return outcome
+
+    return call
