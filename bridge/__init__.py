@@ -19,7 +19,19 @@ from .errors import (
 )
 
 if TYPE_CHECKING:
+    from .adapters.huggingface import from_huggingface
+    from .adapters.mindspore import from_mindspore, to_mindspore
+    from .adapters.numpy import from_numpy
+    from .adapters.tensorflow import from_tf, to_tf
+    from .exports.layouts import Layout
+    from .exports.reader import read_export
+    from .exports.results import read_results
+    from .exports.writer import export
+    from .formats.mindrecord import from_mindrecord
+    from .formats.tfrecord import from_tfrecord
     from .manifest import verify
+    from .packing.plan import plan_rows
+    from .packing.reader import from_packed
     from .stream import Batch, BatchStream, Column
 
 # Loaded on first use, so that `--help` does not wait for numpy.
@@ -27,6 +39,20 @@ _HOMES = {
     "Batch": "stream",
     "BatchStream": "stream",
     "Column": "stream",
+    "Layout": "exports.layouts",
+    "export": "exports.writer",
+    "from_huggingface": "adapters.huggingface",
+    "from_mindrecord": "formats.mindrecord",
+    "from_mindspore": "adapters.mindspore",
+    "from_numpy": "adapters.numpy",
+    "from_packed": "packing.reader",
+    "from_tf": "adapters.tensorflow",
+    "from_tfrecord": "formats.tfrecord",
+    "plan_rows": "packing.plan",
+    "read_export": "exports.reader",
+    "read_results": "exports.results",
+    "to_mindspore": "adapters.mindspore",
+    "to_tf": "adapters.tensorflow",
     "verify": "manifest",
 }
 
@@ -38,9 +64,23 @@ __all__ = [
     "Column",
     "DataError",
     "DataWarning",
+    "Layout",
     "MissingExtraError",
     "OutputError",
     "SettingsError",
+    "export",
+    "from_huggingface",
+    "from_mindrecord",
+    "from_mindspore",
+    "from_numpy",
+    "from_packed",
+    "from_tf",
+    "from_tfrecord",
+    "plan_rows",
+    "read_export",
+    "read_results",
+    "to_mindspore",
+    "to_tf",
     "verify",
 ]
 

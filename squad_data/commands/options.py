@@ -42,7 +42,10 @@ def bundle(argument: str, build: Callable[..., Any], **options: Decorator) -> De
             built = build(**{name: values.pop(name) for name in options})
             return command(*args, **values, **{argument: built})
 
-        return functools.reduce(lambda inner, option: option(inner), reversed(options.values()), with_bundle)
+        decorated: Command = with_bundle
+        for option in reversed(options.values()):
+            decorated = option(decorated)
+        return decorated
 
     return decorate
 

@@ -1,0 +1,1 @@
+"""Side-by-side measurements. Run one from the checkout as `python -m benchmarks.NAME`, on an idle machine."""

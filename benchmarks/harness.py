@@ -1,0 +1,60 @@
+"""What every benchmark shares: whole-process timing, peak memory, and the public data folder."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+SQUAD_DATA = [sys.executable, str(CHECKOUT / "cli.py")]
+
+# Linux starts a child's peak memory at its parent's, so the command is started from a small process.
+_LAUNCHER = """
+import os, subprocess, sys
+child = subprocess.Popen(sys.argv[2:])
+_, status, usage = os.wait4(child.pid, 0)
+with open(sys.argv[1], "w") as report:
+    report.write(str(usage.ru_maxrss))
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    seconds: float
+    megabytes: float
+    """Peak resident memory of the largest process."""
+    output: str
+
+    def __str__(self) -> str:
+        return f"{self.seconds:7.2f} s {self.megabytes:6.0f} MB"
+
+
+def shared_folder() -> Path:
+    if not os.environ.get("SQUAD_DATA_SHARED"):
+        sys.exit("set SQUAD_DATA_SHARED to the folder of public data")
+    return Path(os.environ["SQUAD_DATA_SHARED"]).resolve()
+
+
+def measure(
+    command: Sequence[object], *, repeats: int = 1, before: Callable[[], object] = lambda: None, cwd: Path = CHECKOUT
+) -> Measurement:
+    """The median run of a whole process, by time. `before` runs ahead of each, untimed."""
+    runs = []
+    for _ in range(repeats):
+        before()
+        with tempfile.NamedTemporaryFile("r") as report:
+            launch = [sys.executable, "-S", "-c", _LAUNCHER, report.name, *map(str, command)]
+            started = time.perf_counter()
+            finished = subprocess.run(launch, capture_output=True, text=True, cwd=cwd, check=False)
+            seconds = time.perf_counter() - started
+            if finished.returncode:
+                sys.exit(f"{' '.join(map(str, command))} failed:\n{finished.stderr[-3000:]}")
+            runs.append(Measurement(seconds, int(report.read()) / 1024, finished.stdout))
+    return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
