@@ -1,0 +1,105 @@
+"""Which samples share a row. Lengths in, indices out; the plan covers the whole data set at once.
+
+The same lengths, settings and seed always give the same plan.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import DataError, SettingsError, suggest
+from ..ragged import Array, Ragged, offsets_of
+from .best_fit import best_fit
+from .bounds import fewest_rows
+from .optimal import optimal
+
+PLANNERS = ("best-fit", "optimal", "in-order")
+MAX_CAPACITY = 1 << 24
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    rows: Ragged
+    """The indices of each row's samples. Every sample is in exactly one row."""
+    capacity: int
+    tokens: int
+    lower_bound: int
+    """No plan has fewer rows."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def fill(self) -> float:
+        """The share of places that hold a token, from 0 to 1."""
+        return self.tokens / (len(self) * self.capacity) if len(self) else 0.0
+
+
+def plan_rows(
+    lengths: ArrayLike, capacity: int, *, planner: str = "best-fit", max_per_row: int | None = None, seed: int = 0
+) -> Plan:
+    """Group samples into rows of at most `capacity` tokens and `max_per_row` samples.
+
+    "best-fit" and "optimal" give the rows in an order drawn from `seed`. "in-order" keeps the samples' order, and
+    starts a new row whenever the next sample does not fit.
+    """
+    check_plan_settings(capacity, planner, max_per_row, seed)
+    lengths = _checked(np.asarray(lengths), capacity)
+    cap = min(max_per_row or capacity, capacity)
+    negated, counts = np.unique(-lengths, return_counts=True)
+    histogram = (-negated, counts, capacity, cap)
+    bound = fewest_rows(*histogram)
+    if planner == "in-order":
+        return Plan(_in_order(lengths, capacity, cap), capacity, int(lengths.sum()), bound)
+    rows = best_fit(*histogram)
+    if planner == "optimal" and rows.max(initial=-1) + 1 > bound:
+        rows, proven = optimal(*histogram, start=rows)
+        bound = max(bound, proven)
+    return Plan(_dealt(lengths, rows, seed), capacity, int(lengths.sum()), bound)
+
+
+def check_plan_settings(capacity: int, planner: str, max_per_row: int | None, seed: int) -> None:
+    if planner not in PLANNERS:
+        raise SettingsError(f"unknown planner {planner!r}; {suggest(planner, PLANNERS)}")
+    if not 1 <= capacity <= MAX_CAPACITY:
+        raise SettingsError(f"a row's length must be from 1 to {MAX_CAPACITY:,}, not {capacity}")
+    if max_per_row is not None and max_per_row < 1:
+        raise SettingsError(f"the cap on samples a row must be at least 1, not {max_per_row}")
+    if seed < 0:
+        raise SettingsError(f"the seed must not be negative, and is {seed}")
+
+
+def shuffled(count: int, seed: int | list[int]) -> Array:
+    """A permutation. Unlike `Generator`, `RandomState` promises the same one in every numpy release."""
+    return np.random.RandomState(np.random.PCG64(seed)).permutation(count)
+
+
+def _checked(lengths: Array, capacity: int) -> Array:
+    if lengths.ndim != 1 or (lengths.size and lengths.dtype.kind not in "iu"):
+        raise DataError(f"lengths must be a flat array of integers, not {lengths.dtype} of shape {lengths.shape}")
+    for sample in np.flatnonzero((lengths < 1) | (lengths > capacity))[:1]:
+        raise DataError(f"sample {sample} has {lengths[sample]} tokens, and a row takes from 1 to {capacity}")
+    return lengths.astype(np.int64, copy=False)
+
+
+def _in_order(lengths: Array, capacity: int, cap: int) -> Ragged:
+    samples, offsets = np.arange(len(lengths)), offsets_of(lengths)
+    next_row = np.minimum(np.searchsorted(offsets, offsets[:-1] + capacity, side="right") - 1, samples + cap)
+    starts = [0]
+    while starts[-1] < len(lengths):
+        starts.append(next_row.item(starts[-1]))
+    return Ragged(samples, np.array(starts))
+
+
+def _dealt(lengths: Array, rows: Array, seed: int) -> Ragged:
+    """Give the places in `rows`, longest first, to samples at random among those of that length; shuffle the rows."""
+    count, row_count = len(lengths), int(rows.max(initial=-1)) + 1
+    mixed = shuffled(count, [seed, 0])
+    # numpy sorts 16-bit keys by radix, several times faster.
+    shortfall = lengths.max(initial=0) - lengths[mixed]
+    longest_first = mixed[np.argsort(shortfall.astype(np.min_scalar_type(shortfall.max(initial=0))), kind="stable")]
+    rows = shuffled(row_count, [seed, 1])[rows]
+    return Ragged.from_lengths(np.sort(rows * count + longest_first) % max(count, 1), np.bincount(rows))
