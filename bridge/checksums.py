@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -22,12 +22,19 @@ def fingerprint_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
+def file_blocks(path: Path, start: int = 0) -> Iterator[bytes]:
+    with open(path, "rb", buffering=0) as file:
+        if start:
+            file.seek(start)
+        while block := file.read(BLOCK_BYTES):
+            yield block
+
+
 def record_of(path: Path) -> FileRecord:
     digest, size = hashlib.sha256(), 0
-    with open(path, "rb", buffering=0) as file:
-        while block := file.read(BLOCK_BYTES):
-            digest.update(block)
-            size += len(block)
+    for block in file_blocks(path):
+        digest.update(block)
+        size += len(block)
     return {"bytes": size, "sha256": digest.hexdigest()}
 
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
 from . import progress
 from .checksums import FileRecord, fingerprint_of, record_of, write_file
-from .errors import DataError, first_line
+from .errors import BridgeError, DataError, first_line
 
 MANIFEST = "manifest.json"
 FORMAT = "squad-data"
@@ -69,6 +70,17 @@ def read_manifest(folder: str | os.PathLike[str], kind: str | None = None) -> Ma
     if kind is not None and found != kind:
         raise DataError(f"{folder} is of kind {found!r}, and this needs a folder of kind {kind!r}")
     return manifest
+
+
+@contextmanager
+def trusting_manifest(folder: str | os.PathLike[str]) -> Iterator[None]:
+    """Around code that relies on a manifest's fields: another program may have written one with a valid checksum."""
+    try:
+        yield
+    except BridgeError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise DataError(f"{Path(folder) / MANIFEST} does not describe its folder: {first_line(error)}") from error
 
 
 def verify(folder: str | os.PathLike[str]) -> list[Problem]:

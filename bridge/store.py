@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .artifacts import Stage
-from .checksums import BLOCK_BYTES, FileRecord, write_file
+from .checksums import FileRecord, file_blocks, write_file
 from .errors import DataError, first_line
 from .ragged import Array
 
@@ -34,7 +34,7 @@ def open_npy(path: Path) -> Array:
 
 
 def part_path(stage: Stage, name: str, index: int) -> Path:
-    return stage.work / f"{index}-{name}.npy"
+    return stage.work / f"{index}-{name.removesuffix('.npy')}.npy"
 
 
 def write_parts(stage: Stage, index: int, arrays: Mapping[str, Array]) -> dict[str, FileRecord]:
@@ -44,11 +44,15 @@ def write_parts(stage: Stage, index: int, arrays: Mapping[str, Array]) -> dict[s
 
 
 def join_parts(stage: Stage, names: Iterable[str], shards: int, threads: int = 1) -> dict[str, FileRecord]:
-    """Join each array's pieces along the first axis, into `NAME.npy` in `stage.out`."""
+    """Join each array's pieces along the first axis, into `NAME.npy` in `stage.out`.
+
+    A name with another extension is a plain file, whose pieces are its bytes.
+    """
 
     def join(name: str) -> tuple[str, FileRecord]:
         parts = [part_path(stage, name, index) for index in range(shards)]
-        return f"{name}.npy", write_file(stage.out / f"{name}.npy", _joined_blocks(parts))
+        file = name if "." in name else f"{name}.npy"
+        return file, write_file(stage.out / file, _joined_blocks(parts, with_header=file.endswith(".npy")))
 
     with ThreadPoolExecutor(threads) as pool:
         return dict(pool.map(join, names))
@@ -61,16 +65,14 @@ def _npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     return header.getvalue()
 
 
-def _joined_blocks(parts: Sequence[Path]) -> Iterator[bytes]:
+def _joined_blocks(parts: Sequence[Path], with_header: bool) -> Iterator[bytes]:
     headers = []
     for part in parts:
         with open(part, "rb") as file:
             np.lib.format.read_magic(file)  # type: ignore[no-untyped-call,unused-ignore]
             shape, _, dtype = np.lib.format.read_array_header_1_0(file)  # type: ignore[no-untyped-call,unused-ignore]
             headers.append((shape[0], file.tell()))
-    yield _npy_header(dtype, (sum(length for length, _ in headers), *shape[1:]))
+    if with_header:
+        yield _npy_header(dtype, (sum(length for length, _ in headers), *shape[1:]))
     for part, (_, start) in zip(parts, headers, strict=True):
-        with open(part, "rb", buffering=0) as file:
-            file.seek(start)
-            while block := file.read(BLOCK_BYTES):
-                yield block
+        yield from file_blocks(part, start)

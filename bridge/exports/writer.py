@@ -1,0 +1,186 @@
+"""Write any batch stream as an export folder: one file a batch in each input folder, and a manifest."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from ..artifacts import Stage, staged
+from ..casting import cast_exactly
+from ..checksums import FileRecord, file_blocks, fingerprint_of, write_file
+from ..errors import DataError, SettingsError, warn
+from ..manifest import Manifest, is_inside
+from ..ragged import Array
+from ..shards import Compute, ShardResult, run_shards
+from ..store import join_parts, raw_bytes, write_npy, write_parts
+from ..stream import Batch, BatchStream, filled
+from .layouts import Layout, Slot, layout_for, load_layout, stem_of
+
+SHARD_BYTES = 16 << 20
+MAX_SHARD_BATCHES = 512
+
+
+@dataclass(frozen=True)
+class _Plan:
+    layout: Layout
+    batch_size: int
+    format: str
+    remainder: str
+
+
+@dataclass(frozen=True)
+class _Range:
+    """Batches that the worker reads for itself."""
+
+    stream: BatchStream
+    start: int
+    stop: int
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.stream.batches(self.start, self.stop)
+
+
+def export(
+    stream: BatchStream,
+    out: str | os.PathLike[str],
+    *,
+    layout: Layout | str | os.PathLike[str] | None = None,
+    format: Literal["bin", "npy"] = "bin",
+    batch_size: int | None = None,
+    remainder: Literal["pad", "drop"] = "pad",
+    overwrite: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    details: Mapping[str, Any] | None = None,
+    attachments: Mapping[str, bytes | Path] | None = None,
+) -> Manifest:
+    """Write `stream` to the folder `out`, whole or not at all, and return its manifest.
+
+    `layout` is a name, a YAML file or a `Layout`. The batch size is the argument's, else the layout's, else the
+    stream's. A short last batch repeats its last row, or is dropped and counted. `details` is JSON that goes into the
+    manifest, and `attachments` are further files, by name, as content or as a path to copy.
+    """
+    if not isinstance(stream, BatchStream):
+        raise SettingsError(f"export takes a BatchStream, not {type(stream).__name__}; use bridge.from_tf or its kin")
+    if format not in ("bin", "npy") or remainder not in ("pad", "drop"):
+        raise SettingsError(f"format is bin or npy, and remainder pad or drop, not {format!r} and {remainder!r}")
+    chosen = (layout_for(stream.spec) if layout is None else load_layout(layout)).matched(stream.spec)
+    size = batch_size if batch_size is not None else chosen.batch_size or stream.batch_size
+    if not stream.random_access or size != stream.batch_size:
+        stream = stream.rebatch(size, "keep")
+    plan, compute = _Plan(chosen, size, format, remainder), Compute(workers, scheduler)
+    attachments = dict(attachments or {})
+    _check_attachments(attachments, chosen)
+    fingerprint = stream.fingerprint and fingerprint_of([stream.fingerprint, asdict(plan), sorted(attachments)])
+
+    with staged(out, "export", overwrite=overwrite, fingerprint=fingerprint) as stage:
+        for slot in chosen.inputs:
+            stage.folder(slot.path)
+        work = partial(_write_shard, plan)
+        shards = run_shards(work, _jobs(stream), stage, compute, label="Exporting", unit="batches", total=stream.count)
+        rows, dropped = (sum(shard.info[key] for shard in shards) for key in ("rows", "dropped"))
+        if not rows:
+            cause = f"{dropped} rows do not fill a batch of {size}; pad the remainder" if dropped else "it has no rows"
+            raise DataError(f"there is nothing to export: {cause}")
+        files = {name[4:]: record for shard in shards for name, record in shard.files.items() if name[:4] == "out/"}
+        filled_shards = sum(bool(shard.info["rows"]) for shard in shards)
+        files |= join_parts(stage, [slot.path for slot in chosen.gather], filled_shards)
+        files |= _attach(stage, attachments)
+        manifest = stage.publish(_description(plan, stream, rows, dropped) | {"details": details or {}}, files)
+    if dropped:
+        warn(f"dropped the last {dropped:,} rows, which do not fill a batch of {size}; --remainder pad keeps them")
+    return manifest
+
+
+def _jobs(stream: BatchStream) -> Iterator[Iterable[Batch]]:
+    row_bytes = sum(column.dtype.itemsize * math.prod(column.shape) for column in stream.spec)
+    step = min(max(SHARD_BYTES // max(row_bytes * stream.batch_size, 1), 1), MAX_SHARD_BATCHES)
+    if stream.random_access and stream.count is not None:
+        yield from (_Range(stream, start, start + step) for start in range(0, stream.count, step))
+        return
+    batches = iter(stream)
+    while group := list(itertools.islice(batches, step)):
+        yield group
+
+
+def _write_shard(plan: _Plan, stage: Stage, index: int, batches: Iterable[Batch]) -> ShardResult:
+    files: dict[str, FileRecord] = {}
+    gathered: dict[Slot, list[Array]] = {slot: [] for slot in plan.layout.gather}
+    rows = dropped = done = 0
+    for batch in batches:
+        done += 1
+        if batch.rows < plan.batch_size and plan.remainder == "drop":
+            dropped += batch.rows
+            continue
+        rows += batch.rows
+        arrays = filled(batch.real(), plan.batch_size)
+        name = f"{stem_of(plan.layout.file_name, plan.batch_size, batch.index)}.{plan.format}"
+        for slot in plan.layout.inputs:
+            array, path = _converted(arrays, slot, batch.index), f"out/{slot.path}/{name}"
+            target = f"{stage.root}/{path}"
+            files[path] = write_npy(target, array) if plan.format == "npy" else write_file(target, [raw_bytes(array)])
+        for slot, parts in gathered.items():
+            text = arrays[slot.columns[0]][: batch.rows]
+            parts.append(_json_lines(text) if slot.is_text else _converted(arrays, slot, batch.index)[None])
+    if rows:
+        files |= write_parts(stage, index, {slot.path: np.concatenate(parts) for slot, parts in gathered.items()})
+    return ShardResult(files, done, {"rows": rows, "dropped": dropped})
+
+
+def _converted(arrays: Mapping[str, Array], slot: Slot, batch: int) -> Array:
+    return cast_exactly(arrays[slot.columns[0]], np.dtype(slot.dtype), f"column {slot.columns[0]!r}, batch {batch}")
+
+
+def _json_lines(texts: Array) -> Array:
+    def decoded(value: bytes) -> str:
+        return value.decode("utf-8", "surrogateescape")
+
+    lines = "".join(json.dumps(row, default=decoded) + "\n" for row in texts.tolist())
+    return np.frombuffer(lines.encode(), np.uint8)
+
+
+def _check_attachments(names: Iterable[str], layout: Layout) -> None:
+    taken = {slot.path.lower() for slot in layout.inputs + layout.gather}
+    for name in names:
+        if not is_inside(name) or name.count("/") > 1 or name.partition("/")[0].lower() in taken:
+            raise SettingsError(f"{name!r} is outside the export, or layout {layout.name} uses that name too")
+
+
+def _attach(stage: Stage, attachments: Mapping[str, bytes | Path]) -> dict[str, FileRecord]:
+    files = {}
+    for name, content in attachments.items():
+        stage.folder(name.rpartition("/")[0])
+        files[name] = write_file(stage.out / name, [content] if isinstance(content, bytes) else file_blocks(content))
+    return files
+
+
+def _description(plan: _Plan, stream: BatchStream, rows: int, dropped: int) -> dict[str, Any]:
+    batches = -(-rows // plan.batch_size)
+
+    def described(slot: Slot, *leading: int) -> dict[str, Any]:
+        shape = [*leading, *stream.column(slot.columns[0]).shape]
+        return {"path": slot.path, "column": slot.columns[0], "dtype": slot.dtype or "text", "shape": shape}
+
+    return {
+        "rows": rows,
+        "dropped_rows": dropped,
+        "batches": batches,
+        "batch_size": plan.batch_size,
+        "layout": plan.layout.name,
+        "file_name": plan.layout.file_name,
+        "file_format": plan.format,
+        "inputs": [described(slot, plan.batch_size) for slot in plan.layout.inputs],
+        "gathered": [
+            described(slot, rows) if slot.is_text else described(slot, batches, plan.batch_size)
+            for slot in plan.layout.gather
+        ],
+    }
