@@ -1,0 +1,170 @@
+"""Compare an answer with its context, exactly or but for letter case, spacing, Unicode form and outer punctuation."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import cache, cached_property
+from itertools import islice, takewhile
+
+import numpy as np
+
+from bridge.ragged import Array, offsets_of
+
+from ..normalization import UNSPACED_CHARACTERS, is_punctuation
+from .reasons import Placement, Reason
+from .search import Finder
+
+Span = tuple[int, int]
+
+# Korean has spaces, but joins particles to the words that answers name.
+_NO_WORD_EDGES = re.compile(f"[{UNSPACED_CHARACTERS}\uac00-\ud7a3]")
+_LOOKALIKES = str.maketrans("‘’‚‛“”„‟‐‒–—−ıİ", "''''\"\"\"\"-----ii")
+# Without these, "C#", "50%" and "-5" would be found where the context says something else.
+_MEANINGFUL_MARKS = frozenset("#%‰&@*/\\§-–_")
+
+
+class Context:
+    """One context, with what has been worked out about it so far."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._exact = Finder(text)
+
+    def match_at(self, answer: str, offset: int) -> Placement | None:
+        """The answer's span if it stands at `offset`, with the way in which it differs from the context."""
+        if not 0 <= offset < len(self.text):
+            return None
+        text = answer.strip()
+        # The offset may or may not count what was trimmed from the answer's start.
+        starts = dict.fromkeys([offset + answer.index(text), offset])
+        for start in starts:
+            if self.text.startswith(text, start):
+                return Placement(start, start + len(text), Reason.OUTER_WHITESPACE)
+        for start in starts:
+            if span := self._folded_at(text, start):
+                return Placement(*span, _difference(text, self.text[slice(*span)]))
+        opening, core, closing = _split_punctuation(text)
+        for start in (offset + answer.index(text) + len(opening), *starts) if core != text else ():
+            if (span := self._folded_at(core, start)) and self.is_whole_word(span):
+                start, end = self._widened(span, opening, closing)
+                # With all its punctuation beside it, the answer is whole, and it is the offset that is wrong.
+                return (
+                    None
+                    if end - start >= len(text) and self.text[start:end] == text
+                    else Placement(start, end, Reason.PUNCTUATION)
+                )
+        return None
+
+    def exact_spans(self, text: str, around: int, each_way: int) -> Iterator[Span]:
+        """The occurrences nearest to `around`, on either side."""
+        for starts in (self._exact.after(text, around), self._exact.before(text, around)):
+            yield from ((start, start + len(text)) for start in islice(starts, each_way))
+
+    def loose_spans(self, text: str, around: int, each_way: int) -> Iterator[Span]:
+        """As `exact_spans`, allowing each difference that `match_at` does."""
+        opening, core, closing = _split_punctuation(text)
+        if not core or _MEANINGFUL_MARKS.intersection(opening + closing):
+            opening, core, closing = "", text, ""
+        if not (folded := fold(core)):
+            return
+        middle = int(self._folded_offsets[min(around, len(self.text))])
+        for starts in (self._loose.after(folded, middle), self._loose.before(folded, middle)):
+            for start in islice(starts, each_way):
+                if span := self._unfolded(start, start + len(folded)):
+                    yield self._widened(span, opening, closing)
+
+    def is_whole_word(self, span: Span) -> bool:
+        return not any(0 < edge < len(self.text) and _joined(self.text[edge - 1 : edge + 1]) for edge in span)
+
+    @cached_property
+    def _folded(self) -> str:
+        return fold(self.text)
+
+    @cached_property
+    def _folded_offsets(self) -> Array:
+        """Where each character starts in the folded text."""
+        widths = self.text.translate(_FOLDED_WIDTHS).encode("latin-1")
+        return offsets_of(np.frombuffer(widths, np.uint8))
+
+    @cached_property
+    def _loose(self) -> Finder:
+        return Finder(self._folded)
+
+    def _folded_at(self, text: str, start: int) -> Span | None:
+        folded = fold(text)
+        if not folded or start >= len(self.text) or self.text[start].isspace():
+            return None
+        first = int(self._folded_offsets[start])
+        return self._unfolded(first, first + len(folded)) if self._folded.startswith(folded, first) else None
+
+    def _unfolded(self, first: int, last: int) -> Span | None:
+        """The characters behind a stretch of the folded text, unless it cuts one, as "e" does "é"."""
+        offsets = self._folded_offsets
+        start, end = int(offsets.searchsorted(first, "right")) - 1, int(offsets.searchsorted(last))
+        cuts_accent = last < len(self._folded) and unicodedata.combining(self._folded[last])
+        return (start, end) if offsets[start] == first and offsets[end] == last and not cuts_accent else None
+
+    def _widened(self, span: Span, opening: str, closing: str) -> Span:
+        """The span, with as much of the answer's outer punctuation as the context has beside it."""
+        start, end = span
+        before = _agreeing(opening[::-1], self.text[max(start - len(opening), 0) : start][::-1])
+        return start - before, end + _agreeing(closing, self.text[end : end + len(closing)])
+
+
+class _Folds(dict[int, str]):
+    """A `str.translate` table that fills itself."""
+
+    def __missing__(self, code: int) -> str:
+        cased = unicodedata.normalize("NFKD", chr(code).translate(_LOOKALIKES)).casefold()
+        parts = unicodedata.normalize("NFKD", cased).translate(_LOOKALIKES)
+        self[code] = "".join(part for part in parts if not part.isspace() and unicodedata.category(part) != "Cf")
+        return self[code]
+
+
+class _FoldedWidths(dict[int, int]):
+    def __missing__(self, code: int) -> int:
+        self[code] = len(_FOLDS[code])
+        return self[code]
+
+
+_FOLDS, _FOLDED_WIDTHS = _Folds(), _FoldedWidths()
+
+
+def fold(text: str) -> str:
+    """The text without case, whitespace, invisible characters or a choice of Unicode form."""
+    # Every character is decomposed already, so this only puts neighbouring accents in order and keeps the length.
+    return unicodedata.normalize("NFD", text.translate(_FOLDS))
+
+
+def _difference(answer: str, found: str) -> Reason:
+    answer, found = answer.casefold(), found.casefold()
+    if answer == found:
+        return Reason.CASE
+    return Reason.SPACING if "".join(answer.split()) == "".join(found.split()) else Reason.UNICODE_FORM
+
+
+def _split_punctuation(text: str) -> tuple[str, str, str]:
+    opening = "".join(takewhile(_is_outer, text))
+    closing = "".join(takewhile(_is_outer, reversed(text[len(opening) :])))[::-1]
+    return opening, text[len(opening) : len(text) - len(closing)], closing
+
+
+def _is_outer(character: str) -> bool:
+    return character.isspace() or is_punctuation(character)
+
+
+def _agreeing(marks: str, beside: str) -> int:
+    """How far two strings start alike, ending on a mark rather than on whitespace."""
+    alike = takewhile(lambda pair: fold(pair[0]) == fold(pair[1]), zip(marks, beside, strict=False))
+    return len("".join(character for _, character in alike).rstrip())
+
+
+def _joined(pair: str) -> bool:
+    return _in_word(pair[0]) and _in_word(pair[1])
+
+
+@cache
+def _in_word(character: str) -> bool:
+    return unicodedata.category(character)[0] in "LNM" and not _NO_WORD_EDGES.match(character)
