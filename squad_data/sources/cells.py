@@ -1,0 +1,81 @@
+"""Lists and objects that were saved inside a text cell: as JSON, or as Python and numpy print them.
+
+`ast.literal_eval` does not do: it refuses `array([7], dtype=int32)`, and reads numpy's `['a' 'b']` as `['ab']`.
+"""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from . import limits
+from .records import Malformed, shown
+
+_STRUCTURED = re.compile(r"""\s*(?:\[\s*(?:\[\s*)?(?:[\]{]|b?['"])|\{\s*['"}]|array\()""")
+_TOKEN = re.compile(
+    r"""(?P<skip>[\s,:]+|dtype=(?:'[^']*'|\w+))
+      | (?P<text>b?'[^'\\]*(?:\\.[^'\\]*)*'|b?"[^"\\]*(?:\\.[^"\\]*)*")
+      | (?P<number>-?\d+(?:\.\d*)?)
+      | (?P<call>(?:array|list|np\.\w+)\()
+      | (?P<word>None|nan|True|False)
+      | (?P<open>[\[{(])
+      | (?P<other>.)""",
+    re.VERBOSE | re.DOTALL,
+)
+_WORDS = {"None": None, "nan": None, "True": True, "False": False}
+_CLOSERS = {"[": "]", "{": "}", "(": ")"}
+
+
+def is_structured(cell: str) -> bool:
+    """Whether the cell starts as a list of texts or an object does, and as "[citation needed]" does not."""
+    return _STRUCTURED.match(cell) is not None
+
+
+def parse_cell(cell: str) -> Any:
+    try:
+        try:
+            return json.loads(cell, strict=False)
+        except json.JSONDecodeError:
+            (value,) = _values(_TOKEN.finditer(cell), closer=None, depth=0)
+            return value
+    except (ValueError, TypeError, SyntaxError, RecursionError):
+        raise Malformed(f"the cell {shown(cell)} is not a whole JSON or Python list or object") from None
+
+
+def _values(tokens: Iterator[re.Match[str]], closer: str | None, depth: int) -> list[Any]:
+    if depth > limits.MAX_NESTING:
+        raise ValueError
+    values: list[Any] = []
+    for token in tokens:
+        kind, text = token.lastgroup, token[0]
+        if text == closer:
+            return values
+        if kind == "text":
+            values.append(_unquoted(text))
+        elif kind == "number":
+            values.append(float(text) if "." in text else int(text))
+        elif kind == "word":
+            values.append(_WORDS[text])
+        elif kind == "call":
+            (argument,) = _values(tokens, ")", depth + 1)
+            values.append(argument)
+        elif kind == "open":
+            inner = _values(tokens, _CLOSERS[text], depth + 1)
+            values.append(dict(zip(inner[::2], inner[1::2], strict=True)) if text == "{" else inner)
+        elif kind == "other":
+            raise ValueError
+    if closer is not None:
+        raise ValueError
+    return values
+
+
+def _unquoted(literal: str) -> Any:
+    if "\\" not in literal:
+        return literal.removeprefix("b")[1:-1]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.literal_eval(literal)

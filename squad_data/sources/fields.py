@@ -1,0 +1,112 @@
+"""Which of a record's keys hold our fields. Letter case, spaces and punctuation in a key do not count."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from bridge.errors import SettingsError, suggest
+
+from .records import Malformed
+
+Names = Mapping[str, tuple[str, ...]]
+
+# The earlier name wins where a record has several.
+RECORD_NAMES: Names = {
+    "context": ("context", "passage", "paragraph", "contexttext", "document"),
+    "question": ("question", "questiontext", "query"),
+    "id": ("id", "questionid", "qid", "qasid", "qaid", "uid"),
+    "title": ("title",),
+    "answers": ("answers",),
+    "answer_text": ("answertext", "answerstext", "answertexts", "answer"),
+    "answer_start": ("answerstart", "answersanswerstart", "answerstarts", "answersstart", "startposition", "start"),
+    "is_impossible": ("isimpossible", "impossible", "unanswerable", "noanswer"),
+    "qas": ("qas", "questions"),
+    "paragraphs": ("paragraphs",),
+    "data": ("data",),
+    "text": ("text",),
+    "qid": ("qid",),
+    "detected_answers": ("detectedanswers",),
+    "annotations": ("annotations", "completions"),
+}
+ANSWER_NAMES: Names = {
+    "answer_text": ("text", "answertext", "answer", "texts"),
+    "answer_start": ("answerstart", "start", "answerstarts", "startposition", "offset"),
+    "offsets": ("offsetsindocument",),
+}
+USER_FIELDS = (
+    *("context", "question", "id", "title", "answers", "answer_text", "answer_start", "is_impossible"),
+    *("qas", "paragraphs", "data"),
+)
+_NOISE = re.compile(r"[\W_]+")
+
+
+def plain_key(key: object) -> str:
+    return _NOISE.sub("", str(key)).casefold()
+
+
+class Fields:
+    """Renames records' keys to our fields, with the user's `--column` choices in place of the usual names."""
+
+    def __init__(self, columns: Mapping[str, str]) -> None:
+        for field in columns:
+            if field not in USER_FIELDS:
+                raise SettingsError(f"--column cannot set {field!r}; {suggest(field, USER_FIELDS)}")
+        self.columns = dict(columns)
+        self.unseen = set(columns)
+        """The chosen columns that no record has had so far."""
+        # Records of one file have few distinct sets of keys.
+        self.keys = lru_cache(1024)(self._match)
+
+    def of(self, record: Mapping[Any, Any]) -> dict[str, Any]:
+        return {field: record[key] for field, key in self.keys(tuple(record)).items()}
+
+    def of_answer(self, answer: Mapping[Any, Any]) -> dict[str, Any]:
+        return {field: answer[key] for field, key in self.keys(tuple(answer), True).items()}
+
+    def field_of(self, key: str) -> str | None:
+        return next(iter(self.keys((key,))), None)
+
+    def wanted(self, keys: Iterable[str]) -> list[str]:
+        """The columns of a table that are worth reading; all of them if a message will have to list them."""
+        every = list(keys)
+        known = [key for key in every if self.field_of(key)]
+        found = self.keys(tuple(known))
+        return known if "context" in found and found.keys() & {"question", "qas"} and not self.unseen else every
+
+    def missing(self, field: str, keys: Iterable[object]) -> str:
+        names = ", ".join(str(key)[:40] for key in list(keys)[:20]) or "no fields"
+        if field in self.columns:
+            return f"--column {field}={self.columns[field]} matches nothing among: {names}"
+        return f"no {field} among: {names}; if it has another name, pass --column {field}=NAME"
+
+    def _match(self, keys: tuple[Any, ...], in_answer: bool = False) -> dict[str, Any]:
+        spellings: dict[str, list[Any]] = {}
+        for key in keys:
+            spellings.setdefault(plain_key(key), []).append(key)
+        table = ANSWER_NAMES if in_answer else RECORD_NAMES
+        taken = {plain_key(name) for field, name in self.columns.items() if field in table}
+        found = {}
+        for field, usual in table.items():
+            chosen = self.columns.get(field)
+            names = [name for name in usual if name not in taken]
+            if chosen is not None:
+                names = [plain_key(chosen), *(names if in_answer else ())]
+            if name := next((name for name in names if name in spellings), None):
+                found[field] = _only(spellings[name], chosen or field, field)
+                if name in taken:
+                    self.unseen.discard(field)
+        # The column that the user points at is the answer, whatever else is called one.
+        if "answer_text" in self.columns and "answers" not in self.columns and "answer_text" in found:
+            found.pop("answers", None)
+        return found
+
+
+def _only(keys: list[Any], exact: str, field: str) -> Any:
+    if len(keys) == 1:
+        return keys[0]
+    if keys.count(exact) == 1:
+        return exact
+    raise Malformed(f"both {keys[0]!r} and {keys[1]!r} could be the {field}; rename or remove one")

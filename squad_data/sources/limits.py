@@ -1,0 +1,15 @@
+"""The most that the readers take. Each is far above real data, and stops a hostile file early."""
+
+MAX_RECORD_CHARACTERS = 64 << 20
+"""One paragraph with its questions, one line, or one cell."""
+
+MAX_NESTING = 32
+"""Levels of lists around records, and of brackets inside a cell."""
+
+MAX_EXPANSION = 500
+EXPANSION_ALLOWANCE_BYTES = 64 << 20
+"""Compressed data may grow to the allowance, or to `MAX_EXPANSION` times its size if that is more."""
+
+MAX_ARCHIVE_MEMBERS = 100_000
+
+MAX_LINES_ABOVE_HEADER = 100

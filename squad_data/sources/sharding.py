@@ -1,0 +1,82 @@
+"""Questions to shards of columns. Where a shard ends depends on the questions alone, never on their format."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+import numpy as np
+
+from ..examples import Examples, Gold
+from .records import Question
+
+SHARD_CHARACTERS = 2_000_000
+"""Of distinct contexts plus questions."""
+SHARD_QUESTIONS = 16_384
+
+MADE_UP_IDS = "questions with no id, named by their position"
+LEFT_UNLABELLED = "unlabelled questions among labelled ones"
+
+
+def cut_shards(questions: Iterable[Question], notes: Counter[str]) -> Iterator[tuple[Examples, bool]]:
+    """Each shard, and whether it is the last. `notes` is filled while `questions` is read, and drained here."""
+    rows: list[Question] = []
+    contexts: dict[str, int] = {}
+    context_index: list[int] = []
+    done = characters = unlabelled = index = 0
+    any_labelled = False
+    context = None
+
+    def close() -> Examples:
+        nonlocal unlabelled, any_labelled
+        shard = _columns(rows, list(contexts), context_index, done, notes)
+        here = int(np.count_nonzero(shard.gold == Gold.UNLABELLED))
+        unlabelled += here
+        any_labelled |= here < len(rows)
+        if any_labelled and unlabelled:
+            shard = Examples(**{**vars(shard), "notes": {**shard.notes, LEFT_UNLABELLED: unlabelled}})
+            unlabelled = 0
+        return shard
+
+    for row in questions:
+        is_new = row[2] is not context and row[2] not in contexts
+        # A full shard still takes the questions of a context that it has, which saves tokenizing that again.
+        if len(rows) >= SHARD_QUESTIONS or (
+            characters >= SHARD_CHARACTERS and (is_new or characters >= 2 * SHARD_CHARACTERS + len(row[2]))
+        ):
+            yield close(), False
+            done += len(rows)
+            rows, contexts, context_index, characters, context, is_new = [], {}, [], 0, None, True
+        if row[2] is not context:
+            context = row[2]
+            index = contexts.setdefault(context, len(contexts))
+            characters += len(context) * is_new
+        rows.append(row)
+        context_index.append(index)
+        characters += len(row[3])
+    if rows:
+        yield close(), True
+
+
+def _columns(
+    rows: list[Question], contexts: list[str], context_index: list[int], first: int, notes: Counter[str]
+) -> Examples:
+    ids, titles, _, questions, gold, texts, starts = zip(*rows, strict=True)
+    if missing := ids.count(None):
+        notes[MADE_UP_IDS] += missing
+        ids = tuple(f"row-{position}" if given is None else given for position, given in enumerate(ids, first))
+    counted = dict(notes)
+    notes.clear()
+    return Examples(
+        contexts=contexts,
+        ids=list(ids),
+        titles=list(titles),
+        questions=list(questions),
+        context_index=np.array(context_index, np.int64),
+        gold=np.array(gold, np.int8),
+        answer_counts=np.fromiter(map(len, texts), np.int64, len(rows)),
+        answer_texts=list(chain.from_iterable(texts)),
+        answer_starts=np.fromiter(chain.from_iterable(starts), np.int64),
+        notes=counted,
+    )

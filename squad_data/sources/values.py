@@ -1,0 +1,93 @@
+"""Single values as users' tools leave them: numbers as text, text as numbers, NaN for nothing."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from ..examples import NO_OFFSET
+from .records import Malformed, shown
+
+MAX_OFFSET = 1 << 62
+_NOTHING = {"", "-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"}
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True) | dict.fromkeys(
+    ("false", "f", "no", "n", "0", "0.0"), False
+)
+_WHOLE = re.compile(r"([-+]?(?:\d{1,30}|\d{1,3}(?:[,' \xa0\u202f]\d{3}){1,9}))(?:[.,]0{1,2})?")
+_NUMBER = re.compile(r"[-+]?\d*\.?\d+")
+
+
+def plain(value: Any) -> Any:
+    """Python's own types in place of numpy's and of bytes, and None in place of NaN."""
+    if type(value) is str:
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, bytes):
+        try:
+            return value.decode("utf-8", "surrogatepass")
+        except UnicodeDecodeError:
+            raise Malformed(f"{shown(value)} is not UTF-8 text") from None
+    if isinstance(value, tuple):
+        return list(value)
+    is_missing = value != value if isinstance(value, float) else type(value).__name__ in ("NAType", "NaTType")
+    return None if is_missing else value
+
+
+def listed(value: Any) -> list[Any]:
+    value = plain(value)
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def text_of(value: Any, what: str) -> str:
+    value = plain(value)
+    if isinstance(value, str):
+        return str(value)
+    raise Malformed(f"the {what} is empty" if value is None else f"the {what} is {shown(value)}, not text")
+
+
+def label_of(value: Any, what: str) -> str:
+    """An id or a title; empty where there is none."""
+    value = plain(value)
+    if isinstance(value, dict | list):
+        raise Malformed(f"the {what} is {shown(value)}, not text or a number")
+    return "" if value is None else _digits(value) if isinstance(value, float) else str(value)
+
+
+def offset_of(value: Any) -> int:
+    value = plain(value)
+    if isinstance(value, str):
+        if value.strip().casefold() in _NOTHING:
+            return NO_OFFSET
+        if whole := _WHOLE.fullmatch(value.strip().replace("\N{MINUS SIGN}", "-")):
+            value = int(re.sub(r"[^-\d]", "", whole[1]))
+    if value is None:
+        return NO_OFFSET
+    if type(value) is int or (isinstance(value, float) and value.is_integer()):
+        return int(value) if abs(value) < MAX_OFFSET else NO_OFFSET
+    raise Malformed(f"the answer's start is {shown(value)}, not a whole number")
+
+
+def flag_of(value: Any) -> bool | None:
+    value = plain(value)
+    if value is None or isinstance(value, bool):
+        return value
+    word = shown(value) if isinstance(value, dict | list) else str(value).strip().casefold()
+    if word not in _FLAGS and word not in _NOTHING:
+        raise Malformed(f"is_impossible is {shown(value)}, not true or false")
+    return _FLAGS.get(word)
+
+
+def spelling_of(number: float, context: str, start: int) -> str:
+    """An answer that was stored as a number, as the context spells it at the offset: 2.50 or 007."""
+    there = _NUMBER.match(context, start, start + 100) if start >= 0 else None
+    if there and float(there[0]) == number:
+        return there[0]
+    return _digits(number) if isinstance(number, float) else str(number)
+
+
+def _digits(number: float) -> str:
+    # pandas turns a column of integers into floats as soon as one is missing.
+    return str(int(number)) if number.is_integer() else repr(number)
