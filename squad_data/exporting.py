@@ -1,0 +1,120 @@
+"""SQuAD exports: the model's inputs in a layout, and beside them all that scoring needs on another machine."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from bridge.errors import DataError, SettingsError
+from bridge.exports.layouts import Layout, load_layout, numbered_slots
+from bridge.exports.reader import ExportFolder
+from bridge.exports.writer import export
+from bridge.manifest import Manifest, require_intact, trusting_manifest
+from bridge.ragged import Array, Ragged
+from bridge.shards import Compute
+from bridge.store import open_npy
+
+from .features.columns import FILES, Features
+from .rows import INPUTS, LABELS, PACKED_INPUTS, Rows
+
+DEFAULT_BATCH_SIZE = 32
+
+_SCORING = "scoring"
+_PLAN_FILES = (f"{_SCORING}/row_windows.npy", f"{_SCORING}/row_offsets.npy")
+_COLUMNS = (*INPUTS, *PACKED_INPUTS, *LABELS, "unique_ids")
+
+
+def export_rows(
+    rows: Rows,
+    out: str | os.PathLike[str],
+    *,
+    tokenizer_name: str,
+    layout: Layout | None = None,
+    columns: Sequence[str] | None = None,
+    batch_size: int | None = None,
+    file_format: Literal["bin", "npy"] = "bin",
+    overwrite: bool = False,
+    compute: Compute | None = None,
+) -> Manifest:
+    """`columns` chooses the input folders of the `squad` layout; other layouts name their own."""
+    features, compute = rows.features, compute or Compute()
+    layout = _fitted(layout or load_layout("squad"), rows, columns)
+    names = [_column_for(slot.columns) for slot in layout.inputs + layout.gather]
+    stream = rows.stream(list(dict.fromkeys(names)), batch_size or layout.batch_size or DEFAULT_BATCH_SIZE)
+    assert features.folder is not None
+    attachments: dict[str, bytes | Path] = {f"{_SCORING}/{name}": features.folder / name for name in FILES}
+    if rows.windows is not None:
+        attachments |= dict(zip(_PLAN_FILES, map(_npy, (rows.windows.values, rows.windows.offsets)), strict=True))
+    return export(
+        stream,
+        out,
+        layout=layout,
+        format=file_format,
+        batch_size=stream.batch_size,
+        overwrite=overwrite,
+        workers=compute.workers,
+        scheduler=compute.scheduler,
+        details={"squad": {"tokenizer": tokenizer_name, "windows_per_row": rows.slots, **features.description()}},
+        attachments=attachments,
+    )
+
+
+@dataclass(frozen=True)
+class SquadExport:
+    folder: ExportFolder
+    rows: Rows
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> SquadExport:
+        """Checks the files that scoring reads; the inputs themselves need not have come along."""
+        folder = ExportFolder.open(path)
+        if not is_squad_export(folder.manifest):
+            raise DataError(f"{path} holds no questions: `squad-data export` did not write it")
+        with trusting_manifest(path):
+            description = folder.manifest["details"]["squad"]
+            slots = description["windows_per_row"]
+            names = [*(f"{_SCORING}/{name}" for name in FILES), *(_PLAN_FILES if slots else ())]
+            require_intact(folder.path, folder.manifest, names)
+            plan = Ragged(*(open_npy(folder.path / name) for name in _PLAN_FILES)) if slots else None
+            rows = Rows(Features.open(folder.path / _SCORING, description), plan, slots)
+            if len(rows) != folder.rows:
+                raise ValueError("its row counts disagree")
+        return cls(folder, rows)
+
+
+def is_squad_export(manifest: Manifest) -> bool:
+    return isinstance(details := manifest.get("details"), dict) and "squad" in details
+
+
+def _fitted(layout: Layout, rows: Rows, columns: Sequence[str] | None) -> Layout:
+    """The layout with this model's inputs, and with labels only where the data has them."""
+    if layout == load_layout("squad"):
+        layout = replace(layout, inputs=numbered_slots(columns or rows.model_inputs, "int32"))
+    elif columns:
+        raise SettingsError(f"--columns goes with the squad layout; {layout.name} names its own")
+    inputs = {name for slot in layout.inputs for name in slot.columns}
+    if rows.slots and not inputs.issuperset(PACKED_INPUTS):
+        raise SettingsError(f"a model needs {' and '.join(PACKED_INPUTS)} to keep packed windows apart; export both")
+    account = rows.features.account
+    available = {*rows.model_inputs, *(LABELS if account.unlabelled < account.questions else ())}
+    inputs_kept, gather_kept = (
+        tuple(slot for slot in slots if not slot.optional or not available.isdisjoint(slot.columns))
+        for slots in (layout.inputs, layout.gather)
+    )
+    return replace(layout, inputs=inputs_kept, gather=gather_kept)
+
+
+def _column_for(names: Sequence[str]) -> str:
+    return next((name for name in names if name in _COLUMNS), names[0])
+
+
+def _npy(array: Array) -> bytes:
+    file = io.BytesIO()
+    np.save(file, array.astype("<i8"))
+    return file.getvalue()

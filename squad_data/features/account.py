@@ -1,0 +1,51 @@
+"""The account of a run: what became of every question."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Account:
+    questions: int = 0
+    unanswerable: int = 0
+    unlabelled: int = 0
+    repairs: dict[str, int] = field(default_factory=dict)
+    """Questions whose answer was not exactly at its offset, by reason."""
+    unplaced: int = 0
+    """Questions with no answer that is in the context and has a token. They are evaluated, but not trained on."""
+    in_no_window: int = 0
+    """Questions whose answer no single window holds, so that all their rows point at the CLS token."""
+    questions_cut: int = 0
+    rows: int = 0
+    tokens: int = 0
+    notes: dict[str, int] = field(default_factory=dict)
+    """What reading skipped or made up."""
+
+    @classmethod
+    def total(cls, parts: Iterable[dict[str, Any]]) -> Account:
+        sums: dict[str, Any] = {item.name: getattr(cls(), item.name) for item in fields(cls)}
+        for part in parts:
+            for name, value in part.items():
+                sums[name] = (
+                    dict(Counter(sums[name]) + Counter(value)) if isinstance(value, dict) else sums[name] + value
+                )
+        return cls(**sums)
+
+    @property
+    def repaired(self) -> int:
+        return sum(self.repairs.values())
+
+    def irregularities(self) -> dict[str, int]:
+        """Whatever was repaired, cut or left out, under a phrase for the user."""
+        counts = {
+            "answers repaired": self.repaired,
+            "answers unplaced, so evaluated but not trained on": self.unplaced,
+            "answers that fit no window (raise the stride)": self.in_no_window,
+            "questions cut to the limit": self.questions_cut,
+            **self.notes,
+        }
+        return {phrase: count for phrase, count in counts.items() if count}

@@ -1,0 +1,151 @@
+"""Examples to features, one shard at a time. The same function runs on a thread and on a cluster's worker."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bridge.artifacts import Stage
+from bridge.checksums import FileRecord
+from bridge.errors import SettingsError
+from bridge.ragged import Array, Ragged, positions
+from bridge.shards import Compute, ShardResult, run_shards
+from bridge.store import join_parts, write_parts
+from bridge.tokenizer_files import TokenizerDefinition
+
+from ..alignment import REPAIRS, Alignment, align
+from ..examples import Examples, Gold
+from ..settings import FeatureSettings
+from ..template import Template
+from ..tokenization import Tokens, tokenize
+from ..windows import NO_TOKEN, check_room, covering_tokens, cut_windows, holds_answer
+from .account import Account
+from .columns import COLUMNS, Features
+
+
+def template_for(tokenizer: TokenizerDefinition, settings: FeatureSettings) -> Template:
+    """The row's template, after refusing settings that no data could make work."""
+    limit = tokenizer.model_max_length
+    if limit is not None and settings.max_length > limit:
+        raise SettingsError(
+            f"a row of {settings.max_length:,} tokens is longer than the {limit:,} that {tokenizer.name} takes "
+            f"(its model_max_length); use --max-length {limit}"
+        )
+    template = Template.of(tokenizer, settings.order)
+    check_room(settings, template.special_count)
+    return template
+
+
+def tokenize_examples(examples: Examples, tokenizer: TokenizerDefinition) -> tuple[Tokens, Tokens]:
+    """The tokens of each distinct context, and of each question without its outer whitespace."""
+    texts = [*examples.contexts, *map(str.strip, examples.questions)]
+    return tokenize(tokenizer, texts).split(len(examples.contexts))
+
+
+def featurize(
+    examples: Examples,
+    alignment: Alignment,
+    tokens: tuple[Tokens, Tokens],
+    settings: FeatureSettings,
+    template: Template,
+) -> Features:
+    """One shard's features, in memory."""
+    contexts, questions = tokens
+    question_lengths = np.minimum(questions.lengths, settings.max_question_length)
+    windows = cut_windows(question_lengths, contexts.lengths[examples.context_index], settings, template.special_count)
+    # Index -1, for a question with no chosen answer, reads the appended -1.
+    starts, ends = (np.append(side, -1)[alignment.chosen] for side in (alignment.starts, alignment.ends))
+    answer_tokens = covering_tokens(contexts, examples.context_index, starts, ends)
+
+    ragged = {
+        "context_text": Ragged.from_texts(examples.contexts),
+        "id_text": Ragged.from_texts(examples.ids),
+        "question_text": Ragged.from_texts(examples.questions),
+        "answer_text": Ragged.from_texts(examples.answer_texts),
+        "context_ids": Ragged(contexts.ids, contexts.offsets),
+        "question_ids": Ragged.from_lengths(
+            questions.ids[positions(questions.lengths) < settings.max_question_length], question_lengths
+        ),
+    }
+    integers = {
+        **{f"{name}_lengths": column.lengths for name, column in ragged.items()},
+        "context_spans": contexts.spans,
+        "context": examples.context_index,
+        "answer_counts": examples.answer_counts,
+        "answer_tokens": answer_tokens,
+        "window_question": windows.question,
+        "window_start": windows.start,
+        "window_length": windows.length,
+    }
+    columns = {
+        **{name: column.values for name, column in ragged.items()},
+        **{name: column.astype(np.int32, copy=False) for name, column in integers.items()},
+        "gold": examples.gold.astype(np.int8),
+        "outcome": alignment.outcomes.astype(np.int8),
+    }
+
+    placed = answer_tokens[:, 0] != NO_TOKEN
+    held = windows.question[holds_answer(windows.start, windows.length, answer_tokens[windows.question])]
+    outcomes = np.bincount(alignment.outcomes[placed], minlength=max(REPAIRS) + 1)
+    account = Account(
+        questions=len(examples),
+        unanswerable=_count(examples.gold == Gold.UNANSWERABLE),
+        unlabelled=_count(examples.gold == Gold.UNLABELLED),
+        repairs={reason.label: int(outcomes[reason]) for reason in sorted(REPAIRS) if outcomes[reason]},
+        unplaced=_count((examples.gold == Gold.ANSWERABLE) & ~placed),
+        in_no_window=_count(placed) - _count(np.bincount(held)),
+        questions_cut=_count(questions.lengths > question_lengths),
+        rows=len(windows.question),
+        tokens=int((windows.length + question_lengths[windows.question] + template.special_count).sum()),
+        notes=dict(examples.notes),
+    )
+    return Features(columns, settings, template, account)
+
+
+def build_features(
+    shards: Iterable[Examples],
+    tokenizer: TokenizerDefinition,
+    settings: FeatureSettings,
+    stage: Stage,
+    compute: Compute,
+) -> tuple[dict[str, Any], dict[str, FileRecord]]:
+    """Fill the stage with the columns of all shards. Gives the manifest's template and account, and the files."""
+    template = template_for(tokenizer, settings)
+    work = partial(_build_shard, tokenizer, settings, template)
+    results = run_shards(work, _numbered(shards), stage, compute, label="Preparing", unit="questions")
+    account = Account.total(result.info for result in results)
+    files = join_parts(stage, COLUMNS, len(results), compute.threads)
+    return {"template": asdict(template), "account": asdict(account)}, files
+
+
+def _numbered(shards: Iterable[Examples]) -> Iterator[tuple[Examples, int, int]]:
+    """Each shard, with the numbers of contexts and of questions before it."""
+    contexts = questions = 0
+    for examples in shards:
+        yield examples, contexts, questions
+        contexts, questions = contexts + len(examples.contexts), questions + len(examples)
+
+
+def _build_shard(
+    tokenizer: TokenizerDefinition,
+    settings: FeatureSettings,
+    template: Template,
+    stage: Stage,
+    index: int,
+    job: tuple[Examples, int, int],
+) -> ShardResult:
+    examples, contexts_before, questions_before = job
+    alignment = align(examples, strict=settings.alignment == "strict")
+    features = featurize(examples, alignment, tokenize_examples(examples, tokenizer), settings, template)
+    columns = dict(features.columns)
+    columns["context"] = columns["context"] + np.int32(contexts_before)
+    columns["window_question"] = columns["window_question"] + np.int32(questions_before)
+    return ShardResult(write_parts(stage, index, columns), len(examples), asdict(features.account))
+
+
+def _count(mask: Array) -> int:
+    return int(np.count_nonzero(mask))

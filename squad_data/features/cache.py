@@ -1,0 +1,140 @@
+"""The feature cache: one checked folder for each combination of data, tokenizer and settings."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from bridge.artifacts import PARTIAL_SUFFIX, claimed
+from bridge.checksums import fingerprint_of
+from bridge.errors import DataError, OutputError, warn
+from bridge.manifest import NewerFormatError, read_manifest, require_intact
+from bridge.shards import Compute
+from bridge.tokenizer_files import TokenizerDefinition, resolved_tokenizers_folder
+
+from ..settings import FeatureSettings
+from ..sources import Source
+from .columns import FILES, Features
+
+RECIPE_VERSION = 1
+"""Raise it whenever the same examples and tokenizer would give other features, so that old ones are not reused."""
+
+_ENTRY = re.compile(rf"\.(?P<staged>[0-9a-f]{{32}}){re.escape(PARTIAL_SUFFIX)}|[0-9a-f]{{32}}")
+
+
+def cache_folder(cache_dir: str | os.PathLike[str] | None = None) -> Path:
+    if chosen := cache_dir or os.environ.get("SQUAD_DATA_CACHE"):
+        return Path(chosen).expanduser()
+    if Path("data_cache").is_dir():
+        return Path("data_cache")
+    import platformdirs
+
+    return platformdirs.user_cache_path("squad-data")
+
+
+def prepare(
+    source: Source,
+    tokenizer: TokenizerDefinition,
+    settings: FeatureSettings,
+    cache_dir: str | os.PathLike[str] | None = None,
+    compute: Compute | None = None,
+) -> Features:
+    """The source's features, from the cache if they are there and intact, else built into it."""
+    key = fingerprint_of([RECIPE_VERSION, source.fingerprint, tokenizer.fingerprint, asdict(settings)])
+    folder = cache_folder(cache_dir) / "features" / key[:32]
+    # Without the lock, so that a read-only cache serves what it has.
+    with suppress(_Unusable):
+        return _checked(folder, key)
+    from .build import build_features
+
+    try:
+        with claimed(folder, wait=True) as claim:
+            try:
+                return _checked(folder, key)  # another run may have built it while this one waited
+            except _Unusable as damage:
+                if folder.exists():
+                    warn(f"the cache is damaged, and is being rebuilt: {damage}")
+                    claim.remove_target()
+            with claim.stage("features", fingerprint=key) as stage:
+                built, files = build_features(source.shards(), tokenizer, settings, stage, compute or Compute())
+                names = {"source": os.path.basename(source.name), "tokenizer": tokenizer.name}
+                manifest = stage.publish({"key": key, **names, "settings": asdict(settings), **built}, files)
+            return Features.open(folder, manifest)
+    except OutputError as error:
+        raise OutputError(f"{error}; --cache-dir chooses another place for the cache") from error
+
+
+class _Unusable(Exception):
+    pass
+
+
+def _checked(folder: Path, key: str) -> Features:
+    try:
+        manifest = read_manifest(folder, "features")
+        require_intact(folder, manifest, FILES)
+        if manifest.get("key") != key:
+            raise DataError(f"{folder} holds the features of other data")
+        return Features.open(folder, manifest)
+    except NewerFormatError:
+        raise
+    except DataError as error:
+        raise _Unusable(str(error).partition("; ")[0]) from None
+
+
+@dataclass(frozen=True)
+class CacheEntry:
+    path: Path
+    target: Path
+    """The entry itself, or what a leftover was to become."""
+    bytes: int
+    content: str
+
+
+def list_cache(cache_dir: str | os.PathLike[str] | None = None) -> list[CacheEntry]:
+    """Features, resolved tokenizers and the leftovers of interrupted runs. Nothing that is not ours is listed."""
+    entries = []
+    for parent in (cache_folder(cache_dir) / "features", resolved_tokenizers_folder()):
+        for path in sorted(parent.iterdir()) if parent.is_dir() else ():
+            if (match := _ENTRY.fullmatch(path.name)) and not path.is_symlink():
+                content = "left by an interrupted run, or being built" if match["staged"] else _content(path)
+                entries.append(CacheEntry(path, parent / (match["staged"] or path.name), _size(path), content))
+    return entries
+
+
+def clear_cache(cache_dir: str | os.PathLike[str] | None = None) -> list[CacheEntry]:
+    """Delete every entry that no run is building, and give those deleted."""
+    cleared = []
+    for entry in list_cache(cache_dir):
+        try:
+            with claimed(entry.target) as claim:
+                claim.remove_target()
+                claim.discard()
+            cleared.append(entry)
+        except OutputError as error:
+            warn(f"kept an entry: {error}")
+    return cleared
+
+
+def _content(folder: Path) -> str:
+    try:
+        manifest = read_manifest(folder)
+        if manifest["kind"] == "tokenizer":
+            return f"tokenizer {manifest['name']}"
+        shape = f"{manifest['settings']['max_length']}/{manifest['settings']['stride']}"
+        return f"{manifest['account']['rows']:,} rows of {manifest['source']}, {manifest['tokenizer']}, {shape}"
+    except NewerFormatError:
+        return "written by a newer release"
+    except (DataError, KeyError):
+        return "damaged"
+
+
+def _size(folder: Path) -> int:
+    total = 0
+    for root, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):  # a run may be at work in it
+                total += os.lstat(os.path.join(root, name)).st_size
+    return total

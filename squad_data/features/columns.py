@@ -1,0 +1,144 @@
+"""`Features`: the stored columns, and windows put together from them on demand.
+
+Each context's and question's tokens are stored once, unpadded; a window is three numbers. A ragged column `x` has its
+lengths in `x_lengths`, so that shards join by plain concatenation.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bridge.manifest import Manifest, trusting_manifest
+from bridge.ragged import Array, Ragged, offsets_of, ranges
+from bridge.store import open_npy
+
+from ..examples import Gold
+from ..settings import FeatureSettings
+from ..template import CONTEXT, QUESTION, Template
+from ..windows import NO_TOKEN, holds_answer
+from .account import Account
+
+NO_LABEL = -1
+
+_RAGGED = ("context_text", "context_ids", "id_text", "question_text", "question_ids", "answer_text")
+COLUMNS = (
+    *_RAGGED,
+    *(f"{name}_lengths" for name in _RAGGED),
+    "context_spans",  # a context token: its characters
+    "context",  # a question: the index of its context
+    "gold",  # a question: a `Gold`
+    "outcome",  # a question: an alignment `Reason`
+    "answer_counts",  # a question: how many gold texts it has
+    "answer_tokens",  # a question: the first and last context token of its answer, or `NO_TOKEN`
+    "window_question",
+    "window_start",
+    "window_length",
+)
+FILES = tuple(f"{name}.npy" for name in COLUMNS)
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    columns: Mapping[str, Array]
+    settings: FeatureSettings
+    template: Template
+    account: Account
+    key: str = ""
+    """Of the data, the tokenizer and the settings; empty for a shard in memory."""
+    folder: Path | None = None
+    _ragged: dict[str, Ragged] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def open(cls, folder: Path, description: Manifest) -> Features:
+        """Memory-map a folder whose files the caller has checked."""
+        with trusting_manifest(folder):
+            settings, account = FeatureSettings(**description["settings"]), Account(**description["account"])
+            template = Template.from_json(description["template"])
+            return _mapped(folder.absolute(), description["key"], settings, template, account)
+
+    def description(self) -> dict[str, Any]:
+        return {"key": self.key, **{name: asdict(getattr(self, name)) for name in ("settings", "template", "account")}}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A worker maps the same files instead of receiving their content.
+        if self.folder is None:
+            return Features, (self.columns, self.settings, self.template, self.account)
+        return _mapped, (self.folder, self.key, self.settings, self.template, self.account)
+
+    def __len__(self) -> int:
+        """Windows."""
+        return len(self.columns["window_question"])
+
+    def ragged(self, name: str) -> Ragged:
+        if name not in self._ragged:
+            self._ragged[name] = Ragged.from_lengths(self.columns[name], self.columns[f"{name}_lengths"])
+        return self._ragged[name]
+
+    def gold_answers(self) -> list[list[str]]:
+        """Each question's gold texts, as the source had them."""
+        texts, bounds = self.ragged("answer_text").texts(), offsets_of(self.columns["answer_counts"]).tolist()
+        return [texts[bounds[question] : bounds[question + 1]] for question in range(len(bounds) - 1)]
+
+    def slot_lengths(self, windows: Array) -> Array:
+        """`(windows, slots)`: the tokens in each of the template's slots."""
+        lengths = np.ones((len(windows), len(self.template.slots)), np.int64)
+        questions = self.columns["window_question"][windows]
+        lengths[:, self.template.slots.index(QUESTION)] = self.columns["question_ids_lengths"][questions]
+        lengths[:, self.template.slots.index(CONTEXT)] = self.columns["window_length"][windows]
+        return lengths
+
+    def lengths(self, windows: Array) -> Array:
+        questions = self.columns["question_ids_lengths"][self.columns["window_question"][windows]]
+        lengths: Array = self.columns["window_length"][windows] + questions + np.int64(self.template.special_count)
+        return lengths
+
+    def landmarks(self, windows: Array) -> tuple[Array, Array]:
+        """Within each unpadded window: where its context begins, and where "no answer" points."""
+        lengths = self.slot_lengths(windows)
+        context_slot, null_slot = self.template.slots.index(CONTEXT), self.template.null_slot
+        return lengths[:, :context_slot].sum(axis=1), lengths[:, :null_slot].sum(axis=1)
+
+    def first_tokens(self, windows: Array) -> Array:
+        """Each window's first context token, as an index into `context_ids` and `context_spans`."""
+        contexts = self.columns["context"][self.columns["window_question"][windows]]
+        first: Array = self.ragged("context_ids").offsets[contexts] + self.columns["window_start"][windows]
+        return first
+
+    def place_texts(self, windows: Array, starts: Array, ids: Array) -> None:
+        """Write the windows' question and context tokens into flat `ids`, each window at its place in `starts`."""
+        lengths = self.slot_lengths(windows)
+        questions = self.ragged("question_ids").offsets[self.columns["window_question"][windows]]
+        sources = (QUESTION, "question_ids", questions), (CONTEXT, "context_ids", self.first_tokens(windows))
+        for text, column, first in sources:
+            slot = self.template.slots.index(text)
+            targets = starts + lengths[:, :slot].sum(axis=1)
+            ids[ranges(targets, lengths[:, slot])] = self.columns[column].take(ranges(first, lengths[:, slot]))
+
+    def has_label(self, windows: Array) -> Array:
+        """False where the question is unlabelled or its answer unplaced: "no answer" would be a wrong label."""
+        questions = self.columns["window_question"][windows]
+        unanswerable = self.columns["gold"][questions] == Gold.UNANSWERABLE
+        labelled: Array = unanswerable | (self.columns["answer_tokens"][questions, 0] != NO_TOKEN)
+        return labelled
+
+    def holds_answer(self, windows: Array) -> Array:
+        tokens = self.columns["answer_tokens"][self.columns["window_question"][windows]]
+        return holds_answer(self.columns["window_start"][windows], self.columns["window_length"][windows], tokens)
+
+    def labels(self, windows: Array) -> Array:
+        """`(windows, 2)`: start and end within each unpadded window, or `NO_LABEL`."""
+        context_at, null_at = self.landmarks(windows)
+        tokens = self.columns["answer_tokens"][self.columns["window_question"][windows]]
+        inside = tokens + (context_at - self.columns["window_start"][windows])[:, None]
+        labels = np.where(self.holds_answer(windows)[:, None], inside, null_at[:, None])
+        return np.where(self.has_label(windows)[:, None], labels, NO_LABEL)
+
+
+def _mapped(folder: Path, key: str, settings: FeatureSettings, template: Template, account: Account) -> Features:
+    columns = {name: open_npy(folder / f"{name}.npy") for name in COLUMNS}
+    return Features(columns, settings, template, account, key, folder)

@@ -1,0 +1,21 @@
+"""Text to token ids and character spans, exactly as the tokenizer itself gives them, without special tokens.
+
+Where it is provably the same and quicker, each distinct word is tokenized once (`words`); otherwise each text is
+(`whole`).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from bridge.tokenizer_files import TokenizerDefinition
+
+from .whole import Tokens, tokenize_whole
+from .words import word_tokenizer
+
+__all__ = ["Tokens", "tokenize"]
+
+
+def tokenize(tokenizer: TokenizerDefinition, texts: Sequence[str]) -> Tokens:
+    by_word = word_tokenizer(tokenizer)
+    return by_word.tokenize(texts) if by_word else tokenize_whole(tokenizer.backend(), texts)

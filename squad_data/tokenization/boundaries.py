@@ -1,0 +1,93 @@
+"""Where a text may be cut without changing its tokens.
+
+A cut goes before a single space between two ordinary characters, and only for a tokenizer whose definition shows that
+no step of it acts across such a space. Anything not listed here is tokenized whole.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+
+from bridge.ragged import Array
+
+MAY_BEGIN, MAY_END, _KNOWN = 1, 2, 4
+
+_UNICODE_FORMS = {"NFC", "NFD", "NFKC", "NFKD", "Lowercase"}
+_CHARACTERWISE = _UNICODE_FORMS | {"BertNormalizer", "StripAccents", "Nmt", "Precompiled"}
+# The first pre-tokenizer, and the normalizers that it is safe behind. Byte-level BPE groups runs of spaces, so nothing
+# before it may add a space or delete the character beside one.
+_SPLITTERS = {
+    "BertPreTokenizer": _CHARACTERWISE,
+    "Whitespace": _CHARACTERWISE,
+    "WhitespaceSplit": _CHARACTERWISE,
+    "Metaspace": _CHARACTERWISE,
+    "ByteLevel": _UNICODE_FORMS,
+}
+_WITHIN_WORDS = {*_SPLITTERS, "Punctuation", "Digits"}
+_POST_PROCESSORS = {"TemplateProcessing", "BertProcessing", "RobertaProcessing", "ByteLevel"}
+# Letters that form one grapheme with a neighbouring space, which SentencePiece's normalizer reads as a unit.
+_JOINS_A_SPACE = re.compile(
+    "[\u0d4e\u0e33\u0eb3\U000111c2\U000111c3\U000113d1\U0001193f\U00011941\U00011a3a\U00011a84-\U00011a89"
+    "\U00011d46\U00011f02]"
+)
+
+_flags = np.zeros(0x110000, np.uint8)
+
+
+def splits_at_spaces(backend: Any) -> bool:
+    normalizers = {step["type"] for step in _steps(backend.normalizer, "normalizers")}
+    splitters = _steps(backend.pre_tokenizer, "pretokenizers")
+    return (
+        bool(splitters)
+        and splitters[0]["type"] in _SPLITTERS
+        and splitters[0].get("use_regex", True)
+        and splitters[0].get("split", True)
+        and normalizers <= _SPLITTERS[splitters[0]["type"]]
+        and all(step["type"] in _WITHIN_WORDS for step in splitters)
+        and all(step["type"] in _POST_PROCESSORS for step in _steps(backend.post_processor, "processors"))
+        and (backend.normalizer is None or backend.normalizer.normalize_str("a b") == "a b")
+        and not getattr(backend.model, "dropout", None)
+        and all(_stays_in_its_word(token) for token in backend.get_added_tokens_decoder().values())
+    )
+
+
+def uncuttable_texts(backend: Any) -> re.Pattern[str] | None:
+    """SentencePiece's normalizer starts afresh after a special token, and what it meets there moves later offsets."""
+    added = [re.escape(token.content) for token in backend.get_added_tokens_decoder().values()]
+    precompiled = any(step["type"] == "Precompiled" for step in _steps(backend.normalizer, "normalizers"))
+    return re.compile("|".join(added)) if precompiled and added else None
+
+
+def edge_flags(code_points: Array) -> Array:
+    """For each character, whether a word may begin with it (`MAY_BEGIN`) and end with it (`MAY_END`)."""
+    flags = _flags.take(code_points)
+    if flags.all():
+        return flags
+    for code_point in np.unique(code_points[flags == 0]).tolist():
+        _flags[code_point] = _KNOWN | _flags_of(chr(code_point))
+    return _flags.take(code_points)
+
+
+def _flags_of(character: str) -> int:
+    category = unicodedata.category(character)
+    if category[0] in "CZ" or _JOINS_A_SPACE.match(character):
+        return 0
+    return MAY_END if category[0] == "M" or category in ("Lm", "Sk") else MAY_BEGIN | MAY_END
+
+
+def _steps(component: Any, sequence_key: str) -> list[dict[str, Any]]:
+    def flattened(step: dict[str, Any]) -> list[dict[str, Any]]:
+        return [leaf for inner in step[sequence_key] for leaf in flattened(inner)] if sequence_key in step else [step]
+
+    return [] if component is None else flattened(json.loads(component.__getstate__()))
+
+
+def _stays_in_its_word(token: Any) -> bool:
+    # Normalizing other than printable ASCII could put a space into the token.
+    pattern = r"[!-~]+" if token.normalized else r"\S+"
+    return not token.rstrip and re.fullmatch(pattern, token.content) is not None

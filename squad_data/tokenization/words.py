@@ -1,0 +1,154 @@
+"""The quick way to tokens: tokenize each distinct word once, and gather the rest with pyarrow and numpy.
+
+A word carries the space before it, as byte-level tokenizers need; only a text's first word has none. Texts are held as
+UTF-32, so that positions in the buffer are character offsets.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from bridge.ragged import Array, offsets_of, owners
+from bridge.tokenizer_files import TokenizerDefinition
+
+from .boundaries import MAY_BEGIN, MAY_END, edge_flags, splits_at_spaces, uncuttable_texts
+from .whole import Tokens, tokenize_whole
+
+MAX_REMEMBERED_WORDS = 400_000
+MAX_REMEMBERED_TOKENS = 4_000_000
+# Above this share of distinct text, as in Chinese, splitting into words saves nothing.
+MAX_DISTINCT_SHARE = 0.7
+
+_SPACE = ord(" ")
+_WORDS_PER_CALL = 200
+# Stands before a word with a space, because tokenizers treat the start of a text differently.
+_ANCHOR = "a"
+
+_creating = threading.Lock()
+_tokenizers: dict[str, WordTokenizer | None] = {}
+
+
+def word_tokenizer(tokenizer: TokenizerDefinition) -> WordTokenizer | None:
+    """This process's word tokenizer, or None where it could give other tokens than the tokenizer's own."""
+    with _creating:
+        if tokenizer.fingerprint not in _tokenizers:
+            backend = tokenizer.backend()
+            _tokenizers[tokenizer.fingerprint] = WordTokenizer(backend) if splits_at_spaces(backend) else None
+        return _tokenizers[tokenizer.fingerprint]
+
+
+class WordTokenizer:
+    """Remembers words from shard to shard, up to a limit. What it remembers never changes a result."""
+
+    def __init__(self, backend: Any) -> None:
+        self._backend = backend
+        self._uncuttable = uncuttable_texts(backend)
+        self._lock = threading.Lock()
+        self._forget()
+
+    def tokenize(self, texts: Sequence[str]) -> Tokens:
+        firsts = _code_points("".join([text[:1] or " " for text in texts]))
+        # An odd first character can affect the whole text's offsets, so such texts are not cut.
+        ordinary = (edge_flags(firsts) & MAY_BEGIN) > 0
+        if self._uncuttable:
+            ordinary &= ~np.fromiter(map(bool, map(self._uncuttable.search, texts)), bool, len(texts))
+        if ordinary.all():
+            return self._by_word(texts)
+        usual, odd = np.flatnonzero(ordinary), np.flatnonzero(~ordinary)
+        parts = [
+            self._by_word([texts[index] for index in usual.tolist()]),
+            tokenize_whole(self._backend, [texts[index] for index in odd.tolist()]),
+        ]
+        return Tokens.joined(parts).take(np.argsort(np.concatenate([usual, odd])))
+
+    def _by_word(self, texts: Sequence[str]) -> Tokens:
+        if not texts:
+            return tokenize_whole(self._backend, texts)
+        characters = _code_points("".join(texts))
+        text_offsets = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)))
+        word_offsets = _word_offsets(characters, text_offsets)
+        occurrences, distinct = _distinct_words(characters, word_offsets)
+        if sum(map(len, distinct)) > MAX_DISTINCT_SHARE * characters.nbytes:
+            return tokenize_whole(self._backend, texts)
+        known, places = self._look_up(distinct)
+        words = known.take(places.take(occurrences))
+
+        first_words = np.searchsorted(word_offsets, text_offsets)
+        word_starts = word_offsets[:-1] - np.repeat(text_offsets[:-1], np.diff(first_words))
+        # Viewing a span's two int32 as one int64 shifts both in one addition.
+        words.spans.view(np.int64)[:, 0] += np.repeat(word_starts * (1 + (1 << 32)), words.lengths)
+        return Tokens(words.ids, words.spans, np.diff(words.offsets.take(first_words)))
+
+    def _look_up(self, words: list[bytes]) -> tuple[Tokens, Array]:
+        """The tokens of all remembered words, and each given word's place among them."""
+        with self._lock:
+            if len(self._places) > MAX_REMEMBERED_WORDS or len(self._known.ids) > MAX_REMEMBERED_TOKENS:
+                self._forget()
+            places = np.fromiter(map(self._places.get, words, repeat(-1)), np.int64, len(words))
+            unknown = np.flatnonzero(places < 0)
+            if len(unknown):
+                new_words = [words[index] for index in unknown.tolist()]
+                places[unknown] = np.arange(len(unknown)) + len(self._known.lengths)
+                self._known = Tokens.joined([self._known, _tokenize_words(self._backend, new_words)])
+                self._places.update(zip(new_words, places[unknown].tolist(), strict=True))
+            return self._known, places
+
+    def _forget(self) -> None:
+        self._places: dict[bytes, int] = {}
+        self._known = tokenize_whole(self._backend, [])
+
+
+def _code_points(text: str) -> Array:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
+
+
+def _word_offsets(characters: Array, text_offsets: Array) -> Array:
+    is_cut = np.append(characters == _SPACE, False)
+    # A space that ends a text has no word after it.
+    is_cut[text_offsets[1:] - 1] = False
+    spaces = np.flatnonzero(is_cut)
+    after_word = edge_flags(characters.take(spaces - 1)) & MAY_END
+    before_word = edge_flags(characters.take(spaces + 1)) & MAY_BEGIN
+    is_cut[spaces[(after_word == 0) | (before_word == 0)]] = False
+    is_cut[text_offsets] = True
+    return np.flatnonzero(is_cut)
+
+
+def _distinct_words(characters: Array, word_offsets: Array) -> tuple[Array, list[bytes]]:
+    """Each word's number, and the distinct words as UTF-32."""
+    import pyarrow as pa
+
+    # Through buffers, since pyarrow's usual conversions import pandas.
+    buffers = [None, pa.py_buffer(word_offsets * characters.itemsize), pa.py_buffer(characters)]
+    encoded = pa.Array.from_buffers(pa.large_binary(), len(word_offsets) - 1, buffers).dictionary_encode()
+    return np.frombuffer(encoded.indices.buffers()[1], np.int32, len(encoded)), encoded.dictionary.to_pylist()
+
+
+def _tokenize_words(backend: Any, words: list[bytes]) -> Tokens:
+    """Tokenize runs of words as one text each, since a call for each word costs more than its tokens do."""
+    joined = b"".join(words)
+    characters, text = np.frombuffer(joined, "<u4"), joined.decode("utf-32-le", "surrogatepass")
+    offsets = offsets_of(np.fromiter(map(len, words), np.int64, len(words)) // characters.itemsize)
+    has_space = characters.take(offsets[:-1]) == _SPACE
+
+    opens_run = ~has_space
+    opens_run[1:] |= (edge_flags(characters.take(offsets[1:-1] - 1)) & MAY_END) == 0
+    opens_run[::_WORDS_PER_CALL] = True
+    first_words = np.flatnonzero(opens_run)
+    bounds, anchored = np.append(offsets[first_words], len(text)), has_space[first_words]
+    runs = zip(bounds[:-1].tolist(), bounds[1:].tolist(), anchored.tolist(), strict=True)
+    tokens = tokenize_whole(backend, [_ANCHOR * anchor + text[start:stop] for start, stop, anchor in runs])
+
+    run = owners(tokens.lengths)
+    is_real = ~anchored[run] | (tokens.spans[:, 1] > len(_ANCHOR))
+    run = run[is_real]
+    spans = tokens.spans[is_real] + (bounds[:-1] - anchored)[run, None]
+    # By its last character: a token for a lone space may be trimmed to nothing at the end of its word.
+    word = np.maximum(np.searchsorted(offsets, spans[:, 1] - 1, "right") - 1, first_words[run])
+    spans -= offsets[word, None]
+    return Tokens(tokens.ids[is_real], spans.astype(np.int32), np.bincount(word, minlength=len(words)))
