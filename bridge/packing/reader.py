@@ -1,0 +1,155 @@
+"""Read a packed folder back, with what a trainer derives from it. This needs pyarrow, and not `datasets`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, first_line
+from ..manifest import MANIFEST, Manifest, read_manifest, require_intact
+from ..ragged import Array, Ragged, offsets_of, owners
+from ..stream import Arrays, Batch, BatchStream, Column
+from .plan import MAX_CAPACITY
+from .settings import COMPRESSED_MASK_SLOTS, PackSettings
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What reading needs from the manifest."""
+
+    rows: int
+    data_files: Mapping[str, int]
+    settings: PackSettings | None
+    """None where the records were saved as they were."""
+    most_per_row: int = 1
+
+
+def from_packed(folder: str | os.PathLike[str], batch_size: int = 32) -> BatchStream:
+    """`input_ids`, `labels`, `loss_mask`, `position_ids` and `actual_seq_len`, in int32, as MindFormers has them.
+
+    `actual_seq_len` is padded with the sequence length to the cap on samples a row, or else to at least 128.
+    """
+    folder = Path(folder).absolute()
+    manifest = read_manifest(folder, "pack")
+    contents = contents_of(folder, manifest)
+    settings = contents.settings
+    if settings is None or settings.mode == "single":
+        raise DataError(f"{folder} is not packed, as its config had no PackingHandler; open it with load_from_disk")
+    require_intact(folder, manifest, contents.data_files)
+    slots = max(COMPRESSED_MASK_SLOTS, contents.most_per_row)
+    if settings.max_per_row:
+        slots = min(settings.max_per_row, max(slots, settings.seq_length))
+    widths = dict.fromkeys(("input_ids", "labels", "loss_mask", "position_ids"), settings.seq_length)
+    spec = [Column(name, np.dtype(np.int32), (width,)) for name, width in {**widths, "actual_seq_len": slots}.items()]
+    chunks = partial(_chunks, folder, contents, settings.seq_length, slots)
+    stream = BatchStream.from_chunks(
+        spec, partial(chunks, 0), batch_size, rows=contents.rows, fingerprint=manifest["manifest_sha256"]
+    )
+    return replace(stream, read=partial(_read, spec, chunks, batch_size), random_access=True)
+
+
+def read_row(folder: Path, manifest: Manifest, row: int) -> dict[str, Any]:
+    """One row as it is stored, in plain Python values."""
+    contents = contents_of(folder, manifest)
+    if not 0 <= row < contents.rows:
+        raise DataError(f"{folder} has the rows 0 to {contents.rows - 1}, and no row {row}")
+    file = int(np.searchsorted(offsets_of(np.array(list(contents.data_files.values()))), row, side="right")) - 1
+    require_intact(folder, manifest, [list(contents.data_files)[file]])
+    path, batch = next(_record_batches(folder, contents, row))
+    if contents.settings:
+        _checked_columns(path, batch.slice(0, 1), contents.settings)
+    values: dict[str, Any] = batch.slice(0, 1).to_pylist()[0]
+    return values
+
+
+def contents_of(folder: Path, manifest: Manifest) -> Contents:
+    import msgspec
+
+    try:
+        contents = msgspec.convert(manifest, Contents)
+    except msgspec.ValidationError as error:
+        raise DataError(f"{folder / MANIFEST} is damaged: {first_line(error)}") from None
+    counts = contents.data_files.values()
+    if sum(counts) != contents.rows or min(counts, default=0) < 1 or not 1 <= contents.most_per_row <= MAX_CAPACITY:
+        raise DataError(f"{folder / MANIFEST} is damaged: its counts of rows do not agree")
+    return contents
+
+
+def _read(spec: list[Column], chunks: Any, batch_size: int, start: int) -> Iterator[Batch]:
+    rest = BatchStream.from_chunks(spec, partial(chunks, start * batch_size), batch_size)
+    return (replace(batch, index=start + batch.index) for batch in rest)
+
+
+def _record_batches(folder: Path, contents: Contents, skip: int) -> Iterator[tuple[Path, Any]]:
+    import pyarrow as pa
+
+    for name, rows in contents.data_files.items():
+        if skip >= rows:
+            skip -= rows
+            continue
+        path = folder / name
+        try:
+            with pa.memory_map(str(path)) as file:
+                table = pa.ipc.open_stream(file).read_all()
+            table.validate(full=True)
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(f"{path} is not a readable Arrow file: {first_line(error)}") from None
+        if len(table) != rows:
+            raise DataError(f"{path} has {len(table):,} rows, and the manifest says {rows:,}; write the folder again")
+        yield from ((path, batch) for batch in table.slice(skip).to_batches() if len(batch))
+        skip = 0
+
+
+def _chunks(folder: Path, contents: Contents, length: int, slots: int, skip: int) -> Iterator[Arrays]:
+    assert contents.settings is not None
+    for path, batch in _record_batches(folder, contents, skip):
+        columns = _checked_columns(path, batch, contents.settings)
+        ends = columns["actual_seq_len"]
+        if ends.lengths.max() > slots:
+            raise DataError(f"{path} has more samples in a row than the manifest says; write the folder again")
+        ids, labels = (columns[name].values.reshape(-1, length).copy() for name in ("input_ids", "labels"))
+        yield {
+            "input_ids": ids,
+            "labels": labels,
+            "loss_mask": (labels >= 0).astype(np.int32),
+            "position_ids": _position_ids(ends, length),
+            "actual_seq_len": ends.padded(slots, length),
+        }
+
+
+def _checked_columns(path: Path, batch: Any, settings: PackSettings) -> dict[str, Ragged]:
+    import pyarrow as pa
+
+    names = ["input_ids", "labels"] + ([] if settings.mode == "single" else ["actual_seq_len"])
+    problem = DataError(f"{path} does not hold the rows that the manifest describes; write the folder again")
+    if batch.schema.names != names or any(kind != pa.list_(pa.int32()) for kind in batch.schema.types):
+        raise problem
+    columns = {}
+    for name, column in zip(names, batch.columns, strict=True):
+        if column.null_count or column.values.null_count:
+            raise problem
+        # Through the buffer protocol, since `to_numpy` imports pandas.
+        offsets, values = np.asarray(column.offsets.to_tensor()), np.asarray(column.values.to_tensor())
+        columns[name] = Ragged(values[offsets[0] : offsets[-1]], offsets - offsets[0])
+    lengths, ends = columns["input_ids"].lengths, columns.get("actual_seq_len")
+    if (lengths != columns["labels"].lengths).any():
+        raise problem
+    if ends is not None and (
+        (lengths != settings.seq_length).any() or ((ends.values < 1) | (ends.values > settings.seq_length)).any()
+    ):
+        raise problem
+    return columns
+
+
+def _position_ids(ends: Ragged, length: int) -> Array:
+    """They start again at 0 with each sample, and with the padding."""
+    starts = np.zeros((len(ends), length + 1), np.int32)
+    starts[owners(ends.lengths), ends.values] = ends.values
+    position_ids: Array = np.arange(length, dtype=np.int32) - np.maximum.accumulate(starts[:, :length], axis=1)
+    return position_ids

@@ -1,0 +1,139 @@
+"""From tokenized samples to the pieces that go into rows. Labels are shifted here, once, and every token is counted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+import numpy as np
+
+from ..errors import DataError
+from ..ragged import Array, Ragged, offsets_of, owners, positions
+from .settings import IGNORE, MAX_ID, PackSettings
+
+TOKEN_COLUMNS = ("input_ids", "labels")
+
+OUTCOMES = {
+    "empty": "dropped: empty",
+    "nothing_to_learn": "dropped: no token counts in the loss",
+    "too_long": "dropped: too long (--overlong can cut or split them)",
+    "cut": "cut: too long",
+    "split": "split: too long",
+    "other_labels": "kept, though their labels differ from their tokens",
+}
+
+
+class Tally(TypedDict):
+    samples: int
+    tokens_lost: int
+    first_record: int
+    """From 1."""
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    ids: Ragged
+    labels: Array
+    """Beside `ids.values`, and negative where a token does not count in the loss."""
+
+
+@dataclass(frozen=True, eq=False)
+class Admitted:
+    pairs: Array
+    """int32 `(tokens, 2)`: each token, and the label that follows it."""
+    pieces: Array
+    """int64 `(pieces, 3)`: the sample's index in the data set, a start in `pairs`, and a length."""
+    outcomes: dict[str, Tally]
+
+
+def read_tokens(columns: tuple[str, ...], ignore_token: int, table: Any, first: int) -> Samples:
+    """Samples from an Arrow table that is already tokenized. `first` is the index of its first record."""
+    ids, labels = (_integer_lists(table, name, first) for name in columns)
+    for row in np.flatnonzero(ids.lengths != labels.lengths)[:1]:
+        raise DataError(
+            f"record {first + row + 1:,} has {len(ids[row])} input_ids and {len(labels[row])} labels; "
+            "give each token a label"
+        )
+    for name, column, markers in (("input_ids", ids, ()), ("labels", labels, (IGNORE, ignore_token))):
+        is_bad = (column.values < 0) | (column.values > MAX_ID)
+        for marker in markers:
+            is_bad &= column.values != marker
+        for place in np.flatnonzero(is_bad)[:1]:
+            record = first + int(np.searchsorted(column.offsets, place, side="right"))
+            raise DataError(f"record {record:,}: {name} holds {column.values[place]}, which is not a token id")
+    return Samples(Ragged(ids.values.astype(np.int32, copy=False), ids.offsets), labels.values)
+
+
+def are_shifted(samples: Samples) -> bool:
+    """Whether most labels are the token after their own, as MindFormers 2.1's Alpaca handler leaves them."""
+    ids, labels = samples.ids.values, samples.labels[:-1]
+    is_own, is_next = labels == ids[:-1], labels == ids[1:]
+    return bool(2 * np.count_nonzero(is_next) > np.count_nonzero(labels >= 0) and is_next.sum() > is_own.sum())
+
+
+def admit(samples: Samples, first: int, settings: PackSettings, already_shifted: bool) -> Admitted:
+    offsets, lengths, longest = samples.ids.offsets, samples.ids.lengths, settings.longest
+    targets = np.array(samples.labels, np.int32) if already_shifted else np.roll(samples.labels, -1).astype(np.int32)
+    np.putmask(targets, targets < 0, settings.ignore_token)
+    targets[offsets[1:][lengths > 0] - 1] = settings.ignore_token
+
+    is_long = (lengths > longest) & (settings.mode != "truncate")
+    dropped, cut, split = (is_long & (settings.overlong == choice) for choice in ("drop", "cut", "split"))
+    targets[offsets[:-1][cut] + longest - 1] = settings.ignore_token
+    counts = np.where(split, -(-lengths // longest), (lengths > 0) & ~dropped)
+    sample, skipped = owners(counts), positions(counts) * longest
+    sizes = np.where(is_long[sample], np.minimum(lengths[sample] - skipped, longest), lengths[sample])
+    pieces = np.column_stack([sample + first, offsets[sample] + skipped, sizes])
+    pieces = pieces[_any_within(targets >= 0, pieces[:, 1], sizes)]
+
+    kept = np.bincount(pieces[:, 0] - first, pieces[:, 2], len(lengths)).astype(np.int64)
+    differs = (targets >= 0) & (targets != np.roll(samples.ids.values, -1))
+    members = {
+        "empty": lengths == 0,
+        "nothing_to_learn": (kept == 0) & (lengths > 0) & ~dropped,
+        "too_long": dropped,
+        "cut": cut & (kept > 0),
+        "split": split & (kept > 0),
+    }
+    outcomes = {name: _tally(mask, lengths - kept, first) for name, mask in members.items() if mask.any()}
+    if (odd := _any_within(differs, offsets[:-1], lengths) & (kept > 0)).any():
+        outcomes["other_labels"] = _tally(odd, np.zeros_like(kept), first)
+    return Admitted(np.column_stack([samples.ids.values, targets]), pieces, outcomes)
+
+
+def total_outcomes(shards: Iterable[Mapping[str, Tally]]) -> dict[str, Tally]:
+    totals: dict[str, Tally] = {}
+    for outcomes in shards:
+        for name, tally in outcomes.items():
+            total = totals.setdefault(name, Tally(samples=0, tokens_lost=0, first_record=tally["first_record"]))
+            total["samples"] += tally["samples"]
+            total["tokens_lost"] += tally["tokens_lost"]
+    return {name: totals[name] for name in OUTCOMES if name in totals}
+
+
+def _tally(members: Array, lost: Array, first: int) -> Tally:
+    record = first + int(members.argmax()) + 1
+    return Tally(samples=int(members.sum()), tokens_lost=int(lost[members].sum()), first_record=record)
+
+
+def _any_within(flags: Array, starts: Array, lengths: Array) -> Array:
+    bounds = np.column_stack([starts, starts + lengths]).reshape(-1)
+    found: Array = np.logical_or.reduceat(np.append(flags, False), bounds)[::2] & (lengths > 0)
+    return found
+
+
+def _integer_lists(table: Any, name: str, first: int) -> Ragged:
+    import pyarrow as pa
+
+    column = table.column(name).combine_chunks()
+    kind = getattr(column.type, "value_type", None)
+    if not pa.types.is_nested(column.type) or kind is None or not (pa.types.is_integer(kind) or pa.types.is_null(kind)):
+        raise DataError(f"the column {name!r} holds {column.type}, and must hold lists of integers")
+    if column.null_count:
+        raise DataError(f"record {first + column.is_null().index(True).as_py() + 1:,} has no {name}")
+    values, offsets = column.flatten(), offsets_of(column.value_lengths().to_numpy())
+    if values.null_count:
+        record = first + int(np.searchsorted(offsets, values.is_null().index(True).as_py(), side="right"))
+        raise DataError(f"record {record:,}: {name} holds a null, which is not a token id")
+    return Ragged(values.to_numpy() if len(values) else np.empty(0, np.int32), offsets)

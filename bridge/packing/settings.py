@@ -1,0 +1,52 @@
+"""Everything that decides the packed rows, apart from the samples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..errors import SettingsError, suggest
+from .plan import check_plan_settings
+
+IGNORE = -100
+MAX_ID = 2**31 - 1
+# MindFormers' compressed attention mask holds this many samples a row, unless it is told otherwise.
+COMPRESSED_MASK_SLOTS = 128
+
+MODES = ("pack", "truncate", "single")
+OVERLONG = ("drop", "cut", "split")
+
+
+@dataclass(frozen=True)
+class PackSettings:
+    seq_length: int
+    mode: str = "pack"
+    """"pack" keeps samples whole, "truncate" cuts their concatenation into rows, and "single" gives each a row."""
+    planner: str = "best-fit"
+    overlong: str = "drop"
+    max_sample_length: int | None = None
+    """Where a sample counts as over-long, if before `seq_length`."""
+    max_per_row: int | None = None
+    seed: int = 42
+    shuffle: bool = False
+    """Shuffle the samples first, as `Dataset.shuffle(seed)` would."""
+    pad_token: int = 0
+    ignore_token: int = IGNORE
+    padded: bool = True
+    shifted: bool = True
+    """False for MindFormers' legacy models, which shift the labels of unpacked rows themselves."""
+
+    def __post_init__(self) -> None:
+        check_plan_settings(self.seq_length, self.planner, self.max_per_row, self.seed)
+        for name, value, choices in (("mode", self.mode, MODES), ("overlong", self.overlong, OVERLONG)):
+            if value not in choices:
+                raise SettingsError(f"unknown {name} {value!r}; {suggest(value, choices)}")
+        if self.longest < 2:
+            raise SettingsError(f"the sequence length must be at least 2, not {self.longest}")
+        if not 0 <= self.pad_token <= MAX_ID:
+            raise SettingsError(f"the pad token must be from 0 to {MAX_ID}, not {self.pad_token}")
+        if not -MAX_ID <= self.ignore_token < 0:
+            raise SettingsError(f"the ignore token must be a negative int32, unlike any id, not {self.ignore_token}")
+
+    @property
+    def longest(self) -> int:
+        return self.seq_length if self.max_sample_length is None else min(self.seq_length, self.max_sample_length)

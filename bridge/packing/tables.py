@@ -1,0 +1,101 @@
+"""A Hugging Face data set as a run of small Arrow tables, read in flat memory."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import DataError
+
+# Pages read through a memory map count as the process's memory until the map is closed.
+BYTES_PER_MAP = 128 << 20
+MAX_SCATTERED_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Some records, in Arrow's stream format: a compact copy that can be hashed, or sent to a worker."""
+
+    first: int
+    content: Any
+
+    def table(self) -> Any:
+        import pyarrow as pa
+
+        return pa.ipc.open_stream(self.content).read_all()
+
+
+def slices(dataset: Any, size: int) -> Iterator[Slice]:
+    """The records in order, about `size` bytes at a time. Fails if the data set's files change meanwhile."""
+    before = file_states(dataset)
+    for first, table in _tables(dataset, size):
+        yield from _bounded(first, table, 2 * size)
+    check_unchanged(dataset, before)
+
+
+def digest_of(dataset: Any, size: int) -> str:
+    """Of the records themselves, so that it also covers whatever handlers did to them."""
+    digest = hashlib.sha256()
+    for piece in slices(dataset, size):
+        digest.update(piece.content)
+    return digest.hexdigest()
+
+
+def file_states(dataset: Any) -> dict[str, tuple[int, int] | None]:
+    states: dict[str, tuple[int, int] | None] = {}
+    for name in (entry["filename"] for entry in dataset.cache_files):
+        status = os.stat(name) if os.path.exists(name) else None
+        states[name] = status and (status.st_size, status.st_mtime_ns)
+    return states
+
+
+def check_unchanged(dataset: Any, before: dict[str, tuple[int, int] | None]) -> None:
+    for name, state in file_states(dataset).items():
+        if state != before[name]:
+            raise DataError(f"{name} changed while it was being read; run again when nothing is writing it")
+
+
+def _tables(dataset: Any, size: int) -> Iterator[tuple[int, Any]]:
+    row_bytes = max(_remapped(dataset.data).table.get_total_buffer_size() // max(len(dataset.data), 1), 1)
+    step = max(size // row_bytes, 1)
+    if dataset._indices is not None:
+        # After a shuffle or a filter. The system maps the pages around each scattered row too.
+        order, step = dataset._indices.column(0).to_numpy(), min(step, MAX_SCATTERED_ROWS)
+        for first in range(0, len(order), step):
+            yield first, _remapped(dataset.data).fast_gather(order[first : first + step])
+        return
+    span = step * max(BYTES_PER_MAP // size, 1)
+    for start in range(0, len(dataset), span):
+        window = _remapped(dataset.data.slice(start, min(span, len(dataset) - start))).table
+        for offset in range(0, len(window), step):
+            yield start + offset, window.slice(offset, step)
+
+
+def _bounded(first: int, table: Any, limit: int) -> Iterator[Slice]:
+    """Long records may stand together, so the average size does not bound a slice."""
+    import pyarrow as pa
+
+    if len(table) > 1 and table.nbytes > limit:
+        half = len(table) // 2
+        yield from _bounded(first, table.slice(0, half), limit)
+        yield from _bounded(first + half, table.slice(half), limit)
+        return
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    yield Slice(first, sink.getvalue())
+
+
+def _remapped(table: Any) -> Any:
+    """The same `datasets` table over memory maps of its own, which close when it is dropped."""
+    from datasets.table import ConcatenationTable, MemoryMappedTable
+
+    if isinstance(table, MemoryMappedTable) and os.path.exists(table.path):
+        return MemoryMappedTable.from_file(table.path, table.replays)
+    if isinstance(table, ConcatenationTable):
+        joined = ConcatenationTable.from_blocks([[_remapped(block) for block in row] for row in table.blocks])
+        return joined.replace_schema_metadata(table.schema.metadata)
+    return table

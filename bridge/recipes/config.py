@@ -1,0 +1,174 @@
+"""MindFormers' YAML configs, of release 1.6 (`CommonDataLoader`) and 2.1 (`HFDataLoader`), as recipes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..errors import DataError, SettingsError, suggest, warn
+from ..packing.settings import COMPRESSED_MASK_SLOTS
+from ..yaml_files import read_yaml
+from .keys import check_choice, check_keys, setting
+from .loading import LOAD_KEYS
+from .recipe import Recipe, Step
+from .steps import ROW_METHODS
+from .templates import HANDLERS, TEMPLATES
+
+MAX_CONFIG_FILES = 64
+PACKING = "PackingHandler"
+
+_LOADER_KEYS = {"type", "load_func", "dataset_path", "handler", "packing", "streaming"}
+_TRAINING_KEYS = {
+    *("shuffle", "column_names", "adaptor_config", "is_dynamic", "dataset_dir", "num_shards", "shard_id", "phase"),
+    *("version", "create_attention_mask", "create_compressed_eod_mask", "compressed_eod_mask_length", "size"),
+    *("use_broadcast_data", "dataset_state_dir", "save_step", "resume_step", "batch_size", "balance_spec"),
+    *("python_multiprocessing", "num_parallel_workers", "input_columns", "origin_columns"),
+    # Arguments that load_dataset once took.
+    *("trust_remote_code", "task", "ignore_verifications", "use_auth_token"),
+}
+_COMMON_KEYS = {
+    *("seq_length", "tokenizer", "tokenizer_name", "pretrained_model_dir", "trust_remote_code", "output_columns"),
+    *("prompt_key", "is_dynamic", "pad_token_id", "ignore_token_id"),
+}
+_PACKING_KEYS = {"pack_strategy", "pad_token", "ignore_token", "dataset_shuffle", "seed"}
+
+
+def read_recipe(path: Path) -> Recipe:
+    config = _inherited(path, [])
+    loader = _section(_section(config, ("train_dataset",), path), ("data_loader", "dataloader"), path)
+    place = f"{path}, data_loader"
+    check_keys(loader, {*_LOADER_KEYS, *_TRAINING_KEYS, *LOAD_KEYS}, place)
+    check_choice(loader, "type", ("CommonDataLoader", "HFDataLoader"), place)
+    load_func = check_choice(loader, "load_func", ("load_dataset", "load_from_disk"), place) or "load_dataset"
+    source = (setting(loader, "path", str, place) or setting(loader, "dataset_path", str, place) or "").strip()
+    if not source:
+        raise SettingsError(f"{place}: `path` is empty; name a data set, a folder, or a format such as json")
+    if loader.get("streaming"):
+        warn(f"{place}: `streaming` is ignored, and the whole data set is loaded, since the plan covers all of it")
+
+    steps, packer, row_steps = _divided(_steps(loader, place))
+    arguments = {key: value for key, value in loader.items() if key in LOAD_KEYS and value is not None}
+    is_legacy = setting(config, "use_legacy", bool, str(path)) is not False
+    return Recipe(
+        source=str(arguments.get("data_files") or source),
+        load_func=load_func,
+        load_arguments={**arguments, "path": source},
+        steps=steps,
+        packing=_packed(packer, steps, loader, place) if packer else _unpacked(steps, loader, is_legacy),
+        row_steps=row_steps,
+        packing_mode=check_choice(loader, "packing", ("pack", "truncate"), place),
+        model_dir=setting(config, "pretrained_model_dir", str, str(path)),
+    )
+
+
+def _inherited(path: Path, opened: list[Path]) -> dict[str, Any]:
+    """The file over its `base_config` files. As in MindFormers, a later base replaces an earlier one's sections."""
+    opened.append(path)
+    if len(opened) > MAX_CONFIG_FILES:
+        raise DataError(f"{opened[0]}: `base_config` loops, or draws on more than {MAX_CONFIG_FILES} files")
+    config, base = read_yaml(path), dict[str, Any]()
+    names = config.pop("base_config", None) or []
+    for name in names if isinstance(names, list) else [names]:
+        base |= _inherited(path.parent / str(name), opened)
+    return _merged(base, config)
+
+
+def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if both else value
+    return merged
+
+
+def _section(parent: Mapping[str, Any], names: tuple[str, ...], path: Path) -> dict[str, Any]:
+    for name in names:
+        if isinstance(section := parent.get(name), dict):
+            return section
+    others = [str(key) for key in parent if key != names[0]]
+    raise SettingsError(f"{path} has no section `{names[0]}`; its keys there are {', '.join(others) or '(none)'}")
+
+
+def _steps(loader: Mapping[str, Any], place: str) -> list[Step]:
+    entries = loader.get("handler") or []
+    if not isinstance(entries, list):
+        raise SettingsError(f"{place}: `handler` must be a list; start each entry with `- type:`")
+    steps = []
+    for number, entry in enumerate(entries, 1):
+        where = f"{place}, handler {number}"
+        if not isinstance(entry, dict) or not isinstance(entry.get("type"), str):
+            raise SettingsError(f"{where} has no `type`; start it with `- type:` and the handler's name")
+        name, settings = entry["type"], {str(key): value for key, value in entry.items() if key != "type"}
+        template = None if "auto_register" in settings else HANDLERS.get(name)
+        if name == "CodeAlpacaInstructDataHandler" and template and loader.get("type") == "CommonDataLoader":
+            template = TEMPLATES["deepseek-coder"]
+        if template:
+            check_keys(settings, {*_COMMON_KEYS, "padding", "columns"}, where)
+        if name == "save_to_disk":
+            warn(f"{where}: save_to_disk is skipped; the output goes to --save_path")
+        else:
+            steps.append(Step(name, settings, where, template))
+    return steps
+
+
+def _divided(steps: list[Step]) -> tuple[tuple[Step, ...], Step | None, tuple[Step, ...]]:
+    """The steps before the packing, the packing, and the steps after it."""
+    for at, step in enumerate(steps):
+        if step.name == PACKING and "auto_register" not in step.settings:
+            for later in steps[at + 1 :]:
+                if later.name not in ROW_METHODS:
+                    raise SettingsError(
+                        f"{later.place}: {later.name} cannot follow {PACKING}; move it up, or "
+                        f"{suggest(later.name, ROW_METHODS)}"
+                    )
+            return tuple(steps[:at]), step, tuple(steps[at + 1 :])
+    return tuple(steps), None, ()
+
+
+def _packed(packer: Step, steps: tuple[Step, ...], loader: Mapping[str, Any], place: str) -> dict[str, Any]:
+    given, where = packer.settings, packer.place
+    check_keys(given, _COMMON_KEYS | _PACKING_KEYS, where)
+    modes = ("pack", "truncate")
+    limits = [setting(step.settings, "seq_length", int, step.place) for step in steps if step.template]
+    values = {
+        "seq_length": setting(given, "seq_length", int, where),
+        "mode": check_choice(given, "pack_strategy", modes, where) or check_choice(loader, "packing", modes, place),
+        "max_sample_length": limits[-1] if limits else None,
+        "max_per_row": _mask_slots(loader, place),
+        "seed": setting(given, "seed", int, where),
+        "shuffle": setting(given, "dataset_shuffle", bool, where),
+        "pad_token": setting(given, "pad_token" if "pad_token" in given else "pad_token_id", int, where) or 0,
+        "ignore_token": setting(given, "ignore_token" if "ignore_token" in given else "ignore_token_id", int, where),
+    }
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _unpacked(steps: tuple[Step, ...], loader: Mapping[str, Any], is_legacy: bool) -> dict[str, Any] | None:
+    """One sample a row. A legacy model takes one token more, and shifts the labels itself."""
+    step = next((step for step in reversed(steps) if step.template), None)
+    if step is None:
+        return None
+    given, where = step.settings, step.place
+    length = setting(given, "seq_length", int, where)
+    is_dynamic = setting(given, "is_dynamic", bool, where) or loader.get("packing")
+    values = {
+        "seq_length": length,
+        "mode": "single",
+        "overlong": "cut",
+        "padded": setting(given, "padding", bool, where) is not False and not is_dynamic,
+        "shifted": not is_legacy,
+        "pad_token": setting(given, "pad_token_id", int, where),
+        "ignore_token": setting(given, "ignore_token_id", int, where),
+    }
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _mask_slots(loader: Mapping[str, Any], place: str) -> int | None:
+    """How many samples a row may hold, where training uses the compressed mask."""
+    adaptor = setting(loader, "adaptor_config", dict, place) or {}
+    if adaptor.get("compress_mask"):
+        return setting(adaptor, "eod_pad_length", int, place) or COMPRESSED_MASK_SLOTS
+    if loader.get("create_compressed_eod_mask"):
+        return setting(loader, "compressed_eod_mask_length", int, place) or COMPRESSED_MASK_SLOTS
+    return None

@@ -1,0 +1,161 @@
+"""Run a recipe: load, apply the handlers in order, and pack."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ..artifacts import check_target
+from ..errors import DataError, SettingsError, require, warn
+from ..manifest import Manifest
+from ..packing.samples import TOKEN_COLUMNS
+from ..packing.settings import PackSettings
+from ..packing.writer import Target, write_packed, write_records
+from ..tokenizer_files import TokenizerDefinition
+from .config import PACKING
+from .encoding import Encoder, find_columns
+from .keys import setting
+from .loading import load, quiet_and_uncached
+from .recipe import Options, Recipe, Step
+from .steps import METHODS, call_method, chosen_rows, rename_adgen
+from .templates import HANDLERS
+from .tokenizer_blocks import tokenizer_for
+from .user_handlers import find_handler, run_handler
+
+Apply = Callable[[Any], Any]
+
+_BUILT_IN = {"AdgenInstructDataHandler": rename_adgen, **dict.fromkeys(METHODS, call_method)}
+
+
+def run_recipe(recipe: Recipe, options: Options, target: Target) -> Manifest:
+    """Whatever can be checked without the data is checked before it is loaded."""
+    check_target(target.folder, "pack", overwrite=target.overwrite)
+    tokenizers = {step.place: tokenizer_for(step, recipe.model_dir, options) for step in recipe.steps if step.template}
+    tokenizer = list(tokenizers.values())[-1] if tokenizers else _named_tokenizer(options)
+    settings = _settings(recipe, options, tokenizer)
+    # A template that comes last runs in the shards, and so on the workers.
+    last = recipe.steps[-1] if recipe.steps and recipe.steps[-1].template else None
+    early = [(step, _prepared(step, recipe, options, tokenizers)) for step in recipe.steps if step is not last]
+
+    with quiet_and_uncached():
+        dataset = load(recipe, options.columns)
+        details: dict[str, Any] = {"records": len(dataset), "handlers": [step.name for step in recipe.steps]}
+        for step, apply in early:
+            before, dataset = len(dataset), apply(dataset)
+            if len(dataset) < before and step.name not in METHODS:
+                warn(f"{step.name} removed {before - len(dataset):,} of {before:,} records")
+        if tokenizer:
+            details["tokenizer_sha256"] = tokenizer.fingerprint
+        with _naming(recipe):
+            if settings is None:
+                return write_records(dataset, replace(target, details=details))
+            if recipe.load_func == "template":
+                options = replace(options, columns={})
+            encoder = _encoder(dataset, last, tokenizers[last.place], options) if last else None
+            columns = (
+                encoder.columns
+                if encoder
+                else _token_columns(dataset.column_names, {} if tokenizers else options.columns)
+            )
+            details |= {"template": encoder and encoder.template.name, "columns": columns}
+            dataset = dataset.select_columns(sorted(set(columns.values())))
+            details["row_handlers"] = [[step.name, repr(step.settings)] for step in recipe.row_steps]
+            target = replace(target, details=details, tokenizer_json=tokenizer.backend_json if tokenizer else None)
+            choose_rows = partial(chosen_rows, recipe.row_steps)
+            return write_packed(
+                dataset, settings, target, encode=encoder or tuple(columns.values()), choose_rows=choose_rows
+            )
+
+
+def _named_tokenizer(options: Options) -> TokenizerDefinition | None:
+    """For data that is tokenized elsewhere: `inspect` can then show its text."""
+    return tokenizer_for(Step("", {}, "--tokenizer"), None, options) if options.tokenizer else None
+
+
+def _settings(recipe: Recipe, options: Options, tokenizer: TokenizerDefinition | None) -> PackSettings | None:
+    is_single = recipe.packing is not None and recipe.packing.get("mode") == "single"
+    unused = set(options.packing) - ({"seq_length", "overlong"} if is_single else set())
+    if unused and (recipe.packing is None or is_single):
+        raise SettingsError(f"--{min(unused).replace('_', '-')} needs a {PACKING} in the config")
+    if recipe.packing is None:
+        return None
+    ids = tokenizer.special_ids if tokenizer else {}
+    values = {"pad_token": ids.get("pad_token", ids.get("eos_token", 0)), **recipe.packing, **options.packing}
+    if "seq_length" not in values:
+        raise SettingsError("the length of a row is not set; pass --seq-length, or set seq_length in the config")
+    if "seq_length" in options.packing:
+        values.pop("max_sample_length", None)
+    if values.get("mode") == "truncate" and (unused := {"planner", "overlong"} & set(options.packing)):
+        raise SettingsError(f"--{min(unused)} has no effect in truncate mode, which cuts samples wherever a row ends")
+    if values.get("shifted") is False:
+        values["seq_length"] += 1
+    return PackSettings(**values)
+
+
+def _prepared(step: Step, recipe: Recipe, options: Options, tokenizers: dict[str, TokenizerDefinition]) -> Apply:
+    if step.template:
+        return partial(_tokenized, step=step, tokenizer=tokenizers[step.place], options=options)
+    if step.name in _BUILT_IN and "auto_register" not in step.settings:
+        return partial(_BUILT_IN[step.name], step=step)
+    home = find_handler(step, options.register_path, [*_BUILT_IN, *HANDLERS, PACKING])
+    tokenizer = partial(tokenizer_for, step, recipe.model_dir, options)
+    folder = str(options.register_path)
+    return lambda dataset: run_handler(dataset, step, home, folder, recipe.packing_mode, tokenizer)
+
+
+def _encoder(dataset: Any, step: Step, tokenizer: TokenizerDefinition, options: Options) -> Encoder:
+    assert step.template
+    renamed = {**(setting(step.settings, "columns", dict, step.place) or {}), **options.columns}
+    renamed = {str(field): str(column) for field, column in renamed.items()}
+    template, present = step.template, dataset.column_names
+    aliases = {field: alias for field, alias in template.aliases if alias in present and field not in present}
+    return Encoder(template, tokenizer, find_columns(present, template.required, aliases | renamed, template.optional))
+
+
+def _tokenized(dataset: Any, step: Step, tokenizer: TokenizerDefinition, options: Options) -> Any:
+    """A template that other handlers follow must hand them a data set."""
+    import pyarrow as pa
+
+    encoder = _encoder(dataset, step, tokenizer, options)
+
+    def encode(table: Any, indices: list[int]) -> Any:
+        samples = encoder(table, indices[0])
+        offsets = samples.ids.offsets.astype("int32")
+        lists = [pa.ListArray.from_arrays(offsets, values) for values in (samples.ids.values, samples.labels)]
+        return pa.table(lists, names=TOKEN_COLUMNS)
+
+    datasets = require("datasets", "hf")
+    return (
+        dataset.with_format("arrow")
+        .map(
+            encode,
+            batched=True,
+            with_indices=True,
+            remove_columns=dataset.column_names,
+            new_fingerprint=datasets.fingerprint.generate_random_fingerprint(),
+        )
+        .with_format(None)
+    )
+
+
+def _token_columns(present: list[str], renamed: Mapping[str, str]) -> dict[str, str]:
+    if "actual_seq_len" in present:
+        raise DataError("it is packed already; pack the data that it was made from")
+    if "input_ids" not in present and "input_ids" not in renamed:
+        raise DataError(
+            f"it is not tokenized: its columns are {', '.join(present)}, without input_ids; "
+            "pass --template, or add a handler that tokenizes"
+        )
+    return find_columns(present, TOKEN_COLUMNS, renamed)
+
+
+@contextmanager
+def _naming(recipe: Recipe) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        after = " (after its handlers)" if any(not step.template for step in recipe.steps) else ""
+        raise DataError(f"{recipe.source}{after}: {error}") from None

@@ -1,0 +1,127 @@
+"""`pack`: tokenize a data set and pack it into rows of one length."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .console import say, say_json, say_table
+from .options import PATH, POSITIVE, bundle, compute_options, json_flag, overwrite_flag, pairs, trust_flag
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+_packing_options = bundle(
+    "packing",
+    _given,
+    seq_length=click.option("--seq-length", type=POSITIVE, help="Tokens in a row."),
+    mode=click.option(
+        "--mode",
+        type=click.Choice(["pack", "truncate"]),
+        help="Keep samples whole (the default), or join them all and cut wherever a row ends.",
+    ),
+    planner=click.option(
+        "--planner",
+        type=click.Choice(["best-fit", "optimal", "in-order"]),
+        help="How samples are grouped. Default: best-fit. MindFormers groups them in-order.",
+    ),
+    overlong=click.option(
+        "--overlong", type=click.Choice(["drop", "cut", "split"]), help="For samples longer than a row. Default: drop."
+    ),
+    max_per_row=click.option("--max-per-row", type=POSITIVE, help="The most samples in one row."),
+    seed=click.option("--seed", type=click.IntRange(min=0), help="Decides the order of the rows. Default: 42."),
+)
+
+
+@click.command()
+@click.argument("data", required=False)
+@click.option("--config", type=PATH, help="A MindFormers YAML config, in place of DATA.")
+@click.option("--out", "--save_path", "out", type=PATH, default="packed_data", help="The folder to write.")
+@click.option("--register_path", "--register-path", metavar="DIR", help="The folder of your own handlers' modules.")
+@click.option(
+    "--template",
+    metavar="NAME",
+    help="alpaca, code-alpaca, deepseek-coder, chat, completion, text or squad. Leave out for tokenized DATA.",
+)
+@click.option("--tokenizer", help="A fast Hugging Face tokenizer: hub name or folder. It overrides a config's.")
+@click.option("--split", help="The split of DATA. Default: train.")
+@click.option(
+    "--column",
+    "columns",
+    metavar="FIELD=NAME",
+    multiple=True,
+    callback=pairs,
+    help="Read a field from another column, as in output=response. Repeatable.",
+)
+@_packing_options
+@trust_flag
+@compute_options
+@overwrite_flag
+@json_flag
+def command(
+    data: str | None,
+    config: Path | None,
+    out: Path,
+    template: str | None,
+    split: str | None,
+    compute: Any,
+    overwrite: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Tokenize and pack a Hugging Face data set, for MindFormers.
+
+    DATA is a file (JSON, JSON Lines, CSV, text, Parquet), a saved data set or hf:NAME. Options override a config.
+    """
+    if (data is None) == (config is None):
+        raise click.UsageError("give either DATA or --config")
+    if config and (template or split):
+        raise click.UsageError("--template and --split go with DATA; a config names its own handlers and split")
+
+    from bridge.packing.writer import Target
+    from bridge.recipes.config import read_recipe
+    from bridge.recipes.loading import recipe_for
+    from bridge.recipes.recipe import Options
+    from bridge.recipes.run import run_recipe
+    from bridge.recipes.templates import template_named
+
+    from .. import instructions  # noqa: F401 (registers the squad template)
+
+    recipe = (
+        read_recipe(config) if config else recipe_for(str(data), template_named(template) if template else None, split)
+    )
+    manifest = run_recipe(recipe, Options(**options), Target(out, overwrite, compute))
+    if as_json:
+        say_json({key: value for key, value in manifest.items() if key != "files"})
+    else:
+        say(f"Wrote {manifest['rows']:,} rows to {out}")
+        say_table(summary_of(manifest))
+
+
+def summary_of(manifest: dict[str, Any]) -> list[tuple[str, object]]:
+    """Where every sample and token went."""
+    from bridge.packing.samples import OUTCOMES
+
+    lines: list[tuple[str, object]] = [("records loaded", manifest["records"])]
+    if not (settings := manifest["settings"]):
+        return lines
+    lines.append(("samples", f"{manifest['samples']:,}, with {manifest['tokens']:,} tokens"))
+    for name, tally in manifest["outcomes"].items():
+        lines.append(
+            (OUTCOMES[name].partition(" (")[0], f"{tally['samples']:,}, losing {tally['tokens_lost']:,} tokens")
+        )
+    if left_out := manifest["planned_rows"] - manifest["rows"]:
+        tokens = manifest["planned_tokens"] - manifest["packed_tokens"]
+        lines.append(("rows that later handlers left out", f"{left_out:,}, with {tokens:,} tokens"))
+    lines.append(("written", f"{manifest['packed_samples']:,}, with {manifest['packed_tokens']:,} tokens"))
+    if manifest["labels_came_shifted"]:
+        lines.append(("labels", "came shifted, and were not shifted again"))
+    lines.append(("fill", f"{manifest['fill']:.2%} of {settings['seq_length']:,} tokens a row"))
+    if settings["mode"] != "single":
+        bound, rows = manifest["lower_bound"], manifest["planned_rows"]
+        lines.append(("lower bound", f"{bound:,} rows; this plan has {rows - bound:,} more ({rows / bound - 1:.2%})"))
+    return lines
