@@ -1,0 +1,1 @@
+"""Streams from, and to, the data sets of other frameworks."""

@@ -1,0 +1,109 @@
+"""Streams over Hugging Face data sets, read as Arrow columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, SettingsError, require
+from ..ragged import Array
+from ..stream import BatchStream
+from .elements import batch_chunk, named_leaves
+from .intake import Chunks, Intake, PadTo, PadValue
+from .pipelines import refuse_endless
+from .values import Values, row_of, values_of
+
+_ROWS_A_CHUNK = 1000
+
+
+def from_huggingface(
+    dataset: Any,
+    *,
+    batch_size: int = 1,
+    columns: Sequence[str] | None = None,
+    pad_to: PadTo | None = None,
+    pad_value: PadValue = 0,
+    limit: int | None = None,
+) -> BatchStream:
+    """A stream over a `datasets.Dataset` or `IterableDataset`. A struct's fields are columns, as in `answers_text`."""
+    datasets = require("datasets", "hf")
+    if isinstance(dataset, datasets.DatasetDict | datasets.IterableDatasetDict):
+        raise SettingsError(f"this data set has splits; pass one of them: {', '.join(map(str, dataset))}")
+    if not isinstance(dataset, datasets.Dataset | datasets.IterableDataset):
+        raise SettingsError(f"from_huggingface takes a Hugging Face data set, not a {type(dataset).__name__}")
+    intake = Intake(columns, pad_to, pad_value, limit)
+    refuse_endless(_is_endless(getattr(dataset, "_ex_iterable", None)), limit)
+
+    def read() -> Chunks:
+        done = 0
+        for batch in _batches(dataset, min(_ROWS_A_CHUNK, limit or _ROWS_A_CHUNK)):
+            leaves = named_leaves({name: _fields(column) for name, column in batch.items()})
+            names = intake.chosen(leaves, "the data set")
+            chunk = batch_chunk({name: _values(leaves[name], name, done) for name in names}, done, None)
+            yield chunk
+            done += len(chunk)
+
+    rows = len(dataset) if isinstance(dataset, datasets.Dataset) else None
+    return intake.stream(read, batch_size, place="the data set", rows=rows)
+
+
+def _is_endless(step: Any) -> bool:
+    kind = type(step).__name__
+    if step is None or kind == "TakeExamplesIterable":
+        return False
+    repeats_for_ever = kind == "RepeatExamplesIterable" and step.num_times is None
+    return repeats_for_ever or _is_endless(getattr(step, "ex_iterable", None))
+
+
+def _batches(dataset: Any, size: int) -> Iterator[Mapping[str, Any]]:
+    """Arrow columns where the types are known. A transform's output, and untyped rows, come as Python values."""
+    import pyarrow as pa
+
+    if not hasattr(dataset, "format"):
+        schema = dataset.features and dataset.features.arrow_schema
+        for batch in dataset.with_format(None).iter(size):
+            yield {name: _typed(pa, rows, schema, name) for name, rows in batch.items()}
+    elif dataset.format["type"] == "custom":
+        yield from dataset.iter(size)
+    else:
+        shown = None if dataset.format["output_all_columns"] else dataset.format["columns"]
+        for table in dataset.with_format("arrow").iter(size):
+            yield {name: table[name].combine_chunks() for name in shown or table.column_names}
+
+
+def _typed(pa: Any, rows: Any, schema: Any, name: str) -> Any:
+    try:
+        return pa.array(rows, schema.field(name).type if schema and name in schema.names else None)
+    except (pa.ArrowException, OverflowError):
+        return list(rows)
+
+
+def _fields(column: Any) -> Any:
+    import pyarrow as pa
+
+    if not isinstance(column, pa.StructArray):
+        return list(column) if isinstance(column, tuple) else column
+    return {field.name: _fields(part) for field, part in zip(column.type, column.flatten(), strict=True)}
+
+
+def _values(column: Any, name: str, first_row: int) -> Values:
+    import pyarrow as pa
+
+    if not isinstance(column, pa.Array):
+        return values_of(column, name)
+    lengths: list[Array] = []
+    while True:
+        if column.null_count:
+            row = row_of(int(np.argmax(column.is_null().to_numpy(zero_copy_only=False))), lengths)
+            raise DataError(f"row {first_row + row}: column {name!r} has a missing value; fill it in, or filter it out")
+        if isinstance(column, pa.ExtensionArray):
+            column = column.storage
+        elif isinstance(column, pa.DictionaryArray):
+            column = column.dictionary_decode()
+        elif isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+            lengths.append(column.value_lengths().to_numpy().astype(np.int64))
+            column = column.flatten()
+        else:
+            return Values(column.to_numpy(zero_copy_only=False), tuple(lengths))

@@ -1,0 +1,175 @@
+"""What every source shares: chunks of rows come in, and a stream of the chosen columns at fixed shapes goes out."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..casting import cast_exactly
+from ..checksums import fingerprint_of
+from ..errors import DataError, SettingsError, suggest
+from ..stream import Arrays, BatchStream, Column
+from .values import Values, densified, normalized
+
+MAX_PADDED_VALUES = 1 << 26
+"""In one row of one column."""
+CHUNK_VALUES = 1 << 21
+"""About how many values are made dense at a time."""
+
+PadTo = Mapping[str, int | Sequence[int]]
+PadValue = float | Mapping[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    columns: dict[str, Values]
+    first_row: int = 0
+    """Its number in the source."""
+    unit: str = "row"
+    """Stands before a row's number in a message, as in `train.tfrecord, record`."""
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def rows(self, start: int, stop: int) -> Chunk:
+        columns = {name: values.rows(start, stop) for name, values in self.columns.items()}
+        return Chunk(columns, self.first_row + start, self.unit)
+
+    def locate(self, row: int) -> str:
+        return f"{self.unit} {self.first_row + row}"
+
+
+Chunks = Generator[Chunk, None, None]
+
+
+@dataclass(frozen=True)
+class Intake:
+    """The options that every `from_…` function takes."""
+
+    columns: Sequence[str] | None = None
+    pad_to: PadTo | None = None
+    pad_value: PadValue = 0
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.limit is not None and self.limit < 1:
+            raise SettingsError(f"the limit must be at least 1 row, not {self.limit}")
+        if isinstance(self.columns, str) or not isinstance(self.pad_to, Mapping | None):
+            raise SettingsError("columns is a list of names, and pad_to a dict such as {'input_ids': 128}")
+        for name, sizes in self.lengths.items():
+            if min(sizes, default=0) < 1 or math.prod(sizes) > MAX_PADDED_VALUES:
+                raise SettingsError(f"column {name!r} must be padded to between 1 and {MAX_PADDED_VALUES:,} values")
+        for name in self.pad_value if isinstance(self.pad_value, Mapping) else ():
+            if name not in self.lengths:
+                raise SettingsError(f"column {name!r} has a pad value but no length to be padded to")
+
+    @property
+    def lengths(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(map(int, np.atleast_1d(sizes))) for name, sizes in (self.pad_to or {}).items()}
+
+    def chosen(self, available: Iterable[str], place: str) -> list[str]:
+        """The columns to read, in order."""
+        names = list(available)
+        for name in [*(self.columns or ()), *self.lengths]:
+            if name not in names:
+                raise DataError(f"{place} has no column {name!r}; {suggest(name, names)}")
+        chosen = list(dict.fromkeys(names if self.columns is None else self.columns))
+        if not chosen:
+            raise DataError(f"{place} has no columns to read")
+        return chosen
+
+    def column(self, name: str, first: Values) -> Column:
+        """The first rows decide the dtype, and each length that is not stated."""
+        stated, found = self.lengths.get(name, ()), first.row_shape
+        if len(stated) > len(found):
+            raise SettingsError(f"a row of column {name!r} has {len(found)} axes, so it cannot be padded to {stated}")
+        return Column(name, first.flat.dtype, (*stated, *found[len(stated) :]))
+
+    def fill(self, name: str, dtype: np.dtype[Any]) -> Any:
+        """What pads a column, or None if it is not padded."""
+        if name not in self.lengths:
+            return None
+        value = self.pad_value.get(name, 0) if isinstance(self.pad_value, Mapping) else self.pad_value
+        try:
+            return b"" if dtype.kind == "O" else cast_exactly(np.array([value]), dtype, name)[0]
+        except DataError:
+            raise SettingsError(f"the pad value {value!r} does not fit column {name!r}, which is {dtype}") from None
+
+    def dense(self, chunk: Chunk, spec: Sequence[Column]) -> Arrays:
+        arrays = {}
+        for column in spec:
+            name, dtype = column.name, column.dtype
+            values = normalized(chunk.columns[name], name, chunk.locate)
+            if values.flat.dtype != dtype:
+                place = f"column {name!r}, counting from {chunk.locate(0)}"
+                if dtype.kind == "O" and values.flat.size:
+                    raise DataError(f"{place}: there are numbers where earlier rows have text")
+                flat = cast_exactly(values.flat, dtype, place) if values.flat.size else values.flat.astype(dtype)
+                values = Values(flat, values.lengths)
+            arrays[name] = densified(values, name, column.shape, self.fill(name, dtype), chunk.locate)
+        return arrays
+
+    def stream(
+        self,
+        read: Callable[[], Chunks],
+        batch_size: int | Callable[[Chunk], int],
+        *,
+        place: str,
+        rows: int | None = None,
+        fingerprint: str | None = None,
+    ) -> BatchStream:
+        """`read` starts a pass over the source. The first chunk is read now, to learn the columns."""
+        opened = read()
+        first = next(filter(len, opened), None)
+        if first is None:
+            raise DataError(f"{place} has no rows")
+        try:
+            spec = [self.column(name, normalized(values, name, first.locate)) for name, values in first.columns.items()]
+            fills = {column.name: self.fill(column.name, column.dtype) for column in spec}
+        except BaseException:
+            opened.close()
+            raise
+        if rows is not None and self.limit is not None:
+            rows = min(rows, self.limit)
+        if fingerprint is not None:
+            shapes = [[column.name, column.dtype.name, column.shape, str(fills[column.name])] for column in spec]
+            fingerprint = fingerprint_of([fingerprint, shapes, self.limit])
+        passes = _Passes(self, read, [(first, opened)], spec, rows, place)
+        # MindSpore holds up the exit of a process that leaves an iterator open.
+        weakref.finalize(passes, opened.close)
+        size = batch_size(first) if callable(batch_size) else batch_size
+        return BatchStream.from_chunks(spec, passes, size, rows=rows, fingerprint=fingerprint)
+
+
+@dataclass(frozen=True, eq=False)
+class _Passes:
+    intake: Intake
+    read: Callable[[], Chunks]
+    begun: list[tuple[Chunk, Chunks]]
+    """The first pass carries on from the look at the first chunk, so a source that cannot rewind loses nothing."""
+    spec: Sequence[Column]
+    rows: int | None
+    place: str
+
+    def __call__(self) -> Iterator[Arrays]:
+        first, rest = self.begun.pop() if self.begun else (None, self.read())
+        step = max(1, CHUNK_VALUES // max(1, sum(math.prod(column.shape) for column in self.spec)))
+        limit, done = self.intake.limit, 0
+        with closing(rest):
+            for chunk in itertools.chain([first] if first else [], rest):
+                count = len(chunk) if limit is None else min(len(chunk), limit - done)
+                for start in range(0, count, step):
+                    yield self.intake.dense(chunk.rows(start, min(start + step, count)), self.spec)
+                done += count
+                if done == limit:
+                    break
+        if done == 0 or self.rows not in (None, done):
+            expected = "some" if self.rows is None else f"{self.rows:,}"
+            raise DataError(f"{self.place} gave {done:,} rows, not {expected}; it changed, or can be read only once")

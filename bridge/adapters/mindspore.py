@@ -1,0 +1,221 @@
+"""Streams from, and to, MindSpore data sets."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, SettingsError, require, warn
+from ..ragged import Array
+from ..stream import Arrays, Batch, BatchStream
+from .elements import batch_chunk, is_batched, named_leaves
+from .intake import CHUNK_VALUES, Chunk, Chunks, Intake, PadTo, PadValue
+from .pipelines import RealRows, Steps, kind_of, note_on, refuse_endless
+from .values import Values, values_of
+
+_MOST_ROWS_A_CHUNK = 256
+_READERS = frozenset(["TFRecord", "Mind"])
+_STEPS = Steps(
+    inputs=lambda dataset: dataset.children,
+    batch_size=lambda dataset: size if isinstance(size := getattr(dataset, "batch_size", None), int) else None,
+    batching=frozenset(["Batch", "PaddedBatch", "BucketBatchByLength"]),
+    giving_rows=_READERS | {"NumpySlices", "CSV", "TextFile", "Random", "ImageFolder", "Mnist", "Cifar10", "Cifar100"},
+    keeping_elements=frozenset(
+        ["Map", "Rename", "Project", "Take", "Skip", "Shuffle", "Repeat", "Filter", "Zip", "Concat"]
+    ),
+    keeping_order=frozenset(["Map", "Rename", "Project", "Take"]),
+)
+
+
+def from_mindspore(
+    dataset: Any,
+    *,
+    batch_size: int | None = None,
+    batched: bool | None = None,
+    columns: Sequence[str] | None = None,
+    pad_to: PadTo | None = None,
+    pad_value: PadValue = 0,
+    limit: int | None = None,
+) -> BatchStream:
+    """A stream over a MindSpore data set. By default it keeps the data set's batch size, which is 1 if it has none.
+
+    `batched` says whether an element is a batch or a row, where the pipeline does not show it.
+    """
+    if not isinstance(dataset, require("mindspore.dataset", "mindspore").Dataset):
+        raise SettingsError(f"from_mindspore takes a MindSpore data set, not a {type(dataset).__name__}")
+    intake = Intake(columns, pad_to, pad_value, limit)
+    refuse_endless(_is_endless(dataset), limit)
+    _refuse_ragged_batches(dataset)
+    opened = [elements_of(dataset, "the data set")]
+    first = next(opened[0], None)
+    try:
+        if first is None:
+            raise DataError("the data set has no rows")
+        names = intake.chosen(first, "the data set")
+        most_rows = None
+        if batched is None:
+            built_batched, most_rows = _STEPS.batched(dataset)
+            # The first batch of a small data set is short, so its length proves nothing.
+            shapes = {name: np.shape(first[name]) for name in (names if built_batched else first)}
+            batched = is_batched(shapes, built_batched, None)
+        real = _STEPS.real_rows(dataset)
+    except BaseException:
+        opened[0].close()
+        raise
+
+    def read() -> Chunks:
+        ahead, rest = ([first], opened.pop()) if opened else ([], elements_of(dataset, "the data set"))
+        with closing(rest):
+            elements = itertools.chain(ahead, rest)
+            yield from real.cut(_batch_chunks(elements, names, most_rows) if batched else row_chunks(elements, names))
+
+    own_size = most_rows or (len(np.atleast_1d(first[names[0]])) if batched else 1)
+    rows = real.count if note_on(dataset) else None
+    return intake.stream(read, own_size if batch_size is None else batch_size, place="the data set", rows=rows)
+
+
+def to_mindspore(stream: BatchStream | Callable[[int], BatchStream], *, num_shards: int = 1, shard_id: int = 0) -> Any:
+    """A MindSpore data set of the stream's batches. Given a function, pass `n` over it reads `stream(n)`.
+
+    Shards take the batches in turn. One that would be a step short repeats an early batch, with a warning.
+    """
+    datasets = require("mindspore.dataset", "mindspore")
+    if not 0 <= shard_id < num_shards:
+        raise SettingsError(f"shard_id must be from 0 to num_shards - 1, not {shard_id} of {num_shards}")
+    of_epoch = stream if callable(stream) else lambda _epoch: stream
+    first = of_epoch(0)
+    if first.count is None or first.rows is None:
+        sizes = [batch.rows for batch in first]
+        count, rows = len(sizes), sum(sizes)
+    else:
+        count, rows = first.count, first.rows
+    if not count:
+        raise DataError("the stream has no batches, and a MindSpore data set cannot be empty")
+    if repeated := -count % num_shards:
+        warn(f"{count:,} batches do not divide among {num_shards} shards, so each epoch repeats {repeated} of them")
+    source = _Shard(of_epoch, count, num_shards, shard_id)
+    # A forked worker hangs if the stream runs a TensorFlow op.
+    dataset = datasets.GeneratorDataset(source, list(first.names), shuffle=False, python_multiprocessing=False)
+    own = range(shard_id, count, num_shards)
+    real = len(own) * first.batch_size - (count * first.batch_size - rows if count - 1 in own else 0)
+    RealRows(real, real < len(source) * first.batch_size).attach(dataset)
+    return dataset
+
+
+def remember_rows(dataset: Any, rows: int) -> Any:
+    """Note on a batched data set that only its first `rows` rows are real, so that `from_mindspore` skips the rest."""
+    RealRows(rows).attach(dataset)
+    return dataset
+
+
+def elements_of(dataset: Any, place: str) -> Generator[Arrays, None, None]:
+    """One pass. The iterator is stopped however the pass ends, because an open one holds up the process's exit."""
+    iterator = None
+    try:
+        names = dataset.get_col_names()
+        iterator = dataset.create_tuple_iterator(num_epochs=1, output_numpy=True)
+        for element in iterator:
+            yield named_leaves(dict(zip(names, element, strict=True)))
+    except RuntimeError as error:
+        raise DataError(f"MindSpore cannot read {place}: {_cause(error)}") from error
+    finally:
+        if iterator is not None:
+            iterator.stop()
+
+
+def row_chunks(rows: Iterator[Arrays], names: Sequence[str], unit: str = "row") -> Chunks:
+    done = 0
+    for first in rows:
+        size = min(_MOST_ROWS_A_CHUNK, CHUNK_VALUES // max(1, sum(np.size(first[name]) for name in names)))
+        group = [first, *itertools.islice(rows, max(0, size - 1))]
+        yield Chunk({name: values_of([np.asarray(row[name])[()] for row in group], name) for name in names}, done, unit)
+        done += len(group)
+
+
+def _batch_chunks(batches: Iterator[Arrays], names: Sequence[str], most_rows: int | None) -> Chunks:
+    done = 0
+    for batch in batches:
+        chunk = batch_chunk({name: Values(np.asarray(batch[name])) for name in names}, done, most_rows)
+        yield chunk
+        done += len(chunk)
+
+
+def _cause(error: RuntimeError) -> str:
+    """MindSpore puts the cause among rules, headings and stack traces."""
+    message = str(error).partition("- C++ Call Stack")[0].rpartition("Dataset Pipeline Error Message:")[2]
+    return " ".join(line.strip() for line in message.splitlines() if line.strip(" -"))[:300]
+
+
+def _is_endless(dataset: Any) -> bool:
+    kind = kind_of(dataset)
+    if kind in ("Repeat", "Take") and (dataset.count == -1) == (kind == "Repeat"):
+        return kind == "Repeat"
+    endless = [_is_endless(child) for child in dataset.children]
+    return all(endless) if kind == "Zip" else any(endless)
+
+
+def _refuse_ragged_batches(dataset: Any) -> None:
+    """MindSpore batches a reader's rows without comparing their shapes, and gives garbage where they differ."""
+    for step in _STEPS.walk(dataset):
+        if kind_of(step) != "Batch" or step.per_batch_map is not None or kind_of(step.children[0]) not in _READERS:
+            continue
+        shapes: dict[str, tuple[int, ...]] = {}
+        with closing(elements_of(step.children[0], "the data set")) as rows:
+            for number, row in enumerate(rows):
+                for name, value in row.items():
+                    if shapes.setdefault(name, value.shape) != value.shape:
+                        raise DataError(
+                            f"row {number}: column {name!r} has shape {value.shape} where earlier rows have "
+                            f"{shapes[name]}, which MindSpore's batch garbles; leave out that step and pass pad_to"
+                        )
+
+
+@dataclass
+class _Shard:
+    """The source of a `GeneratorDataset`."""
+
+    of_epoch: Callable[[int], BatchStream]
+    count: int
+    num_shards: int
+    shard_id: int
+    epoch: int = 0
+
+    def __len__(self) -> int:
+        return -(-self.count // self.num_shards)
+
+    def __iter__(self) -> Iterator[tuple[Array, ...]]:
+        stream = self.of_epoch(self.epoch)
+        for batch in self._batches(stream):
+            yield tuple(_plain(name, batch.arrays[name]) for name in stream.names)
+        # Only a whole pass counts: MindSpore also starts passes to look at shapes and types.
+        self.epoch += 1
+
+    def _batches(self, stream: BatchStream) -> Iterator[Batch]:
+        own = range(self.shard_id, self.count, self.num_shards)
+        found = stream.count
+        if stream.random_access and found == self.count and self.num_shards > 1:
+            yield from (next(stream.read(index)) for index in own)
+        elif found in (None, self.count):
+            found = 0
+            for found, batch in enumerate(stream, 1):
+                if found - 1 in own:
+                    yield batch
+        if found != self.count:
+            raise DataError(
+                f"epoch {self.epoch} has {found} batches, and MindSpore needs the {self.count} of the first"
+            )
+        if len(own) < len(self):
+            yield next(stream.read((self.shard_id + len(own) * self.num_shards) % self.count))
+
+
+def _plain(name: str, array: Array) -> Array:
+    if array.dtype.kind != "O":
+        return np.ascontiguousarray(array)
+    if any(value.endswith(b"\0") for value in array.flat):
+        raise DataError(f"column {name!r} has a value that ends in a zero byte, which MindSpore would cut off")
+    return array.astype(np.bytes_)

@@ -1,0 +1,124 @@
+"""A column's values as a source gives them, and their conversion to a dense array of the column's shape."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..casting import NUMERIC_KINDS
+from ..errors import DataError
+from ..ragged import Array, Ragged, offsets_of
+
+Locate = Callable[[int], str]
+"""Names the place of one of a chunk's rows, for a message."""
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """Some rows of one column. `lengths` has an array for each ragged axis, outermost first; dense data has none."""
+
+    flat: Array
+    lengths: tuple[Array, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.lengths[0] if self.lengths else self.flat)
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """Of the first row."""
+        return (*(int(level[0]) if len(level) else 0 for level in self.lengths), *self.flat.shape[1:])
+
+    def rows(self, start: int, stop: int) -> Values:
+        kept = []
+        for level in self.lengths:
+            kept.append(level[start:stop])
+            start, stop = int(level[:start].sum()), int(level[:stop].sum())
+        return Values(self.flat[start:stop], tuple(kept))
+
+
+def row_of(position: int, lengths: Sequence[Array]) -> int:
+    """The row that holds an item which lies inside these ragged axes."""
+    for level in reversed(lengths):
+        position = int(np.searchsorted(offsets_of(level), position, side="right")) - 1
+    return position
+
+
+def objects(items: Sequence[Any]) -> Array:
+    """One axis of Python objects. `np.array` would strip the trailing zeros of bytes."""
+    return np.fromiter(items, object, len(items))
+
+
+def values_of(rows: Any, name: str) -> Values:
+    """From an array, or from a sequence of rows that may differ in length."""
+    lengths: list[Array] = []
+    while not (hasattr(rows, "__array__") and np.asarray(rows).dtype != object):
+        if isinstance(rows, np.ndarray) and rows.ndim > 1 and not any(map(_is_sequence, rows.flat)):
+            return Values(rows, tuple(lengths))
+        rows = list(rows)
+        if not rows or not _is_sequence(rows[0]):
+            is_text = any(isinstance(item, str | bytes) or _is_sequence(item) for item in rows)
+            return Values(objects(rows) if is_text else np.array(rows), tuple(lengths))
+        if not all(map(_is_sequence, rows)):
+            raise DataError(f"column {name!r} mixes lists with single or missing values; give every row one form")
+        lengths.append(np.fromiter(map(len, rows), np.int64, len(rows)))
+        filled = [row for row in rows if len(row)] or rows[:1]
+        if all(isinstance(row, np.ndarray) and row.shape[1:] == filled[0].shape[1:] for row in filled):
+            rows = np.concatenate(filled)
+        else:
+            rows = list(itertools.chain.from_iterable(filled))
+    return Values(np.asarray(rows), tuple(lengths))
+
+
+def normalized(values: Values, name: str, locate: Locate) -> Values:
+    """Numbers in this machine's byte order, and text as UTF-8 `bytes` objects."""
+    flat = values.flat
+    if flat.dtype.kind in NUMERIC_KINDS:
+        return Values(flat.astype(flat.dtype.newbyteorder("="), copy=False), values.lengths)
+    if flat.dtype.kind not in "OSUT":
+        raise DataError(f"column {name!r} holds {flat.dtype} values; cast it to a plain number, or leave it out")
+    items = flat.ravel().tolist()
+    for position, item in enumerate(items):
+        if isinstance(item, str):
+            items[position] = item.encode("utf-8", "surrogatepass")
+        elif not isinstance(item, bytes):
+            odd = next((place for place, other in enumerate(items) if other is None), position)
+            found = "a missing value" if items[odd] is None else f"a value of type {type(item).__name__}"
+            row = row_of(odd * len(flat) // len(items), values.lengths)
+            raise DataError(f"{locate(row)}: column {name!r} has {found}; it must be all numbers or all text")
+    return Values(objects(items).reshape(flat.shape), values.lengths)
+
+
+def densified(values: Values, name: str, shape: tuple[int, ...], fill: Any, locate: Locate) -> Array:
+    """Rows of `shape`. Shorter ones are padded with `fill`, or refused if that is None; longer ones are refused."""
+    if len(values.row_shape) != len(shape):
+        raise DataError(f"{locate(0)}: column {name!r} has {len(values.row_shape)} axes in a row, not {len(shape)}")
+    depth = len(values.lengths)
+    inner = [np.array([size]) for size in values.flat.shape[1:]]
+    for axis, (found, wanted) in enumerate(zip((*values.lengths, *inner), shape, strict=True)):
+        wrong = np.flatnonzero(found != wanted if fill is None else found > wanted)
+        if len(wrong):
+            place = locate(row_of(int(wrong[0]), values.lengths[:axis]) if axis < depth else 0)
+            advice = (
+                f"where earlier rows have {wanted}; state a length to pad it to (pad_to, --pad-to), or leave it out"
+                if fill is None
+                else f"which is more than the {wanted} that it is padded to; state a greater length"
+            )
+            raise DataError(f"{place}: column {name!r} has length {found[wrong[0]]}, {advice}")
+    array = values.flat
+    if array.shape[1:] != shape[depth:]:
+        array = np.full((len(array), *shape[depth:]), fill, array.dtype)
+        array[tuple(map(slice, values.flat.shape))] = values.flat
+    for level, wanted in reversed(list(zip(values.lengths, shape, strict=False))):
+        if len(array) == len(level) * wanted:
+            array = array.reshape(len(level), wanted, *array.shape[1:])
+        else:
+            array = Ragged.from_lengths(array, level).padded(wanted, fill)
+    return array
+
+
+def _is_sequence(item: Any) -> bool:
+    return isinstance(item, list | tuple) or getattr(item, "ndim", 0) > 0
