@@ -18,6 +18,15 @@ def task(label: str, total: int | None, unit: str) -> AbstractContextManager[Adv
     return display(label, total, unit) if display else nullcontext(lambda _done: None)
 
 
+def each(label: str, total: int, unit: str, step: int) -> Iterator[range]:
+    """`range(total)` in pieces of `step`, each counted once the caller is done with it."""
+    with task(label, total, unit) as advance:
+        for first in range(0, total, step):
+            piece = range(first, min(first + step, total))
+            yield piece
+            advance(len(piece))
+
+
 @contextmanager
 def shown_by(display: Display) -> Iterator[None]:
     token = _display.set(display)

@@ -57,6 +57,8 @@ class BatchStream:
     """Set only if the same fingerprint always means the same batches."""
     random_access: bool = False
     """`read` starts anywhere at no cost, on any thread, and can be pickled, so workers can share the reading."""
+    full: bool = False
+    """Every batch is known to have `batch_size` rows, filler included."""
 
     @classmethod
     def from_chunks(
@@ -136,6 +138,7 @@ class BatchStream:
             count=None if rows is None else -(-rows // batch_size),
             rows=rows,
             fingerprint=_derived(self.fingerprint, ["rebatch", batch_size, remainder]),
+            full=remainder != "keep",
         )
 
 

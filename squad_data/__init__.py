@@ -4,8 +4,24 @@ from __future__ import annotations
 
 import importlib.util
 import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .module import SquadDataModule
+    from .scoring import Answer
+    from .sources.synthetic import Synthetic
 
 __version__ = "0.1.0"
+__all__ = ["Answer", "SquadDataModule", "Synthetic"]
+
+# Loaded on first use, so that `--help` does not wait for numpy.
+_HOMES = {"Answer": "scoring", "SquadDataModule": "module", "Synthetic": "sources.synthetic"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
 
 
 def _check_bridge_is_ours() -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -16,9 +17,7 @@ from bridge.ragged import Array, offsets_of
 
 from .features.columns import Features
 from .rows import Rows
-from .settings import check_whole
-
-DEFAULT_MAX_ANSWER_LENGTH = 30
+from .settings import DEFAULT_MAX_ANSWER_LENGTH, check_whole
 
 LogitBlock = tuple[Array, Array, Array]
 """Row numbers, and their start and end logits as `(rows, length)`."""
@@ -47,11 +46,11 @@ class Decoded:
 
     def best_texts(self) -> list[str]:
         bounds = self.offsets.tolist()
-        return [self.texts[start] if start < stop else "" for start, stop in zip(bounds, bounds[1:], strict=False)]
+        return [self.texts[start] if start < stop else "" for start, stop in pairwise(bounds)]
 
     def candidates(self, question: int) -> tuple[Span, ...]:
-        places = range(self.offsets[question], self.offsets[question + 1])
-        return tuple(Span(self.texts[at], *self.spans[at].tolist(), float(self.scores[at])) for at in places)
+        own = slice(self.offsets[question], self.offsets[question + 1])
+        return tuple(map(Span, self.texts[own], *self.spans[own].T.tolist(), self.scores[own].tolist()))
 
 
 def decode(

@@ -5,7 +5,7 @@ Rows are keyed by position: ids may repeat. Texts are exactly as the source had 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -54,3 +54,16 @@ class Examples:
     def answer_offsets(self) -> Array:
         """Question `q` has the answers from `answer_offsets[q]` up to `answer_offsets[q + 1]`."""
         return offsets_of(self.answer_counts)
+
+
+def unique_ids(ids: Sequence[str]) -> list[str]:
+    """For files keyed by id: a repeated id gets `#2`, `#3`, … and every other stays as it is."""
+    taken, uses, unique = set(ids), dict.fromkeys(ids, 0), []
+    for original in ids:
+        uses[original] += 1
+        key = original
+        while uses[original] > 1 and (key := f"{original}#{uses[original]}") in taken:
+            uses[original] += 1
+        taken.add(key)
+        unique.append(key)
+    return unique

@@ -14,14 +14,18 @@ import numpy as np
 from bridge.errors import DataError, SettingsError
 from bridge.exports.layouts import Layout, load_layout, numbered_slots
 from bridge.exports.reader import ExportFolder
+from bridge.exports.results import ResultFiles
 from bridge.exports.writer import export
 from bridge.manifest import Manifest, require_intact, trusting_manifest
 from bridge.ragged import Array, Ragged
 from bridge.shards import Compute
 from bridge.store import open_npy
 
+from .decoding import decode
 from .features.columns import FILES, Features
+from .logits import result_blocks
 from .rows import INPUTS, LABELS, PACKED_INPUTS, Rows
+from .scoring import Predictions
 
 DEFAULT_BATCH_SIZE = 32
 
@@ -86,6 +90,17 @@ class SquadExport:
             if len(rows) != folder.rows:
                 raise ValueError("its row counts disagree")
         return cls(folder, rows)
+
+    def predictions(
+        self,
+        results: str | os.PathLike[str],
+        outputs: Sequence[int] | None,
+        max_answer_length: int,
+        n_best: int,
+        null_threshold: float | None,
+    ) -> Predictions:
+        blocks = result_blocks(ResultFiles.find(self.folder, results), self.rows.length, outputs)
+        return Predictions(self.rows.features, decode(self.rows, blocks, max_answer_length, n_best), null_threshold)
 
 
 def is_squad_export(manifest: Manifest) -> bool:

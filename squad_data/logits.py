@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bridge import progress
 from bridge.errors import DataError, SettingsError
 from bridge.exports.results import ResultFiles, read_values
 from bridge.ragged import Array
@@ -16,7 +17,7 @@ from .decoding import LogitBlock
 from .rows import LABELS, Rows
 
 _VALUES_PER_BLOCK = 1 << 17
-_FLOATS = {4: np.dtype(np.float32), 2: np.dtype(np.float16)}
+_FLOATS: dict[int, np.dtype[Any]] = {4: np.dtype(np.float32), 2: np.dtype(np.float16)}
 _KEY_PAIRS = (LABELS, ("start_logits", "end_logits"))
 
 
@@ -65,8 +66,8 @@ def result_blocks(files: ResultFiles, length: int, outputs: Sequence[int] | None
         return _usable(logits[: export.real_rows(batch)], str(path), 0)
 
     step = max(_VALUES_PER_BLOCK // (export.batch_size * length), 1)
-    for first in range(0, export.batches, step):
-        batches = range(first, min(first + step, export.batches))
+    for batches in progress.each("Scoring", export.batches, "batches", step):
+        first = batches.start
         read_outputs = [np.concatenate([read(batch, output) for batch in batches]) for output in outputs]
         if len(set(sizes.values())) > 1:
             paths = " and ".join(str(files.paths[0, output]) for output in outputs)
@@ -113,7 +114,7 @@ def _is_really_float32(halves: Array) -> bool:
     Read as float16, the low halves of float32 are noise with NaNs in it, or nearly all zero bits if it was widened.
     """
     low = halves[::2]
-    return bool(np.isnan(low).any() or (low.view(np.uint16).any() and not (low.view(np.uint16) & 0x1FFF).any()))
+    return bool(np.isnan(low).any() or (halves.any() and not (low.view(np.uint16) & 0x1FFF).any()))
 
 
 def _usable(logits: Array, place: str, first_row: int) -> Array:

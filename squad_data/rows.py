@@ -123,7 +123,7 @@ class Rows:
         digests = [hashlib.sha256(raw_bytes(array)).hexdigest() for array in choices if array is not None]
         fingerprint = fingerprint_of([self.features.key, digests, self.slots, names, batch_size])
         read = partial(self._batches, tuple(names), batch_size, order)
-        return BatchStream(self.spec(names), batch_size, read, count, rows, fingerprint, random_access=True)
+        return BatchStream(self.spec(names), batch_size, read, count, rows, fingerprint, random_access=True, full=True)
 
     def _batches(self, names: Sequence[str], size: int, order: Array | None, start: int) -> Iterator[Batch]:
         """Gathers several batches at once, since one is too little work for a numpy call."""

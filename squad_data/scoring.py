@@ -33,7 +33,7 @@ class Predictions:
     features: Features
     decoded: Decoded
     null_threshold: float | None = None
-    """Odds above it mean "no answer". By default it is 0 for data with unanswerable questions, and there is none else."""
+    """Odds above it mean "no answer". Default: 0 for data with unanswerable questions, else never."""
 
     @property
     def threshold(self) -> float | None:

@@ -1,4 +1,4 @@
-"""The frozen settings of each step. Everything here affects the output, and so is part of the cache key."""
+"""The frozen settings of each step. Importing them loads nothing heavy."""
 
 from __future__ import annotations
 
@@ -9,11 +9,15 @@ from typing import Literal, get_args
 from bridge.errors import SettingsError, suggest
 
 DEFAULT_TOKENIZER = "google-bert/bert-base-uncased"
+DEFAULT_MAX_ANSWER_LENGTH = 30
+DEFAULT_MAX_WINDOWS_PER_ROW = 6
 MAX_LENGTH_LIMIT = 1 << 20
+MAX_WINDOWS_PER_ROW_LIMIT = 4096
 
 Order = Literal["question-first", "context-first"]
 AlignmentMode = Literal["repair", "strict"]
 OnError = Literal["raise", "skip"]
+Remainder = Literal["drop", "pad"]
 
 
 def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
@@ -53,3 +57,31 @@ class FeatureSettings:
         check_whole("max_question_length", self.max_question_length, 1)
         check_choice("order", self.order, get_args(Order))
         check_choice("alignment", self.alignment, get_args(AlignmentMode))
+
+
+@dataclass(frozen=True)
+class BatchSettings:
+    """How features become batches. These are not part of the cache key."""
+
+    batch_size: int = 32
+    seed: int = 0
+    remainder: Remainder = "drop"
+    negative_rate: float = 1.0
+    buckets: tuple[int, ...] = ()
+    slots: int | None = None
+    """The most windows in a packed row; None where rows are not packed."""
+    num_shards: int = 1
+    shard_id: int = 0
+
+    def __post_init__(self) -> None:
+        check_whole("batch_size", self.batch_size, 1)
+        check_whole("seed", self.seed, 0)
+        check_choice("remainder", self.remainder, get_args(Remainder))
+        check_whole("num_shards", self.num_shards, 1)
+        check_whole("shard_id", self.shard_id, 0, self.num_shards - 1)
+        if not 0 <= self.negative_rate <= 1:
+            raise SettingsError(f"negative_rate must be a share from 0 to 1, not {self.negative_rate!r}")
+        if self.slots is not None:
+            check_whole("max_windows_per_row", self.slots, 1, MAX_WINDOWS_PER_ROW_LIMIT)
+        if self.slots and self.buckets:
+            raise SettingsError("packed rows are all full length, so pack and buckets do not go together")

@@ -55,7 +55,7 @@ class Template:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Template:
-        return cls(**{name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()})
+        return cls(**fields | {name: tuple(fields[name]) for name in ("slots", "type_ids")})
 
     @property
     def special_count(self) -> int:

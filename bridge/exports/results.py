@@ -11,6 +11,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -82,7 +83,7 @@ def read_results(
     rows yourself.
     """
     files = ResultFiles.find(ExportFolder.open(export), results)
-    dtypes = list(dtype) if isinstance(dtype, list | tuple) else [dtype] * files.outputs
+    dtypes: list[Any] = list(dtype) if isinstance(dtype, list | tuple) else [dtype] * files.outputs
     if len(dtypes) != files.outputs:
         raise SettingsError(f"{results} holds {files.outputs} outputs, and {len(dtypes)} dtypes were given")
     return [_read_output(files, output, parse_dtype(dtypes[output])) for output in range(files.outputs)]

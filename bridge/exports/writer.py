@@ -118,7 +118,7 @@ def _write_shard(plan: _Plan, stage: Stage, index: int, batches: Iterable[Batch]
     rows = dropped = done = 0
     for batch in batches:
         done += 1
-        if batch.rows < plan.batch_size and plan.remainder == "drop":
+        if not batch.rows or (batch.rows < plan.batch_size and plan.remainder == "drop"):
             dropped += batch.rows
             continue
         rows += batch.rows

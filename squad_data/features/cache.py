@@ -94,9 +94,12 @@ class CacheEntry:
 
 
 def list_cache(cache_dir: str | os.PathLike[str] | None = None) -> list[CacheEntry]:
-    """Features, resolved tokenizers and the leftovers of interrupted runs. Nothing that is not ours is listed."""
+    """Features and the leftovers of interrupted runs; resolved tokenizers too, unless one folder is asked for.
+
+    Nothing that is not ours is listed.
+    """
     entries = []
-    for parent in (cache_folder(cache_dir) / "features", resolved_tokenizers_folder()):
+    for parent in [cache_folder(cache_dir) / "features", *([] if cache_dir else [resolved_tokenizers_folder()])]:
         for path in sorted(parent.iterdir()) if parent.is_dir() else ():
             if (match := _ENTRY.fullmatch(path.name)) and not path.is_symlink():
                 content = "left by an interrupted run, or being built" if match["staged"] else _content(path)

@@ -100,7 +100,7 @@ class WordTokenizer:
 
     def _forget(self) -> None:
         self._places: dict[bytes, int] = {}
-        self._known = tokenize_whole(self._backend, [])
+        self._known: Tokens = tokenize_whole(self._backend, [])
 
 
 def _code_points(text: str) -> Array:

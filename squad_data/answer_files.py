@@ -1,0 +1,80 @@
+"""The official script's files, keyed by question id: answers, and no-answer odds."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bridge.artifacts import atomic_file
+from bridge.errors import DataError, first_line, warn
+
+from .examples import unique_ids
+from .scoring import score_labelled
+from .sources import Source
+
+MAX_ANSWER_FILE_BYTES = 1 << 30
+
+
+def write_by_id(path: Path, ids: Sequence[str], values: Sequence[Any]) -> None:
+    keys = unique_ids(ids)
+    if renamed := sum(key != original for key, original in zip(keys, ids, strict=True)):
+        example = next(key for key, original in zip(keys, ids, strict=True) if key != original)
+        warn(f"{renamed:,} ids repeat, so {path} numbers them, as in {example!r}")
+    text = json.dumps(dict(zip(keys, values, strict=True)), ensure_ascii=False, indent=1)
+    with atomic_file(path) as file:
+        # A lone surrogate becomes its JSON escape.
+        file.write(text.encode("utf-8", "backslashreplace") + b"\n")
+
+
+def score_answer_file(
+    source: Source, predictions: Path, null_odds: Path | None, threshold: float, language: str | None
+) -> dict[str, float]:
+    ids: list[str] = []
+    answers: list[list[str]] = []
+    gold = []
+    notes: Counter[str] = Counter()
+    for examples in source.shards():
+        bounds = examples.answer_offsets.tolist()
+        answers += [examples.answer_texts[bounds[at] : bounds[at + 1]] for at in range(len(examples))]
+        ids += examples.ids
+        gold.append(examples.gold)
+        notes.update(examples.notes)
+    for phrase, count in sorted(notes.items()):
+        warn(f"{source.name}: {phrase}: {count:,}")
+    texts, _ = _read_by_id(predictions, ids, (str,), "text")
+    odds = tie_order = None
+    if null_odds is not None:
+        odds, tie_order = map(np.array, _read_by_id(null_odds, ids, (float,), "a number"))
+    return score_labelled(np.concatenate(gold), answers, texts, odds, threshold, language, tie_order)
+
+
+def _read_by_id(path: Path, ids: list[str], types: tuple[type, ...], what: str) -> tuple[list[Any], list[int]]:
+    """Each question's value, and its place in the file."""
+    with open(path, "rb") as file:
+        content = file.read(min(path.stat().st_size or MAX_ANSWER_FILE_BYTES, MAX_ANSWER_FILE_BYTES) + 1)
+    if len(content) > MAX_ANSWER_FILE_BYTES:
+        raise DataError(f"{path} is larger than the limit of {MAX_ANSWER_FILE_BYTES:,} bytes")
+    try:
+        values = json.loads(content, parse_int=float)
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} is not valid JSON: {first_line(error)}") from None
+    if not isinstance(values, dict):
+        raise DataError(f"{path} must be one JSON object, from question id to {what}")
+    numbered = unique_ids(ids)
+    keys = [key if key in values else original for key, original in zip(numbered, ids, strict=True)]
+    if missing := [key for key in keys if key not in values]:
+        raise DataError(f"{path} has no entry for {len(missing):,} of {len(ids):,} questions, such as {missing[0]!r}")
+    for key in keys:
+        if type(values[key]) not in types:
+            raise DataError(f"{path}: the entry for {key!r} must be {what}, not {json.dumps(values[key])[:60]}")
+    if shared := len(keys) - len(set(keys)):
+        warn(f"{shared:,} questions repeat an id, and share its entry in {path}")
+    if extra := len(values) - len(set(keys)):
+        warn(f"{extra:,} entries of {path} match no question, and are ignored")
+    places = {key: place for place, key in enumerate(values)}
+    return [values[key] for key in keys], [places[key] for key in keys]

@@ -1,0 +1,67 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ..settings import FeatureSettings, ReadOptions
+from . import options
+from .account_report import account_summary, report_account
+from .console import say, say_json
+
+if TYPE_CHECKING:
+    from bridge.shards import Compute
+
+
+@click.command("prepare")
+@options.sources_argument
+@options.tokenizer_option
+@options.feature_options
+@options.read_options
+@click.option("--tfrecord", type=options.PATH, metavar="DIR", help="Also write the training rows as TFRecord shards.")
+@options.overwrite_flag
+@options.cache_dir_option
+@options.compute_options
+@options.trust_flag
+@options.json_flag
+def command(
+    sources: tuple[str, ...],
+    tokenizer: str,
+    settings: FeatureSettings,
+    reading: ReadOptions,
+    tfrecord: Path | None,
+    overwrite: bool,
+    cache_dir: Path | None,
+    compute: Compute,
+    trust_remote_code: bool,
+    as_json: bool,
+) -> None:
+    """Fill the feature cache from question-answering data."""
+    from bridge.artifacts import check_target
+    from bridge.tokenizer_files import load_tokenizer
+
+    from ..features.cache import prepare
+    from ..rows import Rows
+    from ..sources import open_source
+
+    source = open_source(sources, reading)
+    if tfrecord:
+        check_target(tfrecord, "tfrecord", overwrite=overwrite)
+    definition = load_tokenizer(tokenizer, trust_remote_code=trust_remote_code)
+    features = prepare(source, definition, settings, cache_dir, compute)
+    summary = {**account_summary(Rows(features)), "cache": str(features.folder)}
+    if tfrecord:
+        from ..tfrecords import write_tfrecords
+
+        manifest = write_tfrecords(features, tfrecord, overwrite=overwrite, compute=compute)
+        summary |= {"tfrecord_rows": manifest["rows"], "tfrecord_files": len(manifest["files"])}
+    if as_json:
+        say_json(summary)
+        return
+    report_account(source.name, Rows(features))
+    say(f"Cached in {features.folder}")
+    if tfrecord:
+        say(
+            f"Wrote the {manifest['rows']:,} rows that have labels to {tfrecord}, in {len(manifest['files']):,} file(s)"
+        )

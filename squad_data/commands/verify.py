@@ -1,0 +1,28 @@
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from . import options
+from .console import error, say, say_json
+
+
+@click.command("verify")
+@click.argument("folder", metavar="DIR", type=options.PATH)
+@options.json_flag
+def command(folder: Path, as_json: bool) -> int:
+    """Name any missing, extra, cut or changed file in an output folder."""
+    from bridge.manifest import read_manifest, verify
+
+    problems, files = verify(folder), len(read_manifest(folder)["files"])
+    if as_json:
+        say_json({"whole": not problems, "files": files, "problems": list(map(asdict, problems))})
+    elif problems:
+        for problem in problems:
+            say(str(problem))
+        error(f"{folder} differs from its manifest in {len(problems):,} file(s)")
+    else:
+        say(f"{folder} is whole: all {files:,} files match the manifest")
+    return 1 if problems else 0

@@ -1,0 +1,206 @@
+"""`SquadDataModule`: question-answering data in, batches out, logits scored."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+from bridge.errors import SettingsError, warn
+from bridge.shards import Compute
+from bridge.stream import BatchStream
+from bridge.tokenizer_files import load_tokenizer
+
+from . import tf_input
+from .decoding import decode
+from .epochs import Epochs
+from .features.account import Account
+from .features.cache import prepare
+from .features.columns import Features
+from .logits import array_blocks
+from .model_keys import Key, model_keys
+from .rows import LABELS, Rows
+from .scoring import Answer, Predictions
+from .settings import (
+    DEFAULT_MAX_ANSWER_LENGTH,
+    DEFAULT_MAX_WINDOWS_PER_ROW,
+    DEFAULT_TOKENIZER,
+    AlignmentMode,
+    BatchSettings,
+    FeatureSettings,
+    OnError,
+    Order,
+    ReadOptions,
+    Remainder,
+    check_choice,
+    check_whole,
+)
+from .sources import open_source
+
+Role = Literal["train", "validation"]
+
+
+class SquadDataModule:
+    """Features are built, or found in the cache, when first needed. docs/python.md describes every argument."""
+
+    def __init__(
+        self,
+        train: Any = None,
+        validation: Any = None,
+        *,
+        tokenizer: Any = DEFAULT_TOKENIZER,
+        max_length: int = FeatureSettings.max_length,
+        stride: int = FeatureSettings.stride,
+        max_question_length: int = FeatureSettings.max_question_length,
+        order: Order = FeatureSettings.order,
+        alignment: AlignmentMode = FeatureSettings.alignment,
+        batch_size: int = BatchSettings.batch_size,
+        seed: int = BatchSettings.seed,
+        keys: Any = "huggingface",
+        remainder: Remainder = BatchSettings.remainder,
+        negative_rate: float = BatchSettings.negative_rate,
+        buckets: Sequence[int] = (),
+        pack: bool = False,
+        max_windows_per_row: int = DEFAULT_MAX_WINDOWS_PER_ROW,
+        num_shards: int = 1,
+        shard_id: int = 0,
+        splits: Mapping[Role, str] | None = None,
+        columns: Mapping[str, str] | None = None,
+        on_error: OnError = ReadOptions.on_error,
+        cache_dir: str | os.PathLike[str] | None = None,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        trust_remote_code: bool = False,
+    ) -> None:
+        if train is None and validation is None:
+            raise SettingsError("give train=, validation= or both")
+        for bucket in buckets:
+            check_whole("each bucket", bucket, 1, max_length)
+        for role in splits or {}:
+            check_choice("a key of splits", role, ("train", "validation"))
+        self.settings = FeatureSettings(max_length, stride, max_question_length, order, alignment)
+        slots = max_windows_per_row if pack else None
+        self._batching = BatchSettings(
+            batch_size, seed, remainder, negative_rate, tuple(buckets), slots, num_shards, shard_id
+        )
+        given: dict[Role, Any] = {"train": train, "validation": validation}
+        self._sources = {
+            role: open_source(source, ReadOptions(_split(source, role, splits or {}), columns or {}, on_error))
+            for role, source in given.items()
+            if source is not None
+        }
+        self._tokenizer = load_tokenizer(tokenizer, trust_remote_code=trust_remote_code)
+        self._keys, self._cache_dir, self._compute = keys, cache_dir, Compute(workers, scheduler)
+        self._prepared: dict[Role, Features] = {}
+
+    @property
+    def batch_size(self) -> int:
+        return self._batching.batch_size
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """Counted in rows, not questions; the same on every shard."""
+        return self._epochs.steps
+
+    def account(self, role: Role = "train") -> Account:
+        """What became of every question. Calling it prepares that data."""
+        return self._features(role).account
+
+    def train_dataset(self, *, epochs: int | None = None, start_step: int = 0, keys: Any = None) -> Any:
+        """A tf.data set of `(inputs, labels)`. Each whole pass over it is the next epoch, in a new order.
+
+        With `epochs`, one pass runs through them all. `start_step` resumes with the batches of an unbroken run.
+        """
+        check_whole("start_step", start_step, 0)
+        if epochs is not None:
+            check_whole("epochs", epochs, 1)
+        return tf_input.train_dataset(self._epochs, self._keys_for(self._epochs.rows, keys), epochs, start_step)
+
+    def validation_dataset(self, *, keys: Any = None) -> Any:
+        """A tf.data set of `(inputs, labels, weights)` for `evaluate`. Filler and unplaced rows count for nothing."""
+        return tf_input.validation_dataset(self._rows, self._keys_for(self._rows, keys), self.batch_size)
+
+    def predict_dataset(self, *, keys: Any = None) -> Any:
+        """A tf.data set of the validation inputs, for `predict`. The last batch repeats its last row."""
+        return tf_input.predict_dataset(self._rows, self._keys_for(self._rows, keys), self.batch_size)
+
+    def train_stream(self, epoch: int = 0) -> BatchStream:
+        """One epoch's inputs and labels as numpy batches of full length: `bridge.to_mindspore(dm.train_stream)`."""
+        check_whole("epoch", epoch, 0)
+        return self._stream(self._epochs.rows, LABELS, self._epochs.order(epoch)[0].ravel())
+
+    def predict_stream(self) -> BatchStream:
+        """The validation inputs as numpy batches."""
+        return self._stream(self._rows, (), None)
+
+    def score(
+        self,
+        start_logits: Any,
+        end_logits: Any = None,
+        *,
+        max_answer_length: int = DEFAULT_MAX_ANSWER_LENGTH,
+        null_threshold: float | None = None,
+        language: str | None = None,
+    ) -> dict[str, float]:
+        """The official scores of the model's outputs for `predict_dataset()`, with or without the filler rows."""
+        return self._predictions(start_logits, end_logits, max_answer_length, 1, null_threshold).scores(language)
+
+    def answers(
+        self,
+        start_logits: Any,
+        end_logits: Any = None,
+        *,
+        max_answer_length: int = DEFAULT_MAX_ANSWER_LENGTH,
+        null_threshold: float | None = None,
+        n_best: int = 1,
+    ) -> list[Answer]:
+        """One answer a validation question, in file order, each with its `n_best` best spans."""
+        return self._predictions(start_logits, end_logits, max_answer_length, n_best, null_threshold).answers()
+
+    def _features(self, role: Role) -> Features:
+        if role not in self._sources:
+            raise SettingsError(f"this module has no {role} data; pass {role}=")
+        if role not in self._prepared:
+            source = self._sources[role]
+            self._prepared[role] = prepare(source, self._tokenizer, self.settings, self._cache_dir, self._compute)
+            account = self._prepared[role].account
+            counts = account.irregularities()
+            if role == "train" and account.unlabelled:
+                counts["questions without labels, not trained on"] = account.unlabelled
+            if counts:
+                warn(f"{source.name}: " + "; ".join(f"{phrase}: {count:,}" for phrase, count in counts.items()))
+        return self._prepared[role]
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return Rows.of(self._features("validation"), slots=self._batching.slots)
+
+    @cached_property
+    def _epochs(self) -> Epochs:
+        epochs = Epochs(self._features("train"), self._batching)
+        if epochs.left_over:
+            warn(
+                f"{epochs.left_over:,} of {epochs.row_count:,} training rows fill no batch and sit each epoch out, "
+                'other ones each time; remainder="pad" keeps them'
+            )
+        return epochs
+
+    def _keys_for(self, rows: Rows, keys: Any) -> tuple[Key, ...]:
+        return model_keys(self._keys if keys is None else keys, rows)
+
+    def _stream(self, rows: Rows, labels: Sequence[str], order: Any) -> BatchStream:
+        keys = self._keys_for(rows, None)
+        stream = rows.stream([*(key.column for key in keys), *labels], self.batch_size, order)
+        return stream.rename({key.column: key.name for key in keys})
+
+    def _predictions(self, start: Any, end: Any, longest: int, n_best: int, threshold: float | None) -> Predictions:
+        decoded = decode(self._rows, array_blocks(self._rows, self.batch_size, start, end), longest, n_best)
+        return Predictions(self._rows.features, decoded, threshold)
+
+
+def _split(source: Any, role: Role, splits: Mapping[Role, str]) -> str | None:
+    """A source that has splits is read at the one named like its role."""
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+    has_splits = name.startswith(("tfds:", "hf:")) or (name and os.path.isfile(os.path.join(name, "dataset_dict.json")))
+    return splits.get(role, role if has_splits else None)
