@@ -49,6 +49,10 @@ class Chunk:
 Chunks = Generator[Chunk, None, None]
 
 
+class WherePresent(tuple[str, ...]):
+    """Names of columns, of which those that the source has are read."""
+
+
 @dataclass(frozen=True)
 class Intake:
     """The options that every `from_…` function takes."""
@@ -77,10 +81,14 @@ class Intake:
     def chosen(self, available: Iterable[str], place: str) -> list[str]:
         """The columns to read, in order."""
         names = list(available)
-        for name in [*(self.columns or ()), *self.lengths]:
+        wanted = names if self.columns is None else self.columns
+        if isinstance(wanted, WherePresent):
+            # With none of them, all are read, so that the layout's message can list what there is.
+            wanted = [name for name in names if name in wanted] or names
+        for name in [*wanted, *self.lengths]:
             if name not in names:
                 raise DataError(f"{place} has no column {name!r}; {suggest(name, names)}")
-        chosen = list(dict.fromkeys(names if self.columns is None else self.columns))
+        chosen = list(dict.fromkeys(wanted))
         if not chosen:
             raise DataError(f"{place} has no columns to read")
         return chosen

@@ -114,11 +114,11 @@ def remember_rows(dataset: Any, rows: int) -> Any:
 
 def _is_full(stream: BatchStream) -> bool:
     """Whether every batch has `batch_size` rows, filler included."""
-    if stream.count is None:
-        return False
-    if stream.rows == stream.count * stream.batch_size:
+    if stream.full or (stream.count is not None and stream.rows == stream.count * stream.batch_size):
         return True
-    return all(len(batch.arrays[stream.names[0]]) == stream.batch_size for batch in stream.batches(stream.count - 1))
+    if stream.count is None or not stream.random_access:
+        return False
+    return len(next(stream.read(stream.count - 1)).arrays[stream.names[0]]) == stream.batch_size
 
 
 def _is_endless(tf: Any, dataset: Any) -> bool:

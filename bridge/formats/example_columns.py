@@ -1,0 +1,201 @@
+"""Many `tf.train.Example` records to columns at once.
+
+numpy steps through all the records together, in the one plain encoding that writers use. A record in any other valid
+encoding is first rewritten in that form by the protobuf library, which also decides what is invalid.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..adapters.values import Locate
+from ..errors import DataError, suggest
+from ..ragged import Array, Ragged, offsets_of
+from .example_proto import example_class
+
+MAX_FEATURES = 10_000
+"""In one record."""
+EMPTY, BYTES, FLOAT, INT64 = range(4)
+KIND_NAMES = ("nothing", "bytes", "floats", "integers")
+
+_LENGTH_DELIMITED = 2
+_MAX_LENGTH_BYTES = 4
+_MAX_VARINT_BYTES = 10
+_SLACK = bytes(8)
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Every feature of some records. `start` and `stop` bound its list message in `data`."""
+
+    data: bytes
+    count: int
+    names: list[str]
+    name: Array
+    record: Array
+    kind: Array
+    start: Array
+    stop: Array
+    locate: Locate
+
+    def kinds(self) -> dict[str, int]:
+        """Each column's kind in the first record that has it."""
+        kinds = {}
+        for number, name in enumerate(self.names):
+            found = self.kind[self.name == number]
+            kinds[name] = int(found[np.argmax(found != EMPTY)])
+        return kinds
+
+    def first_record_with(self, name: str) -> int:
+        return int(self.record[self.name == self.names.index(name)].min())
+
+    def column(self, name: str, kind: int) -> Ragged:
+        own = np.flatnonzero(self.name == (self.names.index(name) if name in self.names else -1))
+        if len(own) < self.count:
+            record = int(np.setdiff1d(np.arange(self.count), self.record[own])[0])
+            others = [self.names[number] for number in self.name[self.record == record]]
+            raise DataError(f"{self.locate(record)}: there is no column {name!r}; {suggest(name, others)}")
+        own = own[np.argsort(self.record[own], kind="stable")]
+        start, stop = self.start[own], self.stop[own]
+        for record in np.flatnonzero((self.kind[own] != kind) & (start < stop))[:1].tolist():
+            found = KIND_NAMES[self.kind[own[record]]]
+            raise DataError(f"{self.locate(record)}: column {name!r} holds {found}, not {KIND_NAMES[kind]}")
+        if kind == BYTES:
+            return _strings(self.data, start, stop)
+        start = np.where(start < stop, _fields(np.frombuffer(self.data, np.uint8), start)[1], stop)
+        packed = np.frombuffer(b"".join(_slices(self.data, start, stop)), np.uint8)
+        if kind == FLOAT:
+            return Ragged.from_lengths(packed.view("<f4"), (stop - start) // 4)
+        return _varints(packed, offsets_of(stop - start), self.locate)
+
+
+def features_of(records: Sequence[bytes], locate: Locate) -> Features:
+    features, unusual = _scan(records, locate)
+    if unusual.any():
+        records = [_rewritten(record, row, locate) if unusual[row] else record for row, record in enumerate(records)]
+        features, unusual = _scan(records, locate)
+    if unusual.any():
+        raise DataError(f"{locate(int(unusual.argmax()))}: it has a feature without a name, or over {MAX_FEATURES:,}")
+    return features
+
+
+def _fields(data: Array, at: Array) -> tuple[Array, Array, Array]:
+    """The length-delimited field at each position: its number (0 if it is anything else), its start and its stop."""
+    tag = data.take(at, mode="clip")
+    length, start, more = np.zeros(len(at), np.int64), at + 1, np.ones(len(at), bool)
+    for place in range(_MAX_LENGTH_BYTES):
+        byte = data.take(start, mode="clip")
+        length |= (byte & 0x7F).astype(np.int64) * more << 7 * place
+        start, more = start + more, more & (byte > 0x7F)
+        if not more.any():
+            break
+    return np.where((tag & 0x87 == _LENGTH_DELIMITED) & ~more, tag >> 3, 0), start, start + length
+
+
+def _scan(records: Sequence[bytes], locate: Locate) -> tuple[Features, Array]:
+    """The features, and which records are not in the plain encoding; the features hold only if none is."""
+    content = b"".join([*records, _SLACK])
+    data = np.frombuffer(content, np.uint8)
+    bounds = offsets_of(np.fromiter(map(len, records), np.int64, len(records)))
+    ends = bounds[1:]
+    number, at, stop = _fields(data, bounds[:-1])
+    unusual = ((number != 1) | (stop != ends)) & (bounds[:-1] < ends)
+    active = np.flatnonzero(~unusual & (at < ends))
+    entries = [np.empty((3, 0), np.int64)]
+    while len(active) and len(entries) <= MAX_FEATURES:
+        number, start, stop = _fields(data, at[active])
+        sound = (number == 1) & (stop <= ends[active])
+        unusual[active[~sound]] = True
+        entries.append(np.stack([active, start, stop])[:, sound])
+        at[active] = stop
+        active = active[sound & (stop < ends[active])]
+    unusual[active] = True
+    record, start, end = np.concatenate(entries, axis=1)
+
+    key_number, key_start, key_stop = _fields(data, start)
+    value_number, value_start, value_stop = _fields(data, key_stop)
+    sound = (key_number == 1) & (value_number == 2) & (value_stop == end)
+    kind, start, stop = _fields(data, value_start)
+    has_list = value_start < end
+    sound &= ~has_list | ((kind >= BYTES) & (kind <= INT64) & (stop == end))
+    kind, start = np.where(has_list, kind, EMPTY), np.where(has_list, start, end)
+    number, first, last = _fields(data, start)
+    whole_values = np.where(kind == FLOAT, (last - first) % 4 == 0, data.take(last - 1, mode="clip") < 0x80)
+    sound &= (start == end) | (kind == BYTES) | ((number == 1) & (last == end) & whole_values)
+    several = np.flatnonzero(sound & (kind == BYTES) & (start < end) & ((number != 1) | (last != end)))
+    for entry in several.tolist():
+        sound[entry] = _string_bounds(content, int(start[entry]), int(end[entry])) is not None
+    unusual[record[~sound]] = True
+
+    keys = list(_slices(content, key_start, np.where(sound, key_stop, key_start)))
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    name = np.fromiter(map(numbers.__getitem__, keys), np.int64, len(keys))
+    pairs = np.sort(record * len(numbers) + name)
+    unusual[pairs[1:][pairs[1:] == pairs[:-1]] // max(len(numbers), 1)] = True
+    names = [key.decode("utf-8", "surrogateescape") for key in numbers]
+    return Features(content, len(records), names, name, record, kind, start, end, locate), unusual
+
+
+def _rewritten(record: bytes, row: int, locate: Locate) -> bytes:
+    from google.protobuf.message import DecodeError
+
+    try:
+        example = example_class().FromString(record)
+    except (DecodeError, UnicodeDecodeError):
+        raise DataError(f"{locate(row)}: it is not a tf.train.Example") from None
+    size = example.ByteSize()
+    example.DiscardUnknownFields()
+    if example.ByteSize() < size:
+        raise DataError(f"{locate(row)}: it has fields that a tf.train.Example has not; a SequenceExample is not read")
+    plain: bytes = example.SerializeToString()
+    return plain
+
+
+def _slices(data: bytes, start: Array, stop: Array) -> Iterator[bytes]:
+    return map(data.__getitem__, map(slice, start.tolist(), stop.tolist()))
+
+
+def _string_bounds(data: bytes, at: int, end: int) -> list[tuple[int, int]] | None:
+    """Where the values of a bytes list lie, or None if it holds anything else."""
+    bounds = []
+    while at < end:
+        length = 0
+        for place, byte in enumerate(data[at + 1 : at + 1 + _MAX_LENGTH_BYTES]):
+            length |= (byte & 0x7F) << 7 * place
+            if byte < 0x80:
+                break
+        if byte > 0x7F or data[at] != 1 << 3 | _LENGTH_DELIMITED:
+            return None
+        at += place + 2 + length
+        bounds.append((at - length, at))
+    return bounds if at == end else None
+
+
+def _strings(data: bytes, start: Array, stop: Array) -> Ragged:
+    rows = [_string_bounds(data, *bounds) or () for bounds in zip(start.tolist(), stop.tolist(), strict=True)]
+    values = np.fromiter((data[first:last] for row in rows for first, last in row), object)
+    return Ragged.from_lengths(values, np.fromiter(map(len, rows), np.int64, len(rows)))
+
+
+def _varints(packed: Array, offsets: Array, locate: Locate) -> Ragged:
+    """Seven bits a byte, lowest first; a value's last byte is below 128. `offsets` bounds each row's bytes."""
+    if not len(packed) or packed.max() < 0x80:
+        return Ragged(packed.astype(np.int64), offsets)
+    last = np.flatnonzero(packed < 0x80)
+    sizes = np.diff(last, prepend=-1)
+    longest, row_offsets = int(sizes.max()), np.searchsorted(last, offsets)
+    if longest > _MAX_VARINT_BYTES:
+        record = int(np.searchsorted(row_offsets, sizes.argmax(), side="right")) - 1
+        raise DataError(f"{locate(record)}: it is not a tf.train.Example; an integer has over 64 bits")
+    # Token ids fit 32 bits, which halves the memory that each step passes over.
+    values: Array = packed.take(last).astype(np.uint32 if longest < 5 else np.uint64)
+    sizes, digits = sizes.astype(np.uint8), packed & 0x7F
+    for back in range(1, longest):
+        longer = (sizes > back).view(np.uint8)
+        last -= 1
+        values <<= longer * np.uint8(7)
+        values |= digits.take(last, mode="clip") * longer
+    return Ragged(values.astype(np.int64), row_offsets)

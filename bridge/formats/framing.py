@@ -1,0 +1,112 @@
+"""TFRecord's framing: each record is its length, that length's checksum, its bytes, and their checksum."""
+
+from __future__ import annotations
+
+import io
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from google_crc32c import value as crc32c
+
+from ..errors import DataError
+from .files import InputFile
+
+MAX_RECORD_BYTES = 64 << 20
+"""After decompression. A compressed file is inflated a block at a time, so its whole size needs no limit."""
+GROUP_BYTES = 1 << 20
+
+_HEADER = struct.Struct("<QI")
+_CHECKSUM_BYTES = 4
+_BLOCK_BYTES = 1 << 16
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_ADVICE = "copy or write the file again"
+
+
+def framed(record: bytes) -> bytes:
+    length = len(record).to_bytes(8, "little")
+    return b"".join([length, _checksum(length), record, _checksum(record)])
+
+
+def record_groups(source: InputFile) -> Iterator[list[bytes]]:
+    """A file's records, checked, in groups of about `GROUP_BYTES`."""
+    with source.opened() as file:
+        read = _decompressed(file, source.name).read
+        group: list[bytes] = []
+        number = size = 0
+        try:
+            while header := read(_HEADER.size):
+                if len(header) < _HEADER.size:
+                    raise DataError(f"the file is cut inside this record's header; {_ADVICE}")
+                if _checksum(header[:8]) != header[8:]:
+                    raise DataError(f"its length is damaged (the checksum differs); {_ADVICE}")
+                length = _HEADER.unpack(header)[0]
+                if length > MAX_RECORD_BYTES:
+                    raise DataError(f"it has {length:,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
+                record, checksum = read(length), read(_CHECKSUM_BYTES)
+                if checksum != _checksum(record):
+                    cut = len(checksum) < _CHECKSUM_BYTES
+                    cause = "the file is cut inside this record" if cut else "it is damaged (the checksum differs)"
+                    raise DataError(f"{cause}; {_ADVICE}")
+                group.append(record)
+                number, size = number + 1, size + length + _HEADER.size
+                if size >= GROUP_BYTES:
+                    source.require_unchanged()
+                    yield group
+                    group, size = [], 0
+        except DataError as error:
+            raise DataError(f"{source.name}, record {number}: {error}") from None
+    if group:
+        yield group
+
+
+def _checksum(data: bytes) -> bytes:
+    crc: int = crc32c(data)
+    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(_CHECKSUM_BYTES, "little")
+
+
+def _decompressed(file: BinaryIO, name: str) -> BinaryIO:
+    """A sound header is tried first, because a plain file's first length can look like gzip's or zlib's mark."""
+    head = file.read(_HEADER.size)
+    file.seek(0)
+    if len(head) == _HEADER.size and _checksum(head[:8]) == head[8:]:
+        return file
+    is_zlib = len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0
+    if is_zlib or head.startswith(b"\x1f\x8b"):
+        return io.BufferedReader(_Inflated(file), _BLOCK_BYTES)
+    if len(head) == _HEADER.size:
+        raise DataError(f"{name}, record 0: this is not a TFRecord file (plain, gzip or zlib), or its start is damaged")
+    return file
+
+
+class _Inflated(io.RawIOBase):
+    """One or more gzip or zlib streams, end to end."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._stream = file, zlib.decompressobj(_GZIP_OR_ZLIB)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            ended = self._stream.eof
+            pending = (self._stream.unused_data if ended else self._stream.unconsumed_tail) or self._file.read(
+                _BLOCK_BYTES
+            )
+            if ended and not pending:
+                return 0
+            if ended:
+                self._stream = zlib.decompressobj(_GZIP_OR_ZLIB)
+            try:
+                data = self._stream.decompress(pending, len(buffer))
+            except zlib.error as error:
+                raise DataError(
+                    f"the compressed data is damaged at or after this record ({error}); {_ADVICE}"
+                ) from None
+            if data:
+                buffer[: len(data)] = data
+                return len(data)
+            if not pending and not self._stream.eof:
+                raise DataError(f"the compressed file is cut here; {_ADVICE}")

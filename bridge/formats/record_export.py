@@ -1,0 +1,51 @@
+"""Fit a source's columns to an export: which to read, under what names, as what dtypes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ..adapters.intake import WherePresent
+from ..casting import parse_dtype
+from ..errors import SettingsError
+from ..exports.layouts import Layout, Slot, layout_for, numbered_slots
+from ..stream import BatchStream
+
+
+def wanted_by(layout: Layout, rename: Mapping[str, str]) -> WherePresent:
+    """The source's columns that the layout can use. Others are not read, so they may be ragged or missing."""
+    used = {name for slot in layout.inputs + layout.gather for name in slot.columns}
+    return WherePresent([*rename, *sorted(used)])
+
+
+def arranged(
+    stream: BatchStream, layout: Layout | None, rename: Mapping[str, str], dtypes: Sequence[str], *, keep_order: bool
+) -> tuple[BatchStream, Layout]:
+    """The renamed stream and its layout. Each of `dtypes` is `COLUMN=DTYPE`, or a dtype for all columns of its kind."""
+    wanted = {rename.get(name, name): dtype for name, dtype in _dtypes_by_column(stream, dtypes).items()}
+    stream = stream.rename(rename) if rename else stream
+    if layout is None:
+        layout = layout_for(stream.spec)
+        if keep_order and layout.name != "columns":
+            layout = replace(layout, name="columns", inputs=numbered_slots(stream.names), gather=())
+    layout = layout.matched(stream.spec)
+
+    def cast(slots: Sequence[Slot]) -> tuple[Slot, ...]:
+        return tuple(replace(slot, dtype=wanted.get(slot.columns[0], slot.dtype)) for slot in slots)
+
+    return stream, replace(layout, inputs=cast(layout.inputs), gather=cast(layout.gather))
+
+
+def _dtypes_by_column(stream: BatchStream, dtypes: Sequence[str]) -> dict[str, str]:
+    wanted: dict[str, str] = {}
+    for entry in sorted(dtypes, key=lambda entry: "=" in entry):
+        name, _, dtype_name = entry.rpartition("=")
+        dtype = parse_dtype(dtype_name)
+        if name and stream.column(name).dtype.kind == "O":
+            raise SettingsError(f"column {name!r} holds text, which cannot be cast to {dtype}")
+        kinds = "f" if dtype.kind == "f" else "iu"
+        names = [name] if name else [column.name for column in stream.spec if column.dtype.kind in kinds]
+        if not names:
+            raise SettingsError(f"no column is of the same kind as {dtype}; name one, as in {stream.names[0]}={dtype}")
+        wanted |= dict.fromkeys(names, dtype.name)
+    return wanted

@@ -1,0 +1,94 @@
+"""`export-records`: any record files to a device's input files."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .console import say_json
+from .export_report import export_summary, layout_options, out_option, report_export
+from .options import PATH, POSITIVE, json_flag, pairs
+
+
+def _names(_context: click.Context, _parameter: click.Parameter, value: str | None) -> list[str] | None:
+    return None if value is None else [name.strip() for name in value.split(",")]
+
+
+def _lengths(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, list[int]]:
+    given = pairs(context, parameter, values)
+    return {name: [POSITIVE(size, parameter, context) for size in sizes.split(",")] for name, sizes in given.items()}
+
+
+def _numbers(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, float]:
+    given = pairs(context, parameter, values)
+    return {
+        name: (click.INT if text.lstrip("-").isdigit() else click.FLOAT)(text, parameter, context)
+        for name, text in given.items()
+    }
+
+
+@click.command("export-records")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
+@out_option
+@click.option("--columns", metavar="A,B,…", callback=_names, help="The columns to read, in order. Default: all.")
+@click.option("--rename", metavar="OLD=NEW", multiple=True, callback=pairs, help="Rename a column. Repeatable.")
+@click.option(
+    "--dtype",
+    "dtypes",
+    metavar="[COLUMN=]DTYPE",
+    multiple=True,
+    help="Cast a column; without a name, every integer or every float column. Repeatable.",
+)
+@click.option("--pad-to", metavar="COLUMN=LENGTH", multiple=True, callback=_lengths, help="Pad rows. Repeatable.")
+@click.option("--pad-value", metavar="COLUMN=NUMBER", multiple=True, callback=_numbers, help="Pad with this, not 0.")
+@click.option("--batch-size", type=POSITIVE, help="Rows in a file. Default: the layout's, else 1.")
+@click.option("--remainder", type=click.Choice(["pad", "drop"]), default="pad", help="What a short last batch gets.")
+@click.option("--limit", type=POSITIVE, help="Export only the first rows.")
+@click.option("--schema", type=PATH, help="A MindSpore schema file, for TFRecord files.")
+@click.option("--split", help="The split of a saved Hugging Face data set.")
+@layout_options
+@json_flag
+def command(
+    files: tuple[Path, ...],
+    out: Path,
+    columns: list[str] | None,
+    rename: dict[str, str],
+    dtypes: tuple[str, ...],
+    pad_to: dict[str, list[int]],
+    pad_value: dict[str, float],
+    batch_size: int | None,
+    remainder: Any,
+    limit: int | None,
+    schema: Path | None,
+    split: str | None,
+    layout: str | None,
+    file_format: Any,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    """Export TFRecord or MindRecord files, a saved Hugging Face data set, or a packed folder.
+
+    Files are read one after another, in natural order. Options name columns as the source does.
+    """
+    from bridge.adapters.intake import Intake
+    from bridge.artifacts import check_target
+    from bridge.exports.layouts import load_layout
+    from bridge.exports.writer import export
+    from bridge.formats.record_export import arranged, wanted_by
+    from bridge.formats.sources import open_records
+
+    chosen = None if layout is None else load_layout(layout)
+    check_target(out, "export", overwrite=overwrite)
+    size = batch_size or (chosen and chosen.batch_size) or 1
+    intake = Intake(columns or (wanted_by(chosen, rename) if chosen else None), pad_to, pad_value, limit)
+    stream = open_records(files, intake, size, schema=schema, split=split)
+    stream, chosen = arranged(stream, chosen, rename, dtypes, keep_order=columns is not None)
+    manifest = export(
+        stream, out, layout=chosen, format=file_format, batch_size=size, remainder=remainder, overwrite=overwrite
+    )
+    if as_json:
+        say_json(export_summary(manifest))
+    else:
+        report_export(out, manifest)
