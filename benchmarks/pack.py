@@ -84,13 +84,21 @@ def main() -> None:
             for cached in source.glob("cache-*"):
                 cached.unlink()
 
-        save_samples(source, lengths)
-        expected = sorted(samples_in(source)[1])
         ours = [*SQUAD_DATA, "pack", source, "--seq-length", LENGTH, "--out", out]
         commands = {f"ours, {name}": [*ours, "--planner", name] for name in ("best-fit", "optimal", "in-order")}
         for peer, python in (("trl", options.trl_python), ("mindformers", options.mindformers_python)):
             if python:
                 commands[peer] = [os.path.abspath(python), PEERS, peer, source, out, LENGTH]
+        # Compiling their imports would be most of the time, so each first runs untimed, and keeps its bytecode.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ.setdefault("PYTHONPYCACHEPREFIX", str(scratch / "bytecode"))
+        save_samples(source, lengths[:200])
+        for command in commands.values():
+            measure(command, before=clean, cwd=scratch)
+        shutil.rmtree(source)
+        save_samples(source, lengths)
+        expected = sorted(samples_in(source)[1])
+
         print(f"{len(lengths):,} samples, {lengths.sum():,} tokens, rows of {LENGTH}")
         results, stored = {}, {}
         for name, command in commands.items():

@@ -98,7 +98,7 @@ def _record_batches(folder: Path, contents: Contents, skip: int) -> Iterator[tup
             with pa.memory_map(str(path)) as file:
                 table = pa.ipc.open_stream(file).read_all()
             table.validate(full=True)
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, ValueError) as error:
             raise DataError(f"{path} is not a readable Arrow file: {first_line(error)}") from None
         if len(table) != rows:
             raise DataError(f"{path} has {len(table):,} rows, and the manifest says {rows:,}; write the folder again")

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import DataError
+from ..errors import DataError, first_line, require
 
 # Pages read through a memory map count as the process's memory until the map is closed.
 BYTES_PER_MAP = 128 << 20
@@ -25,23 +24,33 @@ class Slice:
     def table(self) -> Any:
         import pyarrow as pa
 
-        return pa.ipc.open_stream(self.content).read_all()
+        try:
+            table = pa.ipc.open_stream(self.content).read_all()
+            table.validate(full=True)
+        except (ValueError, OSError) as error:
+            raise DataError(f"its Arrow files are damaged: {first_line(error)}") from None
+        return table
 
 
 def slices(dataset: Any, size: int) -> Iterator[Slice]:
     """The records in order, about `size` bytes at a time. Fails if the data set's files change meanwhile."""
     before = file_states(dataset)
-    for first, table in _tables(dataset, size):
-        yield from _bounded(first, table, 2 * size)
+    try:
+        for first, table in _tables(dataset, size):
+            yield from _bounded(first, table, 2 * size)
+    except (ValueError, OSError, IndexError) as error:
+        check_unchanged(dataset, before)
+        raise DataError(f"its Arrow files are damaged: {first_line(error)}") from None
     check_unchanged(dataset, before)
 
 
 def digest_of(dataset: Any, size: int) -> str:
     """Of the records themselves, so that it also covers whatever handlers did to them."""
-    digest = hashlib.sha256()
+    # Nothing else runs during this pass, and SHA-256 would take ten times as long. `datasets` brings xxhash.
+    digest = require("xxhash", "hf").xxh3_128()
     for piece in slices(dataset, size):
         digest.update(piece.content)
-    return digest.hexdigest()
+    return str(digest.hexdigest())
 
 
 def file_states(dataset: Any) -> dict[str, tuple[int, int] | None]:
@@ -63,7 +72,7 @@ def _tables(dataset: Any, size: int) -> Iterator[tuple[int, Any]]:
     step = max(size // row_bytes, 1)
     if dataset._indices is not None:
         # After a shuffle or a filter. The system maps the pages around each scattered row too.
-        order, step = dataset._indices.column(0).to_numpy(), min(step, MAX_SCATTERED_ROWS)
+        order, step = dataset._indices.column(0).to_numpy().astype("int64"), min(step, MAX_SCATTERED_ROWS)
         for first in range(0, len(order), step):
             yield first, _remapped(dataset.data).fast_gather(order[first : first + step])
         return

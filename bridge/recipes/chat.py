@@ -27,6 +27,11 @@ _SPOKEN = ("tool_calls", "reasoning_content", "reasoning", "thinking")
 _MARK = re.compile("\ufdd0([<>][0-9]+)\ufdd1")
 # Some templates print today's date, which would change the output from day to day.
 _DATE = datetime(2024, 7, 26)
+_FIXED_DATE = (
+    "{% macro strftime_now(layout) %}{{ layout | replace('%-d', '%d')"
+    + "".join(f" | replace('%{code}', '{_DATE:%{code}}')" for code in "YymdBbAaHMS")
+    + " }}{% endmacro %}\n"
+)
 
 
 def render_chat(record: Record, tokenizer: TokenizerDefinition) -> Rendered:
@@ -99,18 +104,13 @@ def _rendered(tokenizer: TokenizerDefinition, tools: Any, messages: list[Message
         texts, _ = render_jinja_template(
             [messages],
             tools=tools,
-            chat_template=tokenizer.chat_template,
+            chat_template=f"{_FIXED_DATE}{tokenizer.chat_template}",
             add_generation_prompt=prompting,
-            strftime_now=_strftime,
             **tokenizer.special_tokens,
         )
     except Exception as error:  # a template can raise anything
         raise DataError(f"the chat template of {tokenizer.name} failed on it: {first_line(error)}") from None
     return str(texts[0])
-
-
-def _strftime(layout: str) -> str:
-    return _DATE.strftime(layout)
 
 
 def _marks(messages: list[Message], turns: list[int], text: str, render: Callable[..., str]) -> dict[str, int]:

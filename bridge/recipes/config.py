@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -70,7 +71,7 @@ def _inherited(path: Path, opened: list[Path]) -> dict[str, Any]:
     config, base = read_yaml(path), dict[str, Any]()
     names = config.pop("base_config", None) or []
     for name in names if isinstance(names, list) else [names]:
-        base |= _inherited(path.parent / str(name), opened)
+        base |= _inherited(path.parent / (setting({"base_config": name}, "base_config", str, str(path)) or ""), opened)
     return _merged(base, config)
 
 
@@ -86,8 +87,9 @@ def _section(parent: Mapping[str, Any], names: tuple[str, ...], path: Path) -> d
     for name in names:
         if isinstance(section := parent.get(name), dict):
             return section
-    others = [str(key) for key in parent if key != names[0]]
-    raise SettingsError(f"{path} has no section `{names[0]}`; its keys there are {', '.join(others) or '(none)'}")
+    near = difflib.get_close_matches(names[0], [str(key) for key in parent if key not in names], n=1, cutoff=0.8)
+    hint = f"is {near[0]!r} a misspelling of it?" if near else "pack reads train_dataset.data_loader"
+    raise SettingsError(f"{path} has no section {names[0]!r}; {hint}")
 
 
 def _steps(loader: Mapping[str, Any], place: str) -> list[Step]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import glob
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -46,10 +47,10 @@ def load(recipe: Recipe, renamed: Mapping[str, str]) -> Any:
     split, templates = arguments.pop("split", None), [step.template for step in recipe.steps if step.template]
     if recipe.load_func == "template" and templates[0].load:
         return templates[0].load(arguments["path"], split, renamed)
-    if arguments["path"] == "csv":
+    if arguments["path"] == "csv" and templates:
         # Left to itself, the reader makes 7 of "007" and nothing of "None".
-        fields: Collection[str] = [name for each in templates for name in each.required + each.optional]
-        arguments["converters"] = dict.fromkeys([*fields, *renamed.values()], str)
+        fields = [name for each in templates for name in each.required + each.optional]
+        arguments |= {"converters": dict.fromkeys([*fields, *renamed.values()], str), "keep_default_na": False}
     try:
         if recipe.load_func == "load_from_disk":
             loaded = datasets.load_from_disk(arguments["path"])
@@ -93,8 +94,6 @@ def quiet_and_uncached() -> Iterator[None]:
 
 
 def _located(data: str) -> tuple[str, dict[str, Any]]:
-    import glob
-
     if data.startswith("hf:"):
         return "load_dataset", {"path": data.removeprefix("hf:")}
     path = Path(data)

@@ -1,0 +1,1 @@
+from tests.packing_support import in_private_folder, tokenizer  # noqa: F401

@@ -1,0 +1,179 @@
+import gzip
+import json
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+
+import datasets
+import pytest
+
+from bridge.packing import writer
+from tests import packing_support
+from tests.packing_support import ALPACA, contents, texts, tokenized, write_config, write_jsonl
+
+tokenizer, in_private_folder = packing_support.tokenizer, packing_support.in_private_folder
+
+
+@pytest.fixture
+def pack(cli, tokenizer):
+    def call(data, template, *options, status=0):
+        settings = ["--tokenizer", tokenizer, "--seq-length", 1024, "--planner", "in-order", "--out", "out"]
+        return cli("pack", data, "--template", template, *settings, "--overwrite", *options, status=status)
+
+    return call
+
+
+def learned():
+    return [labels.removesuffix("</s>").strip() for _, labels in texts("out")]
+
+
+def test_the_report_accounts_for_every_sample_and_gives_the_fill_and_the_bound(cli):
+    tokenized([6, 0, 1, 6, 20, 4]).save_to_disk("saved")
+    before = contents(Path("saved"))
+    result = cli("pack", "saved", "--seq-length", 10, "--out", "out")
+    report = " ".join(result.out.split())
+    assert "Wrote 2 rows to out" in report and "samples 6, with 37 tokens" in report
+    assert "dropped: too long 1, losing 20 tokens written 3, with 16 tokens fill 80.00%" in report
+    assert "lower bound 2 rows; this plan has 0 more" in report
+    assert [line.rpartition(" ")[2] for line in result.err.splitlines()] == ["2", "3", "5"]
+    assert contents(Path("saved")) == before
+    cli("verify", "out")
+    assert "--overwrite" in cli("pack", "saved", "--seq-length", 10, "--out", "out", status=1).err
+    assert "packed already" in cli("pack", "out", "--seq-length", 10, status=1).err
+
+
+@pytest.mark.parametrize("name", ["a.json", "a [1].jsonl", "a.jsonl.gz", "a.csv", "a.tsv", "a.parquet", "saved"])
+def test_every_format_gives_the_same_samples(pack, name):
+    outputs = ["007", "None", "4.50", 'a, "b"\nc']
+    records = [{"instruction": "Say it.", "input": "", "output": output} for output in outputs]
+    dataset = datasets.Dataset.from_list(records)
+    {
+        "json": lambda: Path(name).write_text(json.dumps(records, indent=2)),
+        "jsonl": lambda: write_jsonl(name, records),
+        "gz": lambda: Path(name).write_bytes(gzip.compress(Path(write_jsonl("plain", records)).read_bytes())),
+        "csv": lambda: dataset.to_csv(name),
+        "tsv": lambda: dataset.to_csv(name, sep="\t"),
+        "parquet": lambda: dataset.to_parquet(name),
+        "saved": lambda: dataset.save_to_disk(name),
+    }[name.rpartition(".")[2]]()
+    pack(name, "alpaca")
+    assert learned() == outputs
+
+
+def test_a_missing_column_is_an_error_until_it_is_named(pack):
+    write_jsonl("a.jsonl", [{"instruction": "Add.", "inputs": "2 and 3", "response": "5"}])
+    assert "a.jsonl: there is no column 'output'" in pack("a.jsonl", "alpaca", status=1).err
+    assert "--column input=inputs" in pack("a.jsonl", "alpaca", "--column", "output=response").err
+    assert learned() == ["5"]
+
+
+def test_tokens_without_labels_can_serve_as_their_own(cli):
+    write_jsonl("a.jsonl", [{"input_ids": [5, 6, 7]}])
+    assert "no column 'labels'" in cli("pack", "a.jsonl", "--seq-length", 4, status=1).err
+    cli("pack", "a.jsonl", "--seq-length", 4, "--column", "labels=input_ids")
+    assert datasets.load_from_disk("packed_data")[0]["labels"] == [6, 7, -100, -100]
+
+
+def test_share_gpt_and_turns_with_differing_keys(pack):
+    turns = [{"from": "human", "value": "2+3?"}, {"from": "gpt", "value": "5", "weight": 1}]
+    pack(write_jsonl("a.jsonl", [{"conversations": turns}, {"conversations": turns[:1]}]), "chat")
+    assert learned() == ["5<|im_end|>"]
+
+
+def test_squad_from_a_file_and_from_a_config(pack, cli, tokenizer):
+    answer = {"text": "red", "answer_start": 6}
+    questions = [
+        {"id": "1", "question": "Colour?", "answers": [{"text": "", "answer_start": -1}, answer]},
+        {"id": "2", "question": "Size?", "answers": [], "is_impossible": True},
+        {"id": "3", "question": "Unlabelled?"},
+    ]
+    article = {"title": "t", "paragraphs": [{"context": "It is red.", "qas": questions}]}
+    Path("dev.json").write_text(json.dumps({"data": [article]}))
+    assert "1 of 3 samples dropped: empty" in pack("dev.json", "squad").err
+    assert learned() == ["red", "unanswerable"]
+    assert "Context: It is red.\n\nQuestion: Colour?\n\nAnswer: red</s>" in texts("out")[0][0]
+
+    rows = [("Colour?", ["red"]), ("Size?", [])]
+    write_jsonl("flat.jsonl", [{"context": "It is red.", "question": q, "answers": {"text": a}} for q, a in rows])
+    handlers = [{"type": "SquadInstructDataHandler"}, {"type": "PackingHandler", "seq_length": 1024}]
+    config = write_config({"path": "json", "data_files": "flat.jsonl", "handler": handlers})
+    cli("pack", "--config", config, "--tokenizer", tokenizer)
+    assert sorted(texts("packed_data")) == sorted(texts("out"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("", 2, "either DATA or --config"),
+        ("--config c.yaml --template text", 2, "go with DATA"),
+        ("a.jsonl", 2, "--seq-length"),
+        ("a.jsonl --seq-length 8 --template alpacca", 2, "did you mean 'alpaca'"),
+        ("a.jsonl --seq-length 8 --template alpaca", 2, "pass --tokenizer"),
+        ("a.jsonl --seq-length 8 --mode truncate --planner optimal", 2, "no effect"),
+        ("a.jsonl --seq-length 8", 1, "pass --template"),
+        ("absent.json --seq-length 8", 1, "does not exist"),
+        ("broken.json --seq-length 8", 1, "broken.json"),
+        ("empty.json --seq-length 8", 1, "no records"),
+    ],
+)
+def test_bad_usage_and_bad_data(cli, arguments, status, message):
+    write_jsonl("a.jsonl", ALPACA)
+    Path("broken.json").write_text('[{"text": "a"}, {"te')
+    Path("empty.json").touch()
+    assert message in cli("pack", *arguments.split(), status=status).err
+    assert not Path("packed_data").exists()
+
+
+def test_inspect_marks_what_counts_and_shows_text_as_text(pack, cli):
+    pack(write_jsonl("a.jsonl", [{"prompt": "Q\x1b[2J:", "completion": "yes"}] * 2), "completion")
+    shown = cli("inspect", "out").out
+    assert shown.count("no loss  <s>Q\\x1b[2J:\n  loss     yes</s>\n") == 2 and "Padding: " in shown
+    parts = cli("inspect", "out", "--json").json["samples"][1]["parts"]
+    assert [(part["in_loss"], part["text"]) for part in parts] == [(False, "<s>Q\x1b[2J:"), (True, "yes</s>")]
+    assert "no row 1" in cli("inspect", "out", "--row", 1, status=1).err
+
+
+def test_inspect_shows_ids_where_the_tokenizer_is_unknown(cli):
+    cli("pack", write_jsonl("a.jsonl", [{"input_ids": [5, 6, 7], "labels": [-100, 6, 7]}]), "--seq-length", 3)
+    assert "no loss  5\n  loss     6 7\n" in cli("inspect", "packed_data").out
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_bytes(pack, monkeypatch):
+    from distributed import LocalCluster
+
+    monkeypatch.setattr(writer, "TEXT_SLICE_BYTES", 2000)
+    monkeypatch.setattr(writer, "TOKENS_PER_FILE", 20_000)
+    write_jsonl(
+        "a.jsonl", [{"instruction": f"Count to {n}.", "output": "and so on " * (n % 9 + 1)} for n in range(999)]
+    )
+    pack("a.jsonl", "alpaca", "--out", "local")
+    addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, silence_logs=50, **addresses) as cluster:
+        victim, finished, killed = cluster.workers[0].pid, threading.Event(), threading.Event()
+
+        def kill_midway():
+            while not finished.is_set() and len(list(Path(".out.partial").glob("*/work/samples/work/*.done"))) < 3:
+                time.sleep(0.005)
+            if not finished.is_set():
+                os.kill(victim, signal.SIGKILL)
+                killed.set()
+
+        threading.Thread(target=kill_midway).start()
+        try:
+            pack("a.jsonl", "alpaca", "--scheduler", cluster.scheduler_address)
+        finally:
+            finished.set()
+    assert killed.is_set()
+    assert contents(Path("out")) == contents(Path("local"))
+
+
+def test_real_instruction_data_with_a_real_tokenizer(cli, shared):
+    source = shared / "data/alpaca_math.json"
+    options = ["--template", "alpaca", "--tokenizer", "openai-community/gpt2", "--seq-length", 1024, "--json"]
+    result = cli("pack", source, *options, "--out", "out").json
+    assert (result["samples"], result["outcomes"]["empty"]["samples"], result["packed_samples"]) == (3260, 3, 3257)
+    outputs = [record["output"] for record in json.loads(source.read_bytes())]
+    expected = sorted(f"{output.lstrip(' ')}<|endoftext|>" for output in outputs if output.strip())
+    assert sorted(labels.lstrip(" ") for _, labels in texts("out")) == expected
