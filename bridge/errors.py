@@ -8,9 +8,12 @@ from __future__ import annotations
 import difflib
 import importlib
 import importlib.util
+import sys
 import warnings
 from collections.abc import Iterable
 from typing import Any
+
+_NOT_THE_CALLER = {"bridge", "squad_data", "functools", "contextlib"}
 
 
 class BridgeError(Exception):
@@ -42,7 +45,11 @@ class DataWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=3)
+    """Warn at the line of the caller's own program."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_CALLER:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, DataWarning, stacklevel=level)
 
 
 def require(module: str, extra: str) -> Any:

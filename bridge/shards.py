@@ -11,14 +11,16 @@ import json
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from . import progress
 from .artifacts import Stage
 from .checksums import FileRecord, fingerprint_of
+from .cluster import Submit, on_cluster
 from .errors import SettingsError, warn
 from .manifest import check_files
 
@@ -73,7 +75,8 @@ def run_shards(
     results: list[ShardResult] = []
     running: deque[Future[ShardResult]] = deque()
     resumed = 0
-    with _executor(compute, stage) as (executor, ahead), progress.task(label, total, unit) as advance:
+    workers = _workers(partial(_run, work, stage), compute, stage)
+    with workers as (submit, ahead), progress.task(label, total, unit) as advance:
 
         def collect(leave: int) -> None:
             while len(running) > leave:
@@ -86,7 +89,7 @@ def run_shards(
                 running.append(Future())
                 running[-1].set_result(finished)
             else:
-                running.append(executor.submit(_run, work, stage, index, job))
+                running.append(submit(index, job))
             collect(leave=ahead)
         collect(leave=0)
     if resumed:
@@ -95,17 +98,15 @@ def run_shards(
 
 
 @contextmanager
-def _executor(compute: Compute, stage: Stage) -> Iterator[tuple[Executor, int]]:
-    """An executor, and how many jobs to keep in flight on it."""
+def _workers(function: Callable[..., ShardResult], compute: Compute, stage: Stage) -> Iterator[tuple[Submit, int]]:
+    """A way to submit calls of `function`, and how many to keep in flight."""
     if compute.scheduler:
-        from .cluster import cluster_executor
-
-        with cluster_executor(compute.scheduler, stage.root) as (executor, slots):
-            yield executor, 2 * slots
+        with on_cluster(function, compute.scheduler, stage.root) as (submit, slots):
+            yield submit, 2 * slots
         return
     pool = ThreadPoolExecutor(compute.threads)
     try:
-        yield pool, compute.threads + 1
+        yield partial(pool.submit, function), compute.threads + 1
     finally:
         pool.shutdown(cancel_futures=True)
 

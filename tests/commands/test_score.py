@@ -1,0 +1,167 @@
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+import bridge
+from tests.helpers import DISTILBERT, SMALL, perfect_logits, question, squad_file
+from tests.runners import EVERY_WAY, run_device
+
+SOURCE = "synthetic:count=40,unanswerable=0.2"
+
+
+def device(out, logits, shape=lambda start, end: [start, end], **how):
+    """Runs a model that knows each row by its ids, so that a wrongly paired file gives wrong answers."""
+    rows = {ids.tobytes(): row for row, ids in enumerate(bridge.read_export(out)["input_ids"])}
+
+    def model(ids, *_):
+        return shape(*(side[[rows[row.tobytes()] for row in ids]] for side in logits))
+
+    return run_device(out, out.with_name("results"), model, **how)
+
+
+def perfect_device(out, *shape, **how):
+    export = bridge.read_export(out)
+    length = export["input_ids"].shape[1]
+    return device(
+        out, [perfect_logits(export[f"{side}_positions"], length) for side in ("start", "end")], *shape, **how
+    )
+
+
+@pytest.fixture
+def out(cli, tmp_path):
+    cli("export", SOURCE, "--out", tmp_path / "out", *SMALL)
+    return tmp_path / "out"
+
+
+@pytest.mark.parametrize("layout", ["squad", "mindspore-bert", "modelzoo-bert", "squad --pack"])
+@pytest.mark.parametrize(("runner", "suffix"), EVERY_WAY)
+def test_every_runners_results_score_for_every_layout(cli, tmp_path, layout, runner, suffix):
+    assert (
+        cli("export", SOURCE, "--out", tmp_path / "out", *SMALL, "--layout", *layout.split(), "--json").json["batches"]
+        > 10
+    )
+    shape = [lambda *both: [np.stack(both, axis=-1)]] * (layout == "mindspore-bert")
+    results = perfect_device(tmp_path / "out", *shape, runner=runner, suffix=suffix)
+    scores = cli("score", tmp_path / "out", results, "--json").json
+    assert (scores["exact"], scores["total"]) == (100, 40)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        (lambda start, end: [start.astype("f2"), end.astype("f2")], []),
+        (lambda start, end: [np.stack([start, end], -1).astype("f2")], []),
+        (lambda start, end: [np.stack([end, start], -1)], ["--outputs", "1,0"]),
+        (lambda start, end: [start[:, :3], end, start], ["--outputs", "2,1"]),
+        (lambda start, end: [start[:, :3], np.stack([start, end], -1)], ["--outputs", "1"]),
+    ],
+)
+def test_outputs_of_any_width_and_order(cli, out, shape, options):
+    assert cli("score", out, perfect_device(out, shape), *options, "--json").json["exact"] == 100
+
+
+def test_a_moved_export_scores_without_source_cache_or_inputs(cli, tmp_path):
+    cli("export", SOURCE, "--out", tmp_path / "out", *SMALL, "--cache-dir", tmp_path / "cache")
+    results = perfect_device(tmp_path / "out")
+    for folder in ("cache", "out/00_input_ids"):
+        shutil.rmtree(tmp_path / folder)
+    assert re.search(r"EM +100\.00", cli("score", (tmp_path / "out").rename(tmp_path / "moved"), results).out)
+    (tmp_path / "moved/scoring/answer_text.npy").write_bytes(b"")
+    assert "answer_text.npy is cut" in cli("score", tmp_path / "moved", results, status=1).err
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "is missing"),
+        (bytes(1000), "has 1,000 bytes"),
+        (bytes(512), "one was cut"),
+        (np.full(256, np.nan, "f4").tobytes(), "holds NaN"),
+        (np.full(256, np.inf, "f4").tobytes(), "holds infinity"),
+    ],
+)
+def test_a_bad_result_is_an_error_that_names_the_file(cli, out, content, message):
+    path = perfect_device(out) / "squad_bs4_10_1.bin"
+    path.unlink() if content is None else path.write_bytes(content)
+    error = cli("score", out, path.parent, "--predictions", out.with_name("answers.json"), status=1).err
+    assert message in error
+    assert path.name in error
+    assert not out.with_name("answers.json").exists()
+
+
+@pytest.mark.parametrize("widened", [False, True])
+def test_a_lone_float32_output_is_not_taken_for_a_float16_pair(cli, out, widened):
+    results = perfect_device(out, lambda start, _: [start.astype("f2").astype("f4") if widened else start])
+    assert "its pair is missing" in cli("score", out, results, status=1).err
+
+
+def test_three_outputs_need_the_option(cli, out):
+    assert "--outputs" in cli("score", out, perfect_device(out, lambda *both: [*both, both[0]]), status=2).err
+
+
+def test_the_written_files_score_the_same_again_even_with_repeated_ids(cli, tmp_path):
+    rows = [question("Paris is big.", "Paris"), question("Oslo is cold.", "Oslo"), question("It rains.", id="q#2")]
+    data = squad_file(tmp_path / "data.json", rows)
+    cli("export", data, "--out", tmp_path / "out", *SMALL)
+    files = ["--predictions", tmp_path / "answers.json", "--null-odds", tmp_path / "odds.json", "--json"]
+    first = cli(
+        "score",
+        tmp_path / "out",
+        perfect_device(tmp_path / "out"),
+        *files,
+        "--n-best",
+        3,
+        "--n-best-file",
+        tmp_path / "n.json",
+    )
+    assert json.loads((tmp_path / "answers.json").read_text()) == {"q": "Paris", "q#3": "Oslo", "q#2": ""}
+    assert "1 ids repeat" in first.err
+    assert [len(spans) for spans in json.loads((tmp_path / "n.json").read_text()).values()] == [3, 3, 3]
+    assert cli("score", "--gold", data, *files).json == first.json
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"other": ""}', "no entry for 1 of 1"),
+        ('{"q": null}', "must be text"),
+        ("[]", "one JSON object"),
+        ("{", "not valid"),
+    ],
+)
+def test_a_bad_answers_file_is_an_error(cli, tmp_path, content, message):
+    (tmp_path / "answers.json").write_text(content)
+    data = squad_file(tmp_path / "data.json", [question("Paris is big.", "Paris")])
+    assert message in cli("score", "--gold", data, "--predictions", tmp_path / "answers.json", status=1).err
+
+
+def test_data_without_answers_gets_predictions(cli, tmp_path):
+    (tmp_path / "test.json").write_text(json.dumps([{"id": 7, "context": "Paris", "question": "Where?"}]))
+    cli("export", tmp_path / "test.json", "--out", tmp_path / "out", *SMALL)
+    results = device(tmp_path / "out", np.zeros((2, 1, 64), "f4"))
+    assert cli("score", tmp_path / "out", results, "--predictions", tmp_path / "answers.json", "--json").json == {
+        "total": 1
+    }
+    assert json.loads((tmp_path / "answers.json").read_text()) == {"7": "Paris"}
+
+
+def test_the_reference_rows_and_scores_of_distilbert_on_xquad(cli, shared, tmp_path):
+    reference = np.load(shared / "reference/distilbert_xquad_en/logits.npz")
+    cli("export", shared / "data/xquad.en.json", "--out", tmp_path / "out", "--tokenizer", DISTILBERT)
+    for name in ("input_ids", "attention_mask"):
+        np.testing.assert_array_equal(bridge.read_export(tmp_path / "out")[name], reference[name])
+    results = device(tmp_path / "out", [reference["start_logits"], reference["end_logits"]])
+    scores = cli("score", tmp_path / "out", results, "--json").json
+    assert (scores["exact"], scores["f1"]) == pytest.approx((70.00, 81.48), abs=0.1)
+
+
+def test_the_official_squad2_scores(cli, shared):
+    folder = shared / "reference/squad2_scoring"
+    files = ["--predictions", folder / "predictions.json", "--null-odds", folder / "null_odds.json"]
+    scores = cli("score", "--gold", shared / "data/squad2_dev_half.json", *files, "--json").json
+    expected = json.loads((folder / "expected.json").read_text())
+    assert list(scores) == list(expected)
+    assert scores == pytest.approx(expected, abs=1e-9, rel=0)

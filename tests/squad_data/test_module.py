@@ -1,0 +1,199 @@
+"""The module's tf.data sets and streams, with the real TensorFlow and Keras. keras-hub is not needed here."""
+
+from collections import Counter
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import bridge
+from bridge import DataWarning, SettingsError
+from squad_data import SquadDataModule, Synthetic
+from squad_data.rows import INPUTS, LABELS
+from tests.helpers import DISTILBERT, SMALL, question, tree
+
+pytestmark = pytest.mark.filterwarnings("ignore::bridge.DataWarning")
+
+TRAIN, VALIDATION = Synthetic(count=60, max_words=90), Synthetic(count=21, seed=1, unanswerable=0.2)
+
+
+def module(train=TRAIN, validation=VALIDATION, **options):
+    return SquadDataModule(train, validation, **{"max_length": 64, "stride": 16, "batch_size": 4} | options)
+
+
+def steps(dataset):
+    """Each step's labelled rows, as hashable values without padding."""
+    return [
+        [
+            (ids[ids > 0].tobytes(), start.tobytes())
+            for ids, start in zip(inputs["input_ids"], labels["start_positions"], strict=True)
+            if (start >= 0).any()
+        ]
+        for inputs, labels, *_ in dataset.as_numpy_iterator()
+    ]
+
+
+def rows(dataset):
+    return Counter(row for step in steps(dataset) for row in step)
+
+
+def tiny_model(length=64, width=32):
+    ids, types = (keras.Input((length,), dtype="int32", name=name) for name in ("input_ids", "token_type_ids"))
+    tokens = keras.layers.Embedding(30522, width)(ids) + keras.layers.Embedding(2, width)(types)
+    asked = keras.layers.Dense(width)(keras.ops.mean(tokens[:, 1:5], axis=1, keepdims=True))
+    logits = keras.layers.Dense(2)(keras.layers.Conv1D(width, 3, padding="same", activation="tanh")(tokens) * asked)
+    outputs = {name: logits[..., at] for at, name in enumerate(LABELS)}
+    model = keras.Model({"input_ids": ids, "token_type_ids": types}, outputs)
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.Adam(0.03), dict.fromkeys(LABELS, loss))
+    return model
+
+
+def test_a_tiny_keras_model_learns_the_synthetic_task():
+    keras.utils.set_random_seed(0)
+    model = tiny_model()
+    dm = module(Synthetic(1500, max_words=35), Synthetic(100, seed=1, max_words=35), batch_size=32, keys=model)
+    before = dm.score(model.predict(dm.predict_dataset(), verbose=0))
+    model.fit(dm.train_dataset(), validation_data=dm.validation_dataset(), epochs=5, verbose=0, shuffle=False)
+    after = dm.score(model.predict(dm.predict_dataset(), verbose=0))
+    assert before["f1"] < 20
+    assert after["f1"] > 80
+
+
+def test_shapes_are_static_and_counts_known():
+    dm = module()
+    count = dm.account("validation").rows
+    for dataset, batches in (
+        (dm.train_dataset(), dm.account().rows // 4),
+        (dm.validation_dataset(), -(-count // 4)),
+        (dm.predict_dataset(), -(-count // 4)),
+    ):
+        assert all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(dataset.element_spec))
+        assert int(dataset.cardinality()) == batches == sum(1 for _ in dataset)
+    assert dm.steps_per_epoch == dm.account().rows // 4
+
+
+def test_the_inputs_are_exactly_the_models_keys():
+    def keys(**options):
+        return {name: spec.dtype.name for name, spec in module(**options).predict_dataset().element_spec.items()}
+
+    assert tuple(keys()) == INPUTS
+    assert tuple(keys(tokenizer=DISTILBERT)) == INPUTS[:2]
+    assert tuple(keys(keys="keras-hub")) == ("token_ids", "padding_mask", "segment_ids")
+    assert tuple(keys(keys={"words": "input_ids"})) == ("words",)
+    inputs = [keras.Input((64,), dtype="int64", name="token_ids"), keras.Input((64,), dtype="bool", name="input_mask")]
+    assert keys(keys=keras.Model(inputs, inputs[0] + 1)) == {"token_ids": "int64", "input_mask": "bool"}
+    with pytest.raises(SettingsError, match="pass keys as a dict"):
+        keys(keys=["pixels"])
+    with pytest.raises(SettingsError, match="position_ids"):
+        keys(keys=["input_ids"], pack=True)
+
+
+def test_each_pass_is_the_next_seeded_epoch_and_a_peek_is_not():
+    dm = module(remainder="pad")
+    dataset = dm.train_dataset()
+    next(iter(dataset))
+    first, second = steps(dataset), steps(dataset)
+    assert first != second
+    assert first + second == steps(module(remainder="pad").train_dataset(epochs=2))
+    assert second == steps(dm.train_dataset(start_step=dm.steps_per_epoch))
+    assert first != steps(module(remainder="pad", seed=1).train_dataset())
+    assert rows(dataset) == rows(dataset)
+    assert rows(dataset).total() == dm.account().rows
+
+
+@pytest.mark.parametrize("options", [{}, {"buckets": (40, 56), "negative_rate": 0.5}, {"pack": True}])
+def test_resuming_at_any_step_gives_the_unbroken_runs_batches(options):
+    dm = module(Synthetic(count=10), batch_size=5, **options)
+    unbroken = steps(dm.train_dataset(epochs=2))
+    assert len(unbroken) == 2 * dm.steps_per_epoch > 2
+    for step in range(1, len(unbroken)):
+        assert steps(dm.train_dataset(epochs=2, start_step=step)) == unbroken[step:]
+    with pytest.raises(SettingsError, match="pass epochs="):
+        dm.train_dataset(start_step=1)
+
+
+@pytest.mark.parametrize("options", [{}, {"buckets": (40, 56)}, {"pack": True}])
+def test_hosts_get_equal_steps_and_no_row_twice(options):
+    hosts = [module(num_shards=3, shard_id=host, remainder="pad", **options).train_dataset() for host in range(3)]
+    assert len({len(steps(host)) for host in hosts}) == 1
+    assert sum(map(rows, hosts), Counter()) == rows(module(remainder="pad", **options).train_dataset())
+
+
+def test_rows_that_fill_no_batch_are_counted():
+    dm = module(batch_size=50)
+    with pytest.warns(DataWarning, match=f"{dm.account().rows % 50} of {dm.account().rows} training rows"):
+        dm.train_dataset()
+    with pytest.raises(SettingsError, match="fewer than one step"):
+        module(batch_size=5000).train_dataset()
+
+
+def test_buckets_shorten_batches_and_cut_no_token():
+    dataset = module(buckets=(32, 48), remainder="pad").train_dataset()
+    assert {inputs["input_ids"].shape[1] for inputs, _ in dataset} == {32, 48, 64}
+    assert rows(dataset) == rows(module(remainder="pad").train_dataset())
+
+
+def test_the_negative_rate_keeps_every_answer_and_draws_the_rest_anew():
+    null = np.int32(0).tobytes()
+    everything = rows(module(remainder="pad").train_dataset())
+    negatives = Counter({row: count for row, count in everything.items() if row[1] == null})
+    dataset = module(negative_rate=0.25, remainder="pad").train_dataset()
+    first, second = rows(dataset), rows(dataset)
+    assert first != second
+    assert first - negatives == second - negatives == everything - negatives
+    assert (first & negatives).total() == round(negatives.total() / 4)
+
+
+def test_unplaced_answers_are_evaluated_but_not_trained_on():
+    data = [question("Paris is big.", "Paris"), question("Paris is old.", "Rome", start=0)]
+    dm = module(data, data, batch_size=1)
+    with pytest.warns(DataWarning, match="unplaced.*: 1"):
+        assert dm.steps_per_epoch == 1
+    assert [weights.numpy().tolist() for *_, weights in dm.validation_dataset()] == [[2], [0]]
+
+
+def test_filler_rows_do_not_change_the_reported_loss():
+    model = tiny_model()
+    losses = [
+        model.evaluate(module(batch_size=size, keys=model).validation_dataset(), verbose=0, return_dict=True)["loss"]
+        for size in (1, 32)
+    ]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-5)
+
+
+@pytest.mark.parametrize("pack", [False, True])
+def test_the_bridge_gives_the_command_lines_bytes(cli, tmp_path, pack):
+    cli("export", "synthetic:count=21,seed=1,unanswerable=0.2", "--out", tmp_path / "cli", *SMALL, *["--pack"] * pack)
+    dm = module(pack=pack)
+    expected = {
+        name.partition("_")[0] + name.rpartition("_")[2]: data
+        for name, data in tree(tmp_path / "cli").items()
+        if ".bin" in name
+    }
+    for route, stream in {"tf": bridge.from_tf(dm.predict_dataset()), "numpy": dm.predict_stream()}.items():
+        manifest = bridge.export(stream, tmp_path / route)
+        files = tree(tmp_path / route)
+        assert {name.partition("_")[0] + name.rpartition("_")[2]: files[name] for name in manifest["files"]} == expected
+        assert manifest["rows"] == len(bridge.read_export(tmp_path / "cli")["input_ids"])
+        assert pack or set(manifest["files"]) < set(tree(tmp_path / "cli"))
+
+
+def test_streams_hold_the_same_epochs_as_the_data_set():
+    dm = module()
+    for step, (inputs, labels) in enumerate(dm.train_dataset(epochs=2).as_numpy_iterator()):
+        epoch, index = divmod(step, dm.steps_per_epoch)
+        np.testing.assert_equal(next(dm.train_stream(epoch).batches(index)).arrays, inputs | labels)
+
+
+def test_tfrecords_hold_every_training_row_once(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("squad_data.tfrecords.TOKENS_PER_FILE", 64 * 40)
+    cli("prepare", "synthetic:count=60,max_words=90", *SMALL[:4], "--tfrecord", tmp_path / "records")
+    cli("verify", tmp_path / "records")
+    files = sorted(map(str, (tmp_path / "records").glob("*.tfrecord")))
+    schema = {name: tf.io.FixedLenFeature([64] if name in INPUTS else [], tf.int64) for name in INPUTS + LABELS}
+    parsed = tf.data.TFRecordDataset(files).batch(7).map(lambda records: tf.io.parse_example(records, schema))
+    narrowed = parsed.map(lambda batch: ({name: tf.cast(value, tf.int32) for name, value in batch.items()},) * 2)
+    assert len(files) > 1
+    assert rows(narrowed) == rows(module(remainder="pad").train_dataset())
