@@ -77,6 +77,12 @@ class AnswerReader:
         if not isinstance(item, Mapping):
             return self._paired([item], None, context)
         answer = self.fields.of_answer(item)
+        if "answer_text" not in answer and {"answer_start", "end"} <= answer.keys():
+            # Label Studio can be set to leave the text out.
+            start, end = offset_of(answer["answer_start"]), offset_of(answer["end"])
+            if not 0 <= start <= end <= len(context):
+                raise Malformed(f"an answer has no text, and its span from {start} to {end} is not in the context")
+            return [(context[start:end], start)]
         if "answer_text" not in answer:
             if not item:
                 return []
@@ -122,10 +128,10 @@ class AnswerReader:
             raise Malformed("an annotation has no result; name the answers' field with --column answers=NAME")
         results = [_object_of(result, "a result") for annotation in kept for result in listed(annotation["result"])]
         values = [_object_of(result.get("value", {}), "a result's value") for result in results]
-        if any("start" in value and "text" not in value for value in values):
-            raise Malformed('a labelled span has no text; export again with saveTextResult="yes" on the Text tag')
         # Marked spans come before typed answers, since the first usable answer is the one that is trained on.
-        texts = sorted((value for value in values if "text" in value), key=lambda value: "start" not in value)
+        texts = sorted(
+            (value for value in values if "text" in value or "start" in value), key=lambda value: "start" not in value
+        )
         return [answer for value in texts for answer in self._object(value, context)] if kept else None
 
 

@@ -34,6 +34,7 @@ RECORD_NAMES: Names = {
 ANSWER_NAMES: Names = {
     "answer_text": ("text", "answertext", "answer", "texts"),
     "answer_start": ("answerstart", "start", "answerstarts", "startposition", "offset"),
+    "end": ("end", "answerend"),
     "offsets": ("offsetsindocument",),
 }
 USER_FIELDS = (
@@ -73,8 +74,11 @@ class Fields:
         """The columns of a table that are worth reading; all of them if a message will have to list them."""
         every = list(keys)
         known = [key for key in every if self.field_of(key)]
-        found = self.keys(tuple(known))
-        return known if "context" in found and found.keys() & {"question", "qas"} and not self.unseen else every
+        return known if self.is_header(known) else every
+
+    def is_header(self, keys: Iterable[str]) -> bool:
+        found = {self.field_of(key) for key in keys}
+        return {"context", "question"} <= found or {"context", "qas"} <= found
 
     def missing(self, field: str, keys: Iterable[object]) -> str:
         names = ", ".join(str(key)[:40] for key in list(keys)[:20]) or "no fields"

@@ -15,11 +15,12 @@ from . import limits
 from .answers import EMPTY, AnswerReader
 from .cells import is_structured, parse_cell
 from .fields import Fields
-from .records import Malformed, Part, Question, shown
+from .records import Malformed, Part, Question, inside, shown
 from .standard import standard_questions
 from .values import label_of, listed, plain, text_of
 
 SKIPPED = "malformed records skipped"
+WITHOUT_QUESTIONS = "files with no questions, passed over"
 TAKEN_AS_UNANSWERABLE = "questions with no answer and no is_impossible, read as unanswerable"
 
 
@@ -50,15 +51,20 @@ class _Reader:
 
     def questions(self) -> Iterator[Question]:
         any_read = False
-        for place, title, record in self.part.records():
-            quick = None if self.options.columns else standard_questions(record, title)
-            for question in self._record(place, title, record, depth=0) if quick is None else quick:
-                any_read = True
-                yield question
+        try:
+            for place, title, record in self.part.records(self.fields):
+                quick = None if self.options.columns else standard_questions(record, title)
+                for question in self._record(place, title, record, depth=0) if quick is None else quick:
+                    any_read = True
+                    yield question
+        except Malformed as fault:
+            # From the reader itself: the names of a table's columns are at fault, not one record.
+            raise DataError(f"{self.part.name}: {fault}") from None
         if not any_read and self.first_fault:
             raise DataError(f"{self.first_fault} (no record could be read)")
-        # The title of a streamed article, and the lists around it, are matched by the JSON reader.
-        if any_read and (unseen := sorted(self.fields.unseen - {"title", "paragraphs", "data"})):
+        if not any_read:
+            self.notes[WITHOUT_QUESTIONS] += 1
+        elif unseen := sorted(self.fields.unseen):
             name = self.options.columns[unseen[0]]
             raise DataError(f"{self.part.name}: no record has {name!r}; correct --column {unseen[0]}={name}")
 
@@ -75,7 +81,7 @@ class _Reader:
                 yield self._task(title, found)
             elif inner and "question" not in found:
                 for number, child in enumerate(_children(found[inner], inner)):
-                    yield from self._record(_inside(place, inner, number), title, child, depth + 1)
+                    yield from self._record(inside(place, f"{inner}[{number}]"), title, child, depth + 1)
             elif not _is_mrqa_header(record):
                 if "context" not in found and "text" in found and "annotation_id" in record:
                     found["context"] = found.pop("text")
@@ -95,7 +101,7 @@ class _Reader:
             try:
                 yield self._question(title, context, entry, self._fields(entry))
             except Malformed as fault:
-                self._refuse(_inside(place, "qas", number), fault)
+                self._refuse(inside(place, f"qas[{number}]"), fault)
 
     def _task(self, title: str, task: dict[str, Any]) -> Question:
         """A Label Studio task: what was imported is under `data`, and only the annotations are gold."""
@@ -148,11 +154,6 @@ def _children(value: Any, field: str) -> list[Any]:
     if not isinstance(plain(value), list | Mapping):
         raise Malformed(f"{field} is {shown(value)}, not a list")
     return listed(value)
-
-
-def _inside(place: str, field: str, number: int) -> str:
-    step = f"{field}[{number}]"
-    return f"{place}{'.' if place.endswith(']') else ', '}{step}" if place else step
 
 
 def _is_mrqa_header(record: Mapping[Any, Any]) -> bool:

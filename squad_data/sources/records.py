@@ -1,14 +1,17 @@
 """What every reader hands over, and what becomes of it.
 
-A reader cuts its input into parts (a file, a member of an archive, a table) and each part into records. It knows
-nothing of field names. `questions.py` turns records into questions, and `sharding.py` turns those into columns.
+A reader cuts its input into parts (a file, a member of an archive, a table) and each part into records.
+`questions.py` turns records into questions, and `sharding.py` turns those into columns.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    from .fields import Fields
 
 Record: TypeAlias = tuple[str, str, Any]
 """Its place in the part, the title of its article, and its value: a mapping, or the `Malformed` that stands for one."""
@@ -24,7 +27,7 @@ class Malformed(Exception):
 @dataclass(frozen=True)
 class Part:
     name: str
-    records: Callable[[], Iterator[Record]]
+    records: Callable[[Fields], Iterator[Record]]
     """Starts from the beginning at each call."""
 
 
@@ -42,6 +45,11 @@ class Origin:
 
 def numbered(rows: Iterable[Any]) -> Iterator[Record]:
     return ((f"row {number}", "", row) for number, row in enumerate(rows))
+
+
+def inside(place: str, key: str) -> str:
+    """The place of a record's member, as in `data[3].paragraphs` or `line 7, qas`."""
+    return f"{place}{'.' if place.endswith(']') else ', '}{key}" if place else key
 
 
 def shown(value: object) -> str:

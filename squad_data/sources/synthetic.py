@@ -120,7 +120,7 @@ def parse_synthetic(text: str) -> Synthetic:
 
 
 def synthetic_origin(settings: Synthetic) -> Origin:
-    part = Part("synthetic", lambda: numbered(_paragraphs(settings)))
+    part = Part("synthetic", lambda _fields: numbered(_paragraphs(settings)))
     return Origin(part.name, lambda: [part], lambda: fingerprint_of([GENERATOR_VERSION, asdict(settings)]))
 
 

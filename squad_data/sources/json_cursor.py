@@ -1,0 +1,145 @@
+"""A forward-only reader of JSON text that holds one value at a time.
+
+The caller steps through the outer lists and objects, and the standard library's C scanner parses what is inside.
+Unlike the faster parsers, it keeps lone surrogates and accepts the NaN that Python writes.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from typing import IO, Any
+
+from bridge.errors import DataError
+
+from . import limits
+
+BLOCK_CHARACTERS = 1 << 20
+# A number, word or escape that the end of a block cuts in two is reported within this distance of that end.
+_LONGEST_TOKEN = 16
+_SPACE = re.compile(r"[ \t\r\n\ufeff]*")
+# Not strict: a tab or line end typed straight into a text is unambiguous.
+_decode = json.JSONDecoder(strict=False).raw_decode
+
+
+class Cursor:
+    def __init__(self, file: IO[str], name: str) -> None:
+        self._file, self._name = file, name
+        self._text, self._at, self._ended = "", 0, False
+        self._dropped = self._dropped_lines = self._line_start = 0
+
+    @property
+    def position(self) -> int:
+        return self._dropped + self._at
+
+    def skip_to(self, position: int) -> None:
+        while position > self._dropped + len(self._text) and not self._ended:
+            self._at = len(self._text)
+            self._read_more()
+        self._at = min(position - self._dropped, len(self._text))
+
+    def peek(self) -> str:
+        """The next character that is not space; empty at the end."""
+        while True:
+            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
+            if self._at < len(self._text) or self._ended:
+                return self._text[self._at : self._at + 1]
+            self._read_more()
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = _decode(self._text, self._at)
+                if self._ended or end + _LONGEST_TOKEN < len(self._text):
+                    self._at = end
+                    return value
+            except json.JSONDecodeError as error:
+                at_end = error.msg.startswith("Unterminated") or error.pos + _LONGEST_TOKEN >= len(self._text)
+                if self._ended or not at_end:
+                    raise self._invalid(error.msg, error.pos) from None
+            except (RecursionError, ValueError) as error:
+                raise self.error(too_much(error)) from None
+            self._read_more()
+
+    def items(self) -> Iterator[int]:
+        """Step through a list. The caller reads one value at each step."""
+        return self._steps("[", "]")
+
+    def members(self) -> Iterator[str]:
+        """Step through an object's keys. The caller reads one value at each step."""
+        return (self._key() for _ in self._steps("{", "}"))
+
+    def later_members(self) -> Iterator[str]:
+        """As `members`, from just after a value inside the object."""
+        while self._take(",}") == ",":
+            yield self._key()
+
+    def skip(self) -> None:
+        """Pass a value that may be too large to hold, though its own elements are not."""
+        opening = self.peek()
+        for _ in self.items() if opening == "[" else self.members() if opening == "{" else [0]:
+            self.value()
+
+    def error(self, cause: str, at: int | None = None) -> DataError:
+        at = self._at if at is None else at
+        line = self._dropped_lines + self._text.count("\n", 0, at) + 1
+        return DataError(
+            f"{self._name}: line {line}, column {self._dropped + at - self._start_of_line(at) + 1}: {cause}"
+        )
+
+    def _steps(self, opening: str, closing: str) -> Iterator[int]:
+        self._take(opening)
+        if self.peek() == closing:
+            self._at += 1
+            return
+        number, separators = 0, f",{closing}"
+        while True:
+            yield number
+            if self._take(separators) == closing:
+                return
+            number += 1
+
+    def _key(self) -> str:
+        if self.peek() != '"':
+            raise self._invalid("expecting a name in double quotes", self._at)
+        key: str = self.value()
+        self._take(":")
+        return key
+
+    def _take(self, allowed: str) -> str:
+        found = self.peek()
+        if not found or found not in allowed:
+            raise self._invalid(f"expecting {' or '.join(map(repr, allowed))}", self._at)
+        self._at += 1
+        return found
+
+    def _invalid(self, cause: str, at: int) -> DataError:
+        if cause.startswith("Unterminated") or (self._ended and not self._text[at:].strip()):
+            return self.error("the JSON stops short; the file is cut, so copy or download it again", at)
+        return self.error(f"{invalid(cause, self._text[at : at + 20])}; correct it there", at)
+
+    def _start_of_line(self, at: int) -> int:
+        newline = self._text.rfind("\n", 0, at)
+        return self._line_start if newline < 0 else self._dropped + newline + 1
+
+    def _read_more(self) -> None:
+        kept = self._text[self._at :]
+        if len(kept) > limits.MAX_RECORD_CHARACTERS:
+            raise self.error(limits.too_long())
+        if (start := self._start_of_line(self._at)) != self._line_start:
+            self._dropped_lines += self._text.count("\n", 0, self._at)
+            self._line_start = start
+        # Doubling keeps the time linear when a long value has to be parsed again from its start.
+        block = self._file.read(max(BLOCK_CHARACTERS, min(len(kept), limits.MAX_RECORD_CHARACTERS - len(kept))))
+        self._dropped += self._at
+        self._text, self._at, self._ended = kept + block, 0, not block
+
+
+def invalid(cause: str, there: str) -> str:
+    return f"not valid JSON ({cause[0].lower()}{cause[1:].removesuffix(' at')}, at {there!r})"
+
+
+def too_much(error: Exception) -> str:
+    return "the JSON is nested too deeply" if isinstance(error, RecursionError) else "a number has too many digits"

@@ -1,0 +1,203 @@
+"""Records from JSON and JSON Lines, one paragraph or row at a time however large the file or its articles."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from itertools import zip_longest
+from typing import Any
+
+from . import limits
+from .fields import Fields
+from .json_cursor import Cursor, invalid, too_much
+from .records import Malformed, Record, inside
+from .text_files import TextFile
+from .values import label_of
+
+_JSON_START = re.compile(r"""\s*(?:\{\s*(?:["'}]|$)|\[\s*(?:[\[\]{"]|null|$))""")
+_LISTS = ("data", "paragraphs")
+_LEAVES = ("context", "question", "qas")
+_decode = json.JSONDecoder(strict=False).decode
+
+
+def is_json(head: str) -> bool:
+    return _JSON_START.match(head) is not None
+
+
+def json_records(file: TextFile, head: str, fields: Fields) -> Iterator[Record]:
+    if _is_lines(head):
+        yield from _lines(file)
+        return
+    with ExitStack() as stack:
+        yield from _Document(file, fields, stack).records()
+
+
+def _is_lines(head: str) -> bool:
+    """Whether one of the first two lines is a whole object, and the first does not open a longer one."""
+    lines = [line.strip() for line in head.lstrip().split("\n", 50)[:50] if line.strip()][:2]
+    if len(lines) < 2 or lines[0][0] != "{" or lines[0][-1] in "[{:,":
+        return False
+    for line in lines:
+        with suppress(ValueError, RecursionError):
+            return isinstance(_decode(line), dict)
+    return False
+
+
+def _lines(file: TextFile) -> Iterator[Record]:
+    for number, line in enumerate(file.lines(newline="\n"), 1):
+        # Files that were joined end to end have a byte order mark at each joint.
+        if text := line.strip().removeprefix("\ufeff"):
+            try:
+                record = _decode(text)
+            except json.JSONDecodeError as error:
+                record = Malformed(invalid(error.msg, text[error.pos : error.pos + 20]))
+            except (RecursionError, ValueError) as error:
+                record = Malformed(too_much(error))
+            yield f"line {number}", "", record
+
+
+class _Document:
+    def __init__(self, file: TextFile, fields: Fields, stack: ExitStack) -> None:
+        self.file, self.fields, self.stack = file, fields, stack
+        self.cursor = self._new_cursor()
+        self.scout: Cursor | None = None
+
+    def records(self) -> Iterator[Record]:
+        cursor = self.cursor
+        if cursor.peek() == "{":
+            yield from self._first_object()
+        else:
+            yield from self._value("", "", depth=0)
+        number = 1
+        while opening := cursor.peek():
+            if opening not in "[{":
+                raise cursor.error("there is other text after the JSON; remove it")
+            number += 1
+            yield from self._value(f"value {number}", "", depth=0)
+
+    def _first_object(self) -> Iterator[Record]:
+        """Besides documents, pandas writes tables as one object: by column, by row label, or with `columns` apart."""
+        ahead = self._new_cursor()
+        starts: dict[str, tuple[str, int]] = {}
+        header = None
+        for key in ahead.members():
+            field, opening = self.fields.field_of(key), ahead.peek()
+            if field in _LISTS and opening == "[":
+                return self._object("", "", depth=0) if header is None else self._split(header)
+            if key == "columns" and opening == "[":
+                header = ahead.value()
+            elif not starts and opening == "{" and field is None:
+                first = ahead.position
+                if self._is_record(ahead):
+                    return self._by_label()
+                starts[key] = opening, first
+            else:
+                starts[key] = opening, ahead.position
+                ahead.skip()
+        found = self.fields.of(starts)
+        if all(found.get(field, "0")[0] in "[{" for field in ("context", "question")):
+            self.cursor.skip_to(ahead.position)
+            return self._by_column({key: starts[key] for key in self.fields.wanted(starts) if starts[key][0] in "[{"})
+        return self._object("", "", depth=0)
+
+    def _is_record(self, ahead: Cursor) -> bool:
+        seen = set()
+        for key in ahead.members():
+            ahead.value()
+            seen.add(self.fields.field_of(key))
+        return "context" in seen
+
+    def _value(self, place: str, title: str, depth: int) -> Iterator[Record]:
+        if depth > limits.MAX_NESTING:
+            raise self.cursor.error(f"records are nested more than {limits.MAX_NESTING} deep")
+        opening = self.cursor.peek()
+        if opening == "[":
+            return self._list(place, title, depth)
+        return self._object(place, title, depth) if opening == "{" else iter([(place, title, self.cursor.value())])
+
+    def _list(self, place: str, title: str, depth: int) -> Iterator[Record]:
+        """Elements are stepped through until one proves to be a paragraph or row; from there they are parsed whole."""
+        cursor, whole = self.cursor, False
+        for number in cursor.items():
+            here = f"{place}[{number}]"
+            if whole:
+                yield here, title, cursor.value()
+                continue
+            for record in self._value(here, title, depth + 1):
+                if record[0] == here and isinstance(record[2], dict):
+                    whole = any(self.fields.field_of(key) in (*_LEAVES, "annotations") for key in record[2])
+                yield record
+
+    def _object(self, place: str, title: str, depth: int) -> Iterator[Record]:
+        cursor, held, streamed = self.cursor, dict[str, Any](), False
+        start, own_title, is_leaf = cursor.position, None, False
+        for key in cursor.members():
+            field = self.fields.field_of(key)
+            if field in _LISTS and cursor.peek() == "[" and not is_leaf:
+                if own_title is None and field == "paragraphs":
+                    own_title = self._later_title()
+                yield from self._value(inside(place, key), own_title or title, depth + 1)
+                streamed = True
+            elif streamed:
+                cursor.skip()
+            else:
+                held[key] = cursor.value()
+                is_leaf |= field in _LEAVES
+                if field == "title":
+                    own_title = _title(held[key])
+                if cursor.position - start > limits.MAX_RECORD_CHARACTERS:
+                    raise cursor.error(self.fields.missing("data", held))
+        if not streamed:
+            yield place, title, held
+
+    def _later_title(self) -> str:
+        """A title that follows its paragraphs, as when keys are sorted. A second cursor runs ahead to find it."""
+        scout = self.scout = self.scout or self._new_cursor()
+        if scout.position > self.cursor.position:
+            return ""
+        scout.skip_to(self.cursor.position)
+        scout.skip()
+        for key in scout.later_members():
+            if self.fields.field_of(key) == "title":
+                return _title(scout.value())
+            scout.skip()
+        return ""
+
+    def _by_label(self) -> Iterator[Record]:
+        for label in self.cursor.members():
+            yield f"row {label[:40]!r}", "", self.cursor.value()
+
+    def _split(self, header: list[Any]) -> Iterator[Record]:
+        for key in self.cursor.members():
+            if self.fields.field_of(key) not in _LISTS or self.cursor.peek() != "[":
+                self.cursor.skip()
+                continue
+            for number in self.cursor.items():
+                row = self.cursor.value()
+                if isinstance(row, list) and len(row) == len(header):
+                    row = dict(zip(map(str, header), row, strict=True))
+                yield f"{key}[{number}]", "", row
+
+    def _by_column(self, starts: dict[str, tuple[str, int]]) -> Iterator[Record]:
+        if len(starts) > limits.MAX_JSON_COLUMNS:
+            starts = {key: start for key, start in starts.items() if self.fields.field_of(key)}
+        columns = [self._column(position) for _, position in list(starts.values())[: limits.MAX_JSON_COLUMNS]]
+        for number, cells in enumerate(zip_longest(*columns)):
+            if None in cells or len({label for label, _ in cells}) > 1:
+                raise self.cursor.error(f"the columns do not have the same rows, from row {number}; save it again")
+            yield f"row {number}", "", {key: value for key, (_, value) in zip(starts, cells, strict=False)}
+
+    def _column(self, position: int) -> Iterator[tuple[object, Any]]:
+        cursor = self._new_cursor()
+        cursor.skip_to(position)
+        for label in cursor.items() if cursor.peek() == "[" else cursor.members():
+            yield label, cursor.value()
+
+    def _new_cursor(self) -> Cursor:
+        return Cursor(self.stack.enter_context(self.file.open()), self.file.name)
+
+
+def _title(value: Any) -> str:
+    return "" if isinstance(value, dict | list) else label_of(value, "title")
