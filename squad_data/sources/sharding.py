@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
+from operator import itemgetter
 
 import numpy as np
 
@@ -35,7 +37,7 @@ def cut_shards(questions: Iterable[Question], notes: Counter[str]) -> Iterator[t
         unlabelled += here
         any_labelled |= here < len(rows)
         if any_labelled and unlabelled:
-            shard = Examples(**{**vars(shard), "notes": {**shard.notes, LEFT_UNLABELLED: unlabelled}})
+            shard = replace(shard, notes={**shard.notes, LEFT_UNLABELLED: unlabelled})
             unlabelled = 0
         return shard
 
@@ -62,17 +64,17 @@ def cut_shards(questions: Iterable[Question], notes: Counter[str]) -> Iterator[t
 def _columns(
     rows: list[Question], contexts: list[str], context_index: list[int], first: int, notes: Counter[str]
 ) -> Examples:
-    ids, titles, _, questions, gold, texts, starts = zip(*rows, strict=True)
+    ids, titles, questions, gold, texts, starts = (list(map(itemgetter(at), rows)) for at in (0, 1, 3, 4, 5, 6))
     if missing := ids.count(None):
         notes[MADE_UP_IDS] += missing
-        ids = tuple(f"row-{position}" if given is None else given for position, given in enumerate(ids, first))
+        ids = [f"row-{position}" if given is None else given for position, given in enumerate(ids, first)]
     counted = dict(notes)
     notes.clear()
     return Examples(
         contexts=contexts,
-        ids=list(ids),
-        titles=list(titles),
-        questions=list(questions),
+        ids=ids,
+        titles=titles,
+        questions=questions,
         context_index=np.array(context_index, np.int64),
         gold=np.array(gold, np.int8),
         answer_counts=np.fromiter(map(len, texts), np.int64, len(rows)),

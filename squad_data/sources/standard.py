@@ -13,6 +13,7 @@ from .records import Question
 from .values import MAX_OFFSET
 
 _ANSWERABLE, _UNANSWERABLE = int(Gold.ANSWERABLE), int(Gold.UNANSWERABLE)
+_MOST_ANSWERS = 100
 _PARAGRAPH_KEYS = {"context", "qas", "document_id"}
 _QUESTION_KEYS = {"id", "question", "answers", "is_impossible", "plausible_answers"}
 _ROW_KEYS = {"id", "title", "context", "question", "answers"}
@@ -47,17 +48,19 @@ def _paragraph(paragraph: dict[str, Any], title: str) -> list[Question] | None:
             if impossible:
                 questions.append((identifier or None, title, context, question, _UNANSWERABLE, (), ()))
                 continue
-        texts, starts = [], []
+        if not 0 < len(answers) <= _MOST_ANSWERS:
+            return None
+        # Tuples of texts and numbers, unlike lists, soon drop out of the garbage collector's rounds.
+        texts: tuple[str, ...] = ()
+        starts: tuple[int, ...] = ()
         for answer in answers:
             if type(answer) is not dict or len(answer) != 2:
                 return None
             text, start = answer["text"], answer["answer_start"]
             if type(text) is not str or type(start) is not int or not -1 <= start < MAX_OFFSET:
                 return None
-            texts.append(text)
-            starts.append(start)
-        if not texts:
-            return None
+            texts += (text,)
+            starts += (start,)
         questions.append((identifier or None, title, context, question, _ANSWERABLE, texts, starts))
     return questions
 
@@ -76,4 +79,4 @@ def _row(row: dict[str, Any], title: str) -> list[Question] | None:
         if type(text) is not str or type(start) is not int or not -1 <= start < MAX_OFFSET:
             return None
     gold = _ANSWERABLE if texts else EMPTY_BY_CONVENTION
-    return [(identifier or None, own_title or title, context, question, gold, texts, starts)]
+    return [(identifier or None, own_title or title, context, question, gold, tuple(texts), tuple(starts))]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bridge.errors import DataError, first_line, require
+from bridge.errors import DataError, first_line, require, warn
 
 from .fields import Fields
 from .records import Origin, Part, Record, numbered
@@ -66,8 +66,10 @@ def _builder(name: str, data_dir: str | os.PathLike[str] | None) -> Any:
     try:
         if is_prepared(Path(name)):
             return tfds.builder_from_directory(name)
-        builder = tfds.builder(name, data_dir=data_dir)
+        # tfds looks at the variable only when it is imported, which in a notebook is often before it is set.
+        builder = tfds.builder(name, data_dir=data_dir or os.environ.get("TFDS_DATA_DIR"))
         if not builder.is_prepared():
+            warn(f"tfds:{name} is not in {builder.data_dir}, so tfds downloads it; offline, set TFDS_DATA_DIR")
             builder.download_and_prepare()
     except Exception as error:
         raise DataError(

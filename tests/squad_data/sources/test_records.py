@@ -1,0 +1,251 @@
+import io
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bridge.errors import DataError, SettingsError
+from squad_data.examples import Gold
+from squad_data.sources import questions, sharding
+from squad_data.sources.cells import parse_cell
+from tests.squad_data.sources.samples import ROWS, flat, frame, lines, nested, notes, read, saved, table
+
+CONTEXT = "It cost 2.50 in 1990, said agent 007."
+GOOD = {"answers": [{"text": "1990", "answer_start": 16}]}
+NO_LISTS = {"answers": {"text": [], "answer_start": []}}
+
+
+def asked(*variations):
+    return [{"id": "q", "context": CONTEXT, "question": "What?", **variation} for variation in variations]
+
+
+@pytest.mark.parametrize(
+    ("fields", "answers"),
+    [
+        ({"answers": [{"text": "1990", "answer_start": "16"}]}, [("1990", 16)]),
+        ({"answers": [{"Answer_Text": "1990", "answerStart": 16.0}]}, [("1990", 16)]),
+        ({"answers": {"text": "1990", "answer_start": np.int32(16)}}, [("1990", 16)]),
+        ({"answers": [{"text": "1990"}, {"text": "007", "answer_start": None}]}, [("1990", -1), ("007", -1)]),
+        ({"answers": ["1990", "007"]}, [("1990", -1), ("007", -1)]),
+        ({"answers": {"text": ["1990"], "answer_start": []}}, [("1990", -1)]),
+        ({"answer": "1990", "answer_start": "1,016"}, [("1990", 1016)]),
+        ({"answer": "1990", "answer_start": float("nan")}, [("1990", -1)]),
+        ({"answer": "1990", "answer_start": 10**30}, [("1990", -1)]),
+        ({"answer_text": ["1990", "007"], "answer_start": [16, 33]}, [("1990", 16), ("007", 33)]),
+        ({"text": "1990", "answer_start": 16}, [("1990", 16)]),
+        ({"answer": 1990.0}, [("1990", -1)]),
+        ({"answer": 2.5, "answer_start": 8}, [("2.50", 8)]),
+        ({"answer": 7, "answer_start": 33}, [("007", 33)]),
+        ({"answers": [{"text": "", "answer_start": -1}]}, [("", -1)]),
+        ({"answer": float("nan"), "answer_start": 16}, [("", 16)]),
+        ({"answers": [], "is_impossible": "FALSE"}, [("", -1)]),
+        ({**GOOD, "plausible_answers": [{"text": "007", "answer_start": 33}]}, [("1990", 16)]),
+    ],
+)
+def test_shapes_of_an_answerable_question(fields, answers):
+    (row,) = read(asked(fields))
+    assert (row.gold, row.answers) == (Gold.ANSWERABLE, answers)
+
+
+@pytest.mark.parametrize(
+    ("variations", "gold", "note"),
+    [
+        ([{}, {}], [0, 0], None),
+        ([{"answers": []}, NO_LISTS, {"answer": ""}, {"answers": None}], [0, 0, 0, 0], None),
+        ([NO_LISTS, NO_LISTS, GOOD], [2, 2, 1], None),
+        ([{"answers": []}, GOOD], [2, 1], "read as unanswerable"),
+        ([{"answer": None}, GOOD], [2, 1], "read as unanswerable"),
+        ([{"answers": [], "is_impossible": True, "plausible_answers": GOOD["answers"]}], [2], None),
+        ([{"is_impossible": 1}], [2], None),
+        ([{**GOOD, "is_impossible": True}], [2], "answers were ignored"),
+        ([{"answers": [], "is_impossible": False}, GOOD], [1, 1], "marked answerable"),
+        ([{}, GOOD], [0, 1], "unlabelled questions among"),
+    ],
+)
+def test_gold_is_never_changed_silently(variations, gold, note, monkeypatch):
+    monkeypatch.setattr(sharding, "SHARD_QUESTIONS", 1)
+    rows = read(asked(*variations))
+    assert [row.gold for row in rows] == gold
+    assert all(bool(row.answers) == (row.gold == Gold.ANSWERABLE) for row in rows)
+    assert [(note in phrase, count) for phrase, count in notes(asked(*variations)).items()] == [(True, 1)] * bool(note)
+
+
+def test_a_test_file_stays_unlabelled_beside_a_labelled_one(tmp_path):
+    paths = saved(tmp_path, asked(GOOD), "dev"), saved(tmp_path, asked({"answers": []}), "test")
+    assert [row.gold for row in read(paths)] == [Gold.ANSWERABLE, Gold.UNLABELLED]
+
+
+def test_ids_are_text_and_missing_ones_follow_the_position(monkeypatch):
+    monkeypatch.setattr(sharding, "SHARD_QUESTIONS", 2)
+    ids = [{"id": 0}, {"qid": 7.0}, {"Question ID": "x"}, {}, {"id": float("nan")}, {"id": ""}]
+    records = [{"context": "c", "question": "q", **one} for one in ids]
+    assert [row.id for row in read(records)] == ["0", "7", "x", "row-3", "row-4", "row-5"]
+    assert notes(records) == {sharding.MADE_UP_IDS: 3}
+
+
+def test_an_answer_that_pandas_read_as_missing_does_not_become_unanswerable():
+    import pandas as pd
+
+    data = pd.read_csv(io.StringIO("context,question,answer,answer_start\nNone came,Who?,None,0\nx,Why?,,\n"))
+    assert [row.gold for row in read(data)] == [Gold.ANSWERABLE, Gold.UNANSWERABLE]
+
+
+@pytest.mark.parametrize("save", [json.dumps, table, lambda records: frame(records).to_parquet()])
+def test_columns_by_other_names(save, tmp_path):
+    records = [{"context": "decoy", "review": CONTEXT, "ask": "When?", "gold": "1990", "at": 16, "answers": "decoy"}]
+    path = saved(tmp_path, save(records))
+    columns = {"context": "review", "question": "ask", "answer_text": "gold", "answer_start": "at"}
+    assert read(path, columns=columns)[0][2:] == (CONTEXT, "When?", Gold.ANSWERABLE, [("1990", 16)])
+    with pytest.raises(DataError, match="no record has 'key'"):
+        read(path, columns={**columns, "id": "key"})
+    with pytest.raises(SettingsError, match="did you mean 'context'"):
+        read(path, columns={"contxt": "review"})
+
+
+def test_nested_keys_by_other_names(tmp_path):
+    text = json.dumps(nested(), sort_keys=True)
+    columns = {"data": "docs", "title": "topic", "qas": "asks", "context": "body", "answer_start": "at"}
+    for field, name in columns.items():
+        text = text.replace(f'"{field}"', f'"{name}"')
+    assert read(saved(tmp_path, text), columns=columns) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        ({"question": None}, "the question is empty"),
+        ({"question": ["a"]}, "the question is a list, not text"),
+        ({"answers": [{"text": "a", "answer_start": 1.5}]}, "1.5, not a whole number"),
+        ({"answers": [{"text": "a", "answer_start": True}]}, "True, not a whole number"),
+        ({"answers": {"text": ["a", "b"], "answer_start": [1]}}, "2 texts but 1 starts"),
+        ({"answers": [{"words": "a"}]}, "--column answer_text=NAME"),
+        ({"answers": "{'text': ['a', ..., 'b']}"}, "not a whole JSON or Python"),
+        ({"is_impossible": "maybe"}, "not true or false"),
+        ({"QID": 1, "Qid": 2}, "both 'QID' and 'Qid'"),
+    ],
+)
+def test_a_malformed_question_is_placed_or_skipped(damage, cause, tmp_path):
+    document = nested()
+    document["data"][1]["paragraphs"][0]["qas"][2].update(damage)
+    path = saved(tmp_path, document)
+    with pytest.raises(DataError, match=rf"data: data\[1\]\.paragraphs\[0\]\.qas\[2\]: .*{cause}"):
+        read(path)
+    assert read(path, on_error="skip") == ROWS[:-1]
+    assert notes(path, on_error="skip") == {questions.SKIPPED: 1}
+
+
+def test_a_skipped_paragraph_counts_each_of_its_questions():
+    document = nested()
+    document["data"][0]["paragraphs"][0]["context"] = None
+    assert notes(document, on_error="skip") == {questions.SKIPPED: 3}
+
+
+def test_skipping_everything_gives_the_first_cause():
+    with pytest.raises(DataError, match="row 0: no context among: review"):
+        read([{"review": "x"}], on_error="skip")
+
+
+@pytest.mark.parametrize("header", [[], [{"header": {"dataset": "Own", "split": "dev"}}]])
+def test_mrqa(header, tmp_path):
+    detected = [
+        {"text": "AGENT 007", "char_spans": [[27, 35], [0, 1]], "token_spans": [[7, 8], [0, 0]]},
+        {"char_spans": [[16, 19]]},
+    ]
+    qa = {"id": "other", "qid": "q1", "question": "Who?", "detected_answers": detected, "answers": ["spy", "1990"]}
+    path = saved(tmp_path, lines([*header, {"id": "", "context": CONTEXT, "context_tokens": [["It", 0]], "qas": [qa]}]))
+    (row,) = read(path)
+    assert (row.id, row.answers) == ("q1", [("AGENT 007", 27), ("1990", 16), ("spy", -1)])
+
+
+def test_mrqa_as_hugging_face_flattens_it():
+    detected = {"text": ["1990"], "char_spans": [{"start": [16], "end": [19]}]}
+    assert read(asked({"detected_answers": detected, "answers": ["1990"]}))[0].answers == [("1990", 16)]
+
+
+def test_haystack(tmp_path):
+    ids = {"answer_id": 1, "document_id": 2, "question_id": 3}
+    answer = {**ids, "text": "1990", "answer_start": 16, "answer_end": 20, "answer_category": None}
+    qa = {"question": "When?", "id": 3, "answers": [answer], "is_impossible": False}
+    export = {"data": [{"paragraphs": [{"qas": [qa], "context": CONTEXT, "document_id": 2}]}]}
+    label = {
+        "id": "3",
+        "query": "When?",
+        "document": {"content": CONTEXT},
+        "answer": {"answer": "1990", "offsets_in_document": [{"start": 16, "end": 20}]},
+        "no_answer": False,
+    }
+    for content in (export, table([{**answer, "question": "When?", "context": CONTEXT}]), [label]):
+        assert read(saved(tmp_path, content)) == [("3", "", CONTEXT, "When?", Gold.ANSWERABLE, [("1990", 16)])]
+
+
+SPAN = {"start": 16, "end": 20, "text": "1990", "labels": ["Answer"]}
+
+
+def test_label_studio(tmp_path):
+    def task(*annotations):
+        data = {"text": CONTEXT, "question": "When?"}
+        return {"id": 4, "annotations": annotations, "predictions": [made(SPAN)], "data": data}
+
+    def made(*values, cancelled=False):
+        return {"result": [{"value": value, "from_name": "answer"} for value in values], "was_cancelled": cancelled}
+
+    tasks = [
+        task(made({"text": ["in 1990"]}, {"choices": ["easy"]}, SPAN)),
+        task(made({"start": 33, "end": 36, "labels": ["Answer"]})),
+        task(made()),
+        task(made(SPAN, cancelled=True)),
+        task(),
+    ]
+    assert [row[4:] for row in read(saved(tmp_path, tasks))] == [
+        (Gold.ANSWERABLE, [("1990", 16), ("in 1990", -1)]),
+        (Gold.ANSWERABLE, [("007", 33)]),
+        (Gold.UNANSWERABLE, []),
+        (Gold.UNLABELLED, []),
+        (Gold.UNLABELLED, []),
+    ]
+    assert read(saved(tmp_path, tasks[1])) == [("4", "", CONTEXT, "When?", Gold.ANSWERABLE, [("007", 33)])]
+
+
+@pytest.mark.parametrize("save", [json.dumps, table])
+def test_label_studio_short_forms(save, tmp_path):
+    records = [{"text": CONTEXT, "question": "When?", "id": 4, "answer": [SPAN], "annotator": 1, "annotation_id": 9}]
+    assert read(saved(tmp_path, save(records))) == [("4", "", CONTEXT, "When?", Gold.ANSWERABLE, [("1990", 16)])]
+
+
+@given(st.lists(st.text(), max_size=4), st.lists(st.integers(-5, 10**6), max_size=4))
+def test_cells_read_back_as_python_and_numpy_print_them(texts, starts):
+    value = {"text": texts, "answer_start": starts}
+    arrays = {"text": np.array(texts, object), "answer_start": np.array(starts, np.int32)}
+    assert parse_cell(repr(value)) == parse_cell(repr(arrays)) == parse_cell(json.dumps(value)) == value
+    assert parse_cell(str(arrays["text"])) == texts
+
+
+def test_code_in_a_cell_is_refused(tmp_path):
+    with pytest.raises(DataError, match="not a whole JSON or Python"):
+        read(asked({"answers": f"[{{'text': open({str(tmp_path / 'made')!r}, 'w')}}]"}))
+    assert not (tmp_path / "made").exists()
+
+
+def test_the_quick_path_agrees_with_the_tolerant_one(monkeypatch):
+    def outcome(record):
+        try:
+            return read([record, *flat()]), notes([record, *flat()])
+        except DataError as error:
+            return str(error)
+
+    def changed(value):
+        yield from (None, "", 0, -7, True, False, 1.0, [], {}, "x")
+        for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
+            for other in (*changed(value[key]), ...):
+                copy = value.copy()
+                copy[key] = other
+                if other is ...:
+                    del copy[key]
+                yield copy
+
+    records = [*changed(nested()["data"][0]["paragraphs"][0]), *changed(flat()[2]), *changed(flat()[0])]
+    quick = list(map(outcome, records))
+    monkeypatch.setattr(questions, "standard_questions", lambda _record, _title: None)
+    assert list(map(outcome, records)) == quick
