@@ -58,3 +58,11 @@ def measure(
                 sys.exit(f"{' '.join(map(str, command))} failed:\n{finished.stderr[-3000:]}")
             runs.append(Measurement(seconds, int(report.read()) / 1024, finished.stdout))
     return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
+
+
+def grown_corpus(folder: Path, questions: int) -> Path:
+    """SQuAD-like data of any size, whose vocabulary keeps growing."""
+    path, shared = folder / f"corpus-{questions}.json", shared_folder()
+    grow = [sys.executable, shared / "tools/grow_corpus.py", shared / "data/squad2_dev_half.json", path, questions]
+    subprocess.run(list(map(str, grow)), check=True)
+    return path

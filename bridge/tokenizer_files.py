@@ -24,6 +24,8 @@ from .errors import BridgeError, DataError, first_line
 from .manifest import read_manifest, require_intact
 
 _BACKEND_FILE = "tokenizer.json"
+# With fewer, a download may be partial, and transformers would fill the gaps with defaults.
+_ESSENTIAL_FILES = {"config.json", "tokenizer_config.json", _BACKEND_FILE}
 _TOKENIZER_FILE = re.compile(r"token|vocab|merges|bpe|^config\.json$|\.(model|spm|jinja|py)$")
 # These families' tokenizers emit token_type_ids, though their models take none.
 _MODELS_WITHOUT_TYPE_IDS = {"distilbert", "mpnet", "modernbert"}
@@ -130,8 +132,11 @@ def _from_transformers(name: str, trust_remote_code: bool) -> Any:
         raise DataError(f"the tokenizer folder {name} does not exist")
     from transformers import AutoTokenizer
 
+    fetched = False
+    with suppress(OSError):
+        fetched = set(os.listdir(_files_folder(name))) >= _ESSENTIAL_FILES and not trust_remote_code
     try:
-        return AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
+        return AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code, local_files_only=fetched)
     except Exception as error:  # the hub client, the file parsers and a tokenizer's own code all raise their own
         if "trust_remote_code" in str(error):
             raise DataError(f"the tokenizer {name} runs its own code; pass --trust-remote-code to allow it") from None

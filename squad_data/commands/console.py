@@ -18,7 +18,12 @@ from bridge import progress
 from bridge.errors import DataWarning
 
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_QUIET_LIBRARIES = {"TF_CPP_MIN_LOG_LEVEL": "3", "TRANSFORMERS_VERBOSITY": "error", "GLOG_v": "3"}
+_QUIET_LIBRARIES = {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "HF_HUB_VERBOSITY": "error",
+    "GLOG_v": "3",
+}
 
 
 def plain(text: str) -> str:

@@ -18,7 +18,7 @@ def module(**options):
 class StartLoss(nn.Cell):
     def __init__(self):
         super().__init__()
-        self.embedding, self.loss = nn.Embedding(30522, 1), nn.CrossEntropyLoss()
+        self.embedding, self.loss = nn.Embedding(30522, 1), nn.SoftmaxCrossEntropyWithLogits(True, "mean")
 
     def construct(self, input_ids, start_positions, end_positions):
         return self.loss(self.embedding(input_ids).squeeze(-1), start_positions)
@@ -27,7 +27,13 @@ class StartLoss(nn.Cell):
 def test_a_tiny_mindspore_network_trains_on_the_module():
     mindspore.set_seed(0)
     network = StartLoss()
-    step = nn.TrainOneStepCell(network, nn.Adam(network.trainable_params(), learning_rate=0.2))
+    trainer = nn.TrainOneStepCell(network, nn.Adam(network.trainable_params(), learning_rate=0.2))
+
+    # Compiled, because MindSpore 2.10's first eager operation fails on numpy 2.
+    @mindspore.jit
+    def step(ids, start, end):
+        return trainer(ids, start, end)
+
     epochs = bridge.to_mindspore(module().train_stream).create_tuple_iterator(num_epochs=3)
     losses = [np.mean([float(step(*batch)) for batch in epochs]) for _ in range(3)]
     assert losses[-1] < losses[0] / 2

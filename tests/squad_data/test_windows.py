@@ -82,7 +82,7 @@ def test_rows_and_labels_are_the_tokenizers_own(name, side, data, length, stride
     context_side, number = int(order == "question-first"), 0
     for row in data:
         pair = (row["question"].strip(), row["context"])[:: 1 if context_side else -1]
-        options = {"return_offsets_mapping": True, "return_token_type_ids": True}
+        options = {"return_offsets_mapping": True}
         encoded = theirs(
             *pair,
             truncation="only_second" if context_side else "only_first",
@@ -101,7 +101,8 @@ def test_rows_and_labels_are_the_tokenizers_own(name, side, data, length, stride
             )
             label = expected_label(row, encoded, window, context_side, null)
             is_whole = first is not None and label[1] - label[0] == last - first
-            assert [found[key][number].tolist() for key in INPUTS] == [encoded[key][window] for key in INPUTS]
+            for key in rows.model_inputs:
+                assert found[key][number].tolist() == encoded[key][window]
             assert tuple(found[key][number] for key in LABELS) == (label if is_whole else (null, null))
             number += 1
     assert number == len(rows)

@@ -1,0 +1,42 @@
+# MindSpore needs Python below 3.13, and constraints.txt was resolved on 3.11.
+PYTHON ?= $(shell for name in python3.11 python3.12 python3.10 python3; do $$name -c '' 2>/dev/null && echo $$name && break; done)
+VENV ?= .venv
+BIN = $(VENV)/bin
+PINS = $(shell $(PYTHON) -c 'import sys; print("-c constraints.txt" if sys.version_info[:2] == (3, 11) else "")')
+INSTALL = $(BIN)/python -m pip install --quiet --no-compile
+NEWEST_KERAS = keras==3.16.0
+
+.PHONY: demo test lint test-faults test-installs test-mindformers benchmarks clean
+
+demo: $(VENV)/base
+	$(BIN)/squad-data export synthetic:count=200,unanswerable=0.1,wrong_offsets=0.1 --out demo --overwrite
+	$(BIN)/squad-data verify demo
+	$(BIN)/squad-data inspect demo
+
+test: $(VENV)/dev
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+lint: $(VENV)/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test-faults: $(VENV)/dev
+	$(BIN)/python -m pytest -q -n 2 -m slow tests/faults
+
+test-installs: $(VENV)/dev
+	$(BIN)/python -m pytest -q -m slow tests/slow/test_installs.py
+
+clean:
+	rm -rf $(VENV) demo build dist *.egg-info
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/base: setup.cfg constraints.txt | $(BIN)/python
+	$(INSTALL) $(PINS) -e .
+	touch $@
+
+$(VENV)/dev: setup.cfg constraints.txt | $(BIN)/python
+	$(INSTALL) $(PINS) -e '.[dev]'
+	touch $@

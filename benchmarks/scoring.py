@@ -1,0 +1,91 @@
+"""Decoding and scoring against the usual per-question n-best loop, on the same logits in one process."""
+
+import argparse
+import collections
+import re
+import string
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import grown_corpus
+from squad_data import SquadDataModule
+from squad_data.rows import LABELS, Rows
+
+N_BEST, LONGEST = 20, 30
+PUNCTUATION = set(string.punctuation)
+
+
+def words(text):
+    return re.sub(r"\b(a|an|the)\b", " ", "".join(c for c in text.lower() if c not in PUNCTUATION)).split()
+
+
+def usual_loop(questions, start_logits, end_logits):
+    exact = f1 = 0.0
+    for context, gold, windows in questions:
+        candidates = []
+        for row, offsets in windows:
+            starts, ends = start_logits[row], end_logits[row]
+            best_ends = np.argsort(ends)[: -N_BEST - 1 : -1].tolist()
+            for first in np.argsort(starts)[: -N_BEST - 1 : -1].tolist():
+                for last in best_ends:
+                    if offsets[first] and offsets[last] and 0 <= last - first < LONGEST:
+                        candidates.append((starts[first] + ends[last], context[offsets[first][0] : offsets[last][1]]))
+        predicted, wanted = words(max(candidates, default=(0, ""))[1]), words(gold)
+        shared = sum((collections.Counter(predicted) & collections.Counter(wanted)).values())
+        exact += predicted == wanted
+        f1 += 2 * shared / (len(predicted) + len(wanted)) if shared else predicted == wanted
+    return {"exact": 100 * exact / len(questions), "f1": 100 * f1 / len(questions)}
+
+
+def as_lists(features):
+    """The loop's input, already in Python lists; making them is not timed."""
+    columns, contexts, windows = features.columns, features.ragged("context_text").texts(), np.arange(len(features))
+    questions = [
+        (contexts[context], gold[0], [])
+        for context, gold in zip(columns["context"], features.gold_answers(), strict=True)
+    ]
+    spans = columns["context_spans"].tolist()
+    for row, before, first in zip(windows, features.landmarks(windows)[0], features.first_tokens(windows), strict=True):
+        offsets = [None] * before + spans[first : first + columns["window_length"][row]]
+        questions[columns["window_question"][row]][2].append((row, offsets + [None] * (384 - len(offsets))))
+    return questions
+
+
+def logits_like_a_models(features):
+    """High near the answer and low outside the context, so that about seven answers in ten are exact."""
+    windows, random = np.arange(len(features)), np.random.default_rng(0)
+    rows, places = Rows(features).gather(windows, ["token_type_ids", *LABELS]), np.arange(384, dtype=np.float32)
+    return [
+        random.standard_normal((len(windows), 384), np.float32)
+        + 7 / (1 + np.abs(places - rows[name][:, None].astype(np.float32)))
+        - 10 * (rows["token_type_ids"] == 0).astype(np.float32)
+        for name in LABELS
+    ]
+
+
+def timed(function, *arguments):
+    started = time.perf_counter()
+    return function(*arguments), time.perf_counter() - started
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--questions", type=int, default=87_599)
+    with tempfile.TemporaryDirectory() as folder:
+        dm = SquadDataModule(validation=grown_corpus(Path(folder), parser.parse_args().questions), cache_dir=folder)
+        features = dm._features("validation")
+        logits = logits_like_a_models(features)
+        ours, our_time = timed(dm.score, *logits)
+        peer, peer_time = timed(usual_loop, as_lists(features), *logits)
+    print(f"loop {peer_time:.2f} s, EM {peer['exact']:.2f}, F1 {peer['f1']:.2f}")
+    print(f"ours {our_time:.2f} s, EM {ours['exact']:.2f}, F1 {ours['f1']:.2f}: {peer_time / our_time:.1f}x")
+    if abs(peer["f1"] - ours["f1"]) > 0.1:
+        sys.exit("the scores differ")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""Runs a command with small shards, and sends itself a signal just before its Nth change to the given folder.
+
+    python -m tests.faults.launcher FOLDER SIGNAL N ARGUMENT...
+
+Counting changes, not seconds, hits the same moments on any machine. With N = 0 it prints how many there were.
+"""
+
+import importlib
+import itertools
+import os
+import signal
+import sys
+
+SMALL_SHARDS = {
+    "squad_data.sources.sharding.SHARD_QUESTIONS": 16,
+    "bridge.exports.writer.MAX_SHARD_BATCHES": 4,
+    "bridge.packing.writer.TOKENS_PER_FILE": 1024,
+}
+CHANGES = {"os.rename", "os.mkdir", "os.rmdir", "os.remove", "shutil.rmtree"}
+
+
+def main():
+    folder, name, moment, *arguments = sys.argv[1:]
+    for path, value in SMALL_SHARDS.items():
+        module, _, constant = path.rpartition(".")
+        if arguments[0] == "pack" or "packing" not in module:
+            setattr(importlib.import_module(module), constant, value)
+    changes = itertools.count(1)
+
+    def watch(event, details):
+        writes = event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR)
+        # Deleting a tree names its files relative to their open folder.
+        ours = (writes or event in CHANGES) and (str(details[0]).startswith(folder) or event == "os.remove")
+        if ours and next(changes) == int(moment):
+            os.kill(os.getpid(), getattr(signal, name))
+
+    from squad_data.commands import run
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.addaudithook(watch)
+    status = run(arguments)
+    print(next(changes) - 1)
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+"""A real Dask scheduler with two worker processes, on loopback."""
+
+import os
+import shutil
+import signal
+import socket
+from contextlib import contextmanager
+
+import distributed
+import pytest
+
+from bridge import cluster
+from squad_data.commands import console
+
+sharded_jobs = pytest.mark.parametrize("job", ["prepare", "export", "pack"], indirect=True)
+
+
+@pytest.fixture(scope="module")
+def client():
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    local = distributed.LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **loopback)
+    with local, distributed.Client(local, set_as_default=False) as client:
+        yield client
+
+
+@sharded_jobs
+def test_any_number_of_workers_gives_the_same_bytes(job, cli):
+    outputs = []
+    for workers in (1, 4):
+        cli(*job.arguments, "--workers", workers)
+        outputs.append(job.outputs())
+        shutil.rmtree(job.folder)
+    assert outputs[0] == outputs[1]
+
+
+@sharded_jobs
+def test_a_cluster_that_loses_a_worker_gives_the_same_bytes(job, cli, client, monkeypatch):
+    cli(*job.arguments)
+    expected = job.outputs()
+    shutil.rmtree(job.folder)
+    client.wait_for_workers(2, timeout=60)
+    victim, killed = min(client.run(os.getpid).values()), []
+
+    @contextmanager
+    def kill_midway(*_):
+        def advance(_done):
+            if distributed_tasks() and not killed:
+                os.kill(victim, signal.SIGKILL)
+                killed.append(victim)
+
+        yield advance
+
+    def distributed_tasks():
+        return [key for key in client.cluster.scheduler.tasks if "call" in str(key)]
+
+    monkeypatch.setattr(console, "_progress_bar", kill_midway)
+    cli(*job.arguments, "--scheduler", client.scheduler.address)
+    assert killed
+    assert (job.outputs(), job.leftovers()) == (expected, [])
+
+
+@pytest.mark.parametrize("job", ["prepare"], indirect=True)
+def test_a_workers_error_and_an_absent_scheduler_are_one_line(job, cli, client, monkeypatch):
+    tight = ["--max-length", 21, "--stride", 16, "--scheduler"]
+    assert "use --stride" in cli(*job.arguments, *tight, client.scheduler.address, status=2).err
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        assert "cannot reach" in cli(*job.arguments, "--scheduler", address, status=1).err

@@ -1,0 +1,154 @@
+"""After any fault each output is the earlier one or the new one, and running again gives an unbroken run's bytes."""
+
+import os
+import resource
+import shutil
+import socket
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from bridge import shards
+
+
+@dataclass
+class Replacement:
+    """A job about to replace an earlier output."""
+
+    job: object
+    cli: object
+
+    def __post_init__(self):
+        self.cli(*self.job.arguments)
+        self.old = self.job.outputs()
+        shutil.copytree(self.job.folder, self.job.folder.with_name("saved"))
+        self.job.write_source(2)
+        self.cli(*self.job.arguments)
+        self.new = self.job.outputs()
+        assert self.new != self.old
+        self.reset()
+
+    def reset(self):
+        shutil.rmtree(self.job.folder)
+        shutil.copytree(self.job.folder.with_name("saved"), self.job.folder)
+
+    def check_and_run_again(self):
+        found = self.job.outputs()
+        assert found.keys() >= self.old.keys()
+        assert all(files in (self.old.get(name), self.new[name]) for name, files in found.items())
+        outcome = self.cli(*self.job.arguments)
+        assert self.job.outputs() == self.new
+        return outcome
+
+
+@pytest.fixture
+def replacement(job, cli):
+    return Replacement(job, cli)
+
+
+@pytest.mark.parametrize(
+    ("signal", "status", "moments"),
+    [
+        ("SIGKILL", -9, 5),
+        ("SIGINT", 130, 2),
+        pytest.param("SIGKILL", -9, 60, marks=pytest.mark.slow),
+        pytest.param("SIGINT", 130, 30, marks=pytest.mark.slow),
+    ],
+)
+def test_a_signal_at_any_moment(replacement, signal, status, moments):
+    changes = int(replacement.job.run()[1].split()[-1])
+    picked_up = 0
+    for moment in np.unique(np.linspace(0, changes, moments + 2).astype(int)[1:-1].clip(1)):
+        replacement.reset()
+        found, _, err = replacement.job.run(signal, moment)
+        assert (found, "Traceback" in err) == (status, False), (moment, err)
+        picked_up += "picked up" in replacement.check_and_run_again().err
+    assert picked_up or moments < 5
+
+
+def test_a_full_disk(replacement):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+
+    status, _, err = replacement.job.run(preexec_fn=limit_file_size)
+    assert (status, err.count("\n")) == (1, 1), err
+    assert "too large" in err
+    assert (replacement.job.outputs(), replacement.job.leftovers()) == (replacement.old, [])
+    replacement.check_and_run_again()
+
+
+def run_read_only(job):
+    if os.geteuid() == 0 and not shutil.which("setpriv"):
+        pytest.skip("root ignores permissions, and setpriv is not here to drop that right")
+    folders = [job.folder, *(path for path in job.folder.rglob("*") if path.is_dir())]
+    for folder in folders:
+        folder.chmod(0o555)
+    try:
+        return job.run(prefix=["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else [])
+    finally:
+        for folder in folders:
+            folder.chmod(0o755)
+
+
+def test_a_read_only_target_or_cache(replacement):
+    status, _, err = run_read_only(replacement.job)
+    assert (status, err.count("\n")) == (1, 1), err
+    assert "Permission denied" in err
+    replacement.check_and_run_again()
+
+
+@pytest.mark.parametrize("job", ["prepare"], indirect=True)
+def test_a_read_only_cache_serves_what_it_has(job, cli):
+    cli(*job.arguments)
+    assert run_read_only(job)[0] == 0
+
+
+def test_two_runs_at_once(replacement):
+    runs = [replacement.job.start() for _ in range(2)]
+    outcomes = sorted((run.communicate(timeout=120)[1], run.returncode) for run in runs)
+    assert 0 in [status for _, status in outcomes]
+    for err, status in outcomes:
+        assert status == 0 or (status == 1 and "another run is writing" in err and replacement.job.name != "prepare")
+    assert (replacement.job.outputs(), replacement.job.leftovers()) == (replacement.new, [])
+
+
+def test_a_source_that_changes_midway(replacement, cli, monkeypatch):
+    job, finished = replacement.job, shards._finished
+
+    def change_at_the_first_shard(stage, index):
+        if index == 0:
+            job.write_source(3)
+        return finished(stage, index)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shards, "_finished", change_at_the_first_shard)
+        # By its first shard, `pack` has read a JSON file to its end.
+        outcome = cli(*job.arguments, status=0 if job.name == "pack" else 1)
+    assert job.outputs() == (replacement.old if outcome.status else replacement.new)
+    assert "changed" in outcome.err or not outcome.status
+    job.write_source(2)
+    replacement.check_and_run_again()
+
+
+@pytest.fixture
+def no_network():
+    """An environment in which the hub's address is a loopback port of ours that refuses every connection."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        yield os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}"}
+
+
+def test_no_network_is_needed_once_the_tokenizer_is_fetched(replacement, no_network):
+    assert replacement.job.run(env=no_network)[::2] == (0, "")
+    assert replacement.job.outputs() == replacement.new
+
+
+@pytest.mark.slow  # the hub client retries for most of a minute
+@pytest.mark.parametrize("job", ["export"], indirect=True)
+def test_no_network_and_no_tokenizer_is_one_line(job, no_network, tmp_path):
+    empty = {"HF_HUB_CACHE": str(tmp_path / "hub")}
+    status, _, err = job.run(env=no_network | empty)
+    assert (status, err.count("\n")) == (1, 1), err
+    assert "give a local folder" in err
+    assert os.listdir(job.folder) == []

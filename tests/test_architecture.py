@@ -1,0 +1,110 @@
+"""Imports go one way, and nothing heavy loads until it is needed."""
+
+import ast
+import graphlib
+import importlib.util
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import CHECKOUT, PROGRAM, SMALL
+
+FRAMEWORKS = {"tensorflow", "keras", "mindspore", "datasets", "transformers", "pandas", "scipy", "distributed"}
+SOURCES = {
+    ".".join(path.relative_to(CHECKOUT).with_suffix("").parts).removesuffix(".__init__"): path
+    for package in ("bridge", "squad_data")
+    for path in (CHECKOUT / package).rglob("*.py")
+}
+
+
+def imports(module):
+    """The project's modules that this one imports at run time, at its top or inside functions."""
+    package = module if SOURCES[module].name == "__init__.py" else module.rpartition(".")[0]
+    pending, found = [ast.parse(SOURCES[module].read_text())], set()
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            found |= {name if (name := f"{base}.{alias.name}") in SOURCES else base for alias in node.names}
+        elif isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+            pending += ast.iter_child_nodes(node)
+    return found & SOURCES.keys()
+
+
+def test_imports_go_one_way():
+    graph = {module: imports(module) for module in SOURCES}
+    assert "bridge.stream" in graph["squad_data.rows"]
+    graphlib.TopologicalSorter(graph).prepare()
+    for module, imported in graph.items():
+        if module.startswith("bridge"):
+            assert not any(name.startswith("squad_data") for name in imported), module
+        if not module.startswith("squad_data.commands"):
+            assert not any(name.startswith("squad_data.commands") for name in imported), module
+
+
+def test_only_the_command_layer_prints():
+    for module, path in SOURCES.items():
+        if not module.startswith("squad_data.commands"):
+            used = {
+                ast.unparse(node)
+                for node in ast.walk(ast.parse(path.read_text()))
+                if isinstance(node, ast.Attribute | ast.Name)
+            }
+            assert not used & {"print", "click", "tqdm", "sys.stdout", "sys.stderr"}, module
+
+
+def loaded_by(*arguments):
+    finished = subprocess.run(
+        [sys.executable, "-X", "importtime", *PROGRAM[1:], *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    return {line.rpartition("|")[2].strip().partition(".")[0] for line in finished.stderr.splitlines()}
+
+
+def test_help_loads_nothing_heavy():
+    loaded = loaded_by("--help")
+    assert "click" in loaded
+    assert not loaded & {*FRAMEWORKS, "numpy", "pyarrow"}
+
+
+def test_the_main_job_loads_no_framework(cli, tmp_path):
+    cli("synth", "--out", tmp_path / "data.json", "--count", 200)
+    cli("prepare", "synthetic:count=1")
+    loaded = loaded_by("export", tmp_path / "data.json", "--out", tmp_path / "out", *SMALL)
+    assert "tokenizers" in loaded
+    assert not loaded & FRAMEWORKS
+    assert not loaded_by("prepare", tmp_path / "data.json", *SMALL[:4]) & {*FRAMEWORKS, "tokenizers", "pyarrow"}
+
+
+def test_a_users_own_bridge_file_is_named(tmp_path):
+    (tmp_path / "bridge.py").write_text("")
+    environment = os.environ | {"PYTHONPATH": str(CHECKOUT)}
+    finished = subprocess.run(
+        [sys.executable, "-c", "import squad_data"],
+        cwd=tmp_path,
+        env=environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert f"{tmp_path / 'bridge.py'} hides" in finished.stderr
+
+
+def test_a_missing_extra_gives_the_install_command(monkeypatch):
+    import bridge
+
+    monkeypatch.setitem(sys.modules, "mindspore", None)
+    with pytest.raises(bridge.MissingExtraError, match=r'pip install ".*\[mindspore\]"'):
+        bridge.from_mindspore(None)
+
+
+@pytest.mark.parametrize(("words", "expected"), [("squad-data ver", "verify"), ("squad-data export --str", "--stride")])
+def test_shell_completion(words, expected):
+    asking = {"_SQUAD_DATA_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+    assert subprocess.check_output(PROGRAM, env=os.environ | asking, text=True).split() == [f"plain,{expected}"]
