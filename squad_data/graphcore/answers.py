@@ -1,0 +1,37 @@
+"""Where an example's answer stands in its context, and the report of the examples that got no row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from bridge.errors import DataError, warn
+
+_SHIFTS = (0, -1, -2)
+
+
+def get_correct_alignement(context: str, answer: str, start_idx: int) -> tuple[int, int]:
+    """The answer's start and exclusive end, at `start_idx` or up to two characters before; else a `ValueError`."""
+    for shift in _SHIFTS:
+        start = int(start_idx) + shift
+        if start >= 0 and context.startswith(answer, start):
+            return start, start + len(answer)
+    raise DataError(f"the answer {answer[:80]!r} is not at character {start_idx}, nor one or two before")
+
+
+def answer_span(id: bytes, context: str, texts: Iterable[bytes], starts: Iterable[int]) -> tuple[int, int] | None:
+    """Of the first answer that has a text. None means that the question is unanswerable."""
+    try:
+        spans = (get_correct_alignement(context, t.decode(), at) for t, at in zip(texts, starts, strict=True) if t)
+        return next(spans, None)
+    except DataError as error:
+        raise DataError(f"question {id.decode()!r}: {error}; `squad-data audit` can repair the data") from None
+
+
+def report_losses(name: str, questions: int, rows: int, batch_size: int = 1) -> None:
+    causes = {
+        "whose answer is cut off or has a space at one end": questions - rows,
+        "that fill no batch": rows % batch_size,
+    }
+    if lost := sum(causes.values()):
+        counts = ", and ".join(f"{count:,} {cause}" for cause, count in causes.items() if count)
+        warn(f"{name}: {lost:,} of {questions:,} questions are left out: {counts}; SquadDataModule keeps them")

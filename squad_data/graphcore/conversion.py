@@ -1,0 +1,82 @@
+"""Examples to features with the caller's own transformers tokenizer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from bridge.errors import require
+from bridge.tokenizer_files import load_tokenizer
+
+from ..rows import LABELS
+from .answers import answer_span, report_losses
+from .columns import columns_of, row_length
+
+Example = Mapping[str, Any]
+TensorLists = dict[str, list[Any]]
+Convert = Callable[[Example, Any, "int | None"], tuple[Any, Any]]
+
+
+def get_encodings_and_start_end_positions_from_example(
+    example: Example, tokenizer: Any, max_seq_length: int | None, return_offsets_mapping: bool = False
+) -> tuple[Any, list[int], list[int]] | tuple[None, None, None]:
+    """One row, context first, and its answer's tokens; three Nones where that was cut off. No answer is position 0."""
+    context, question = (example[name].numpy().decode() for name in ("context", "question"))
+    length = row_length(max_seq_length, tokenizer.model_max_length, tokenizer.num_special_tokens_to_add(pair=True))
+    # As a batch of one, since transformers takes an empty question for no question otherwise.
+    settings = {"truncation": "longest_first", "padding": "max_length", "max_length": length}
+    batch = tokenizer([context], [question], return_offsets_mapping=return_offsets_mapping, **settings)
+    encodings = type(batch)({name: rows[0] for name, rows in batch.items()}, batch.encodings, n_sequences=2)
+    answers = (example["answers"][name].numpy() for name in ("text", "answer_start"))
+    span = answer_span(example["id"].numpy() if "id" in example else question.encode(), context, *answers)
+    start, end = (0, 0) if span is None else (encodings.char_to_token(0, at) for at in (span[0], span[1] - 1))
+    return (None, None, None) if start is None or end is None else (encodings, [start], [end])
+
+
+def convert_train_example_to_tf_features(
+    example: Example, tokenizer: Any, max_seq_length: int | None
+) -> tuple[Any, dict[str, Any]]:
+    encodings, *positions = get_encodings_and_start_end_positions_from_example(example, tokenizer, max_seq_length)
+    return encodings, dict(zip(LABELS, positions, strict=True))
+
+
+def convert_validation_example_to_tf_features(
+    example: Example, tokenizer: Any, max_seq_length: int | None
+) -> tuple[Any, dict[str, Any]]:
+    encodings, *positions = get_encodings_and_start_end_positions_from_example(example, tokenizer, max_seq_length, True)
+    return encodings, {**dict(zip(LABELS, positions, strict=True)), "id": example["id"].numpy().decode()}
+
+
+def convert_to_features(
+    dataset: Iterable[Example], tokenizer: Any, max_seq_length: int | None, convert_example_func: Convert
+) -> tuple[TensorLists, TensorLists]:
+    """Inputs and labels, each a dict of lists with a tensor an example. Cut-off examples are skipped, and counted."""
+    tf = require("tensorflow", "tf")
+    validation = convert_example_func is convert_validation_example_to_tf_features
+    is_ours = validation or convert_example_func is convert_train_example_to_tf_features
+    usual_sides = is_ours and tokenizer.padding_side == tokenizer.truncation_side == "right"
+    if usual_sides and isinstance(dataset, tf.data.Dataset) and "id" in dataset.element_spec:
+        columns = columns_of(dataset, load_tokenizer(tokenizer), max_seq_length, validation)
+        wanted = {"input_ids", "offset_mapping", *tokenizer.model_input_names}
+        inputs: dict[str, Any] = {name: rows for name, rows in columns.inputs.items() if name in wanted}
+        labels: dict[str, Any] = columns.labels
+        questions, rows = columns.questions, len(columns)
+    else:
+        converted = [convert_example_func(example, tokenizer, max_seq_length) for example in dataset]
+        kept = [pair for pair in converted if pair[0] is not None and pair[1] is not None]
+        inputs, labels = (_by_name(pair[side] for pair in kept) for side in (0, 1))
+        questions, rows = len(converted), len(kept)
+    report_losses("the data set", questions, rows)
+
+    def tensors(lists: Mapping[str, Any]) -> TensorLists:
+        return {name: list(map(tf.constant, values)) for name, values in lists.items() if len(values)}
+
+    return tensors(inputs), tensors(labels)
+
+
+def _by_name(rows: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    lists: dict[str, list[Any]] = {}
+    for row in rows:
+        for name, value in row.items():
+            lists.setdefault(name, []).append(value)
+    return lists

@@ -1,0 +1,192 @@
+import hashlib
+import inspect
+import json
+import random
+import warnings
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from transformers import AutoTokenizer
+
+from bridge import DataError, DataWarning, SettingsError
+from squad_data import graphcore
+from tests.helpers import BERT, DISTILBERT, ROBERTA, XLMR, question
+
+TRAIN, VALIDATION = graphcore.convert_train_example_to_tf_features, graphcore.convert_validation_example_to_tf_features
+CONTEXT = "The bridge stands in Lisbon, and it was built in 1966."
+
+
+@pytest.fixture(scope="module")
+def bert():
+    return AutoTokenizer.from_pretrained(BERT)
+
+
+def examples(rows):
+    """A tf.data set in the shape that tfds gives."""
+    columns = {name: [row[name] for row in rows] for name in ("id", "context", "question")}
+    columns["answers"] = {
+        name: tf.ragged.constant([[answer[name] for answer in row["answers"]] for row in rows], dtype, ragged_rank=1)
+        for name, dtype in (("text", tf.string), ("answer_start", tf.int32))
+    }
+    return tf.data.Dataset.from_tensor_slices(columns).map(lambda example: example)
+
+
+def xquad_rows(shared, language="en"):
+    articles = json.loads((shared / f"data/xquad.{language}.json").read_bytes())["data"]
+    paragraphs = [paragraph for article in articles for paragraph in article["paragraphs"]]
+    return [entry | {"context": paragraph["context"]} for paragraph in paragraphs for entry in paragraph["qas"]]
+
+
+def stacked(converted):
+    return {name: np.stack([tensor.numpy() for tensor in rows]) for part in converted for name, rows in part.items()}
+
+
+def described(columns):
+    return {
+        name: {
+            "shape": list(array.shape),
+            "dtype": "string" if name == "id" else array.dtype.name,
+            "sha256": hashlib.sha256(b"\n".join(array) if name == "id" else array.tobytes()).hexdigest(),
+        }
+        for name, array in columns.items()
+    }
+
+
+def test_the_signatures_are_graphcores():
+    def signature(name):
+        parameters = inspect.signature(getattr(graphcore, name)).parameters.values()
+        return ", ".join(p.name if p.default is p.empty else f"{p.name}={p.default}" for p in parameters)
+
+    assert {name: signature(name) for name in graphcore.__all__} == {
+        "get_squad_data": "micro_batch_size, cache_dir, generated_dataset=False, max_seq_length=None",
+        "get_correct_alignement": "context, answer, start_idx",
+        "get_encodings_and_start_end_positions_from_example": (
+            "example, tokenizer, max_seq_length, return_offsets_mapping=False"
+        ),
+        "convert_train_example_to_tf_features": "example, tokenizer, max_seq_length",
+        "convert_validation_example_to_tf_features": "example, tokenizer, max_seq_length",
+        "convert_to_features": "dataset, tokenizer, max_seq_length, convert_example_func",
+        "get_prediction_dataset": "dataset, max_batches",
+        "format_raw_data_for_metric": "dataset",
+        "generated_squad_dataset": "",
+    }
+
+
+@pytest.mark.parametrize("length", [128, 384])
+@pytest.mark.parametrize("convert", [VALIDATION, lambda *given: VALIDATION(*given)], ids=["at once", "one by one"])
+def test_the_reference_is_reproduced(shared, bert, length, convert):
+    expected = json.loads((shared / "reference/graphcore_xquad_en.json").read_bytes())[str(length)]
+    with pytest.warns(DataWarning, match=f"{1190 - expected['id']['shape'][0]} of 1,190 questions are left out"):
+        converted = graphcore.convert_to_features(examples(xquad_rows(shared)), bert, length, convert)
+    assert described(stacked(converted)) == expected
+
+
+@pytest.mark.filterwarnings("ignore::bridge.DataWarning")
+@pytest.mark.parametrize("name", [BERT, DISTILBERT, ROBERTA, XLMR])
+def test_all_at_once_equals_the_tokenizers_own_rows(name, monkeypatch):
+    monkeypatch.setattr("squad_data.graphcore.columns._EXAMPLES_PER_BLOCK", 50)
+    tokenizer, chance = AutoTokenizer.from_pretrained(name), random.Random(0)
+    words = ["a", "a", "the", "Zürich", "unbelievably", "北京", "1,966.", "", "🙂", "\u200b", "[SEP]"]
+    rows = []
+    for number in range(120):
+        context, asked = (" ".join(chance.choices(words, k=chance.randint(0, 12))) for _ in range(2))
+        start = chance.randint(0, len(context))
+        answer = context[start : start + chance.randint(0, 9)] or None
+        rows += [question(context, answer, asked, str(number), start + chance.randint(0, 2))]
+    for length, convert in ((15, VALIDATION), (16, TRAIN), (80, VALIDATION)):
+        at_once, one_by_one = (
+            graphcore.convert_to_features(data, tokenizer, length, convert)
+            for data in (examples(rows), list(examples(rows)))
+        )
+        assert 30 < len(at_once[1]["start_positions"]) < len(rows)
+        assert [set(part) for part in at_once] == [set(part) for part in one_by_one]
+        np.testing.assert_equal(stacked(at_once), stacked(one_by_one))
+
+
+def test_a_tokenizer_that_pads_left_is_obeyed():
+    tokenizer = AutoTokenizer.from_pretrained(BERT, padding_side="left")
+    rows = stacked(graphcore.convert_to_features(examples([question(CONTEXT, "Lisbon")]), tokenizer, 32, TRAIN))
+    assert rows["attention_mask"][0, 0] == 0
+    assert tokenizer.decode(rows["input_ids"][0, rows["start_positions"][0]]) == "lisbon"
+
+
+def test_alignment_tries_three_places():
+    assert [graphcore.get_correct_alignement("an oak tree", "oak", np.int32(at)) for at in (3, 4, 5)] == [(3, 6)] * 3
+    for context, answer, start in (("an oak tree", "oak", 2), ("an oak tree", "oak", 6), ("an oak", "a", -1)):
+        with pytest.raises(ValueError, match="is not at character"):
+            graphcore.get_correct_alignement(context, answer, start)
+
+
+def test_one_example_is_encoded_context_first(bert):
+    (example,) = examples([question(CONTEXT, "1966", "When?", "q7")])
+    encodings, start, end = graphcore.get_encodings_and_start_end_positions_from_example(example, bert, None)
+    assert len(encodings["input_ids"]) == 512
+    assert (start, end) == ([12], [12])
+    assert encodings.tokens()[12:18] == ["1966", ".", "[SEP]", "when", "?", "[SEP]"]
+    assert TRAIN(example, bert, 32)[1] == {"start_positions": [12], "end_positions": [12]}
+    inputs, labels = VALIDATION(example, bert, 32)
+    assert CONTEXT[slice(*inputs["offset_mapping"][12])] == "1966"
+    assert labels["id"] == "q7"
+    assert graphcore.get_encodings_and_start_end_positions_from_example(example, bert, 12) == (None, None, None)
+    assert TRAIN(example, bert, 12) == (None, {"start_positions": None, "end_positions": None})
+
+
+@pytest.mark.parametrize("form", [lambda data: data, list], ids=["at once", "one by one"])
+def test_odd_examples(bert, form):
+    def convert(rows, length=32):
+        return graphcore.convert_to_features(form(examples(rows)), bert, length, TRAIN)
+
+    blank_first = question(CONTEXT, "Lisbon")
+    blank_first["answers"].insert(0, {"text": "", "answer_start": -1})
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", DataWarning)
+        rows = stacked(convert([question(CONTEXT), blank_first]))
+        assert stacked(convert([question("")]))["end_positions"].tolist() == [[0]]
+    assert rows["start_positions"].tolist() == rows["end_positions"].tolist() == [[0], [5]]
+    with pytest.warns(DataWarning, match="1 of 1 questions"):
+        assert convert([question(CONTEXT, "1966")], 12) == ({}, {})
+    with pytest.raises(DataError, match="question 'q9': the answer 'Lisbon' is not at character 3"):
+        convert([question(CONTEXT, "Lisbon", id="q9", start=3)])
+    with pytest.raises(SettingsError, match="max_seq_length"):
+        convert([question(CONTEXT)], 3)
+
+
+def test_references_for_the_metric():
+    references = graphcore.format_raw_data_for_metric(
+        examples([question(CONTEXT, "Lisbon", id="é"), question(CONTEXT)])
+    )
+    assert json.loads(json.dumps(references)) == [
+        {"id": "é", "answers": {"answer_start": [21], "text": ["Lisbon"]}},
+        {"id": "q", "answers": {"answer_start": [], "text": []}},
+    ]
+
+
+def test_generated_data(bert, tmp_path):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", DataWarning)
+        train, evaluation, train_count, eval_count, raw = graphcore.get_squad_data(100, tmp_path, True, 32)
+    assert train_count.numpy() == eval_count.numpy() == 12_000
+    assert set(raw["train"].element_spec) == {"id", "title", "context", "question", "answers"}
+    rows, label = tf.TensorSpec((100, 32), tf.int32), tf.TensorSpec((100, 1), tf.int32)
+    inputs = dict.fromkeys(("input_ids", "token_type_ids", "attention_mask"), rows)
+    assert train.element_spec == (inputs, {"start_positions": label, "end_positions": label})
+    assert train.cardinality() == tf.data.INFINITE_CARDINALITY
+
+    predicting = graphcore.get_prediction_dataset(evaluation, 3)
+    assert (predicting.element_spec, len(predicting)) == (train.element_spec, 3)
+    ids = np.concatenate([labels["id"] for _, labels in evaluation.as_numpy_iterator()])
+    assert ids.tolist() == [str(number).encode() for number in range(12_000)]
+    features = evaluation.take(1).unbatch().as_numpy_iterator()
+    for example, (inputs, labels) in zip(raw["validation"].as_numpy_iterator(), features, strict=False):
+        (start, _), (_, end) = (inputs["offset_mapping"][labels[f"{side}_positions"][0]] for side in ("start", "end"))
+        assert example["context"].decode()[start:end] == example["answers"]["text"][0].decode()
+
+
+def test_a_tokenizer_folder_under_graphcores_name_is_used(tmp_path, monkeypatch):
+    cased = AutoTokenizer.from_pretrained(DISTILBERT)
+    cased.save_pretrained(tmp_path / "bert-base-uncased")
+    monkeypatch.chdir(tmp_path)
+    _, evaluation, _, _, raw = graphcore.get_squad_data(1, None, True, 40)
+    (inputs, _), example = next(iter(evaluation)), next(iter(raw["validation"]))
+    assert inputs["input_ids"][0].numpy().tolist() == TRAIN(example, cased, 40)[0]["input_ids"]
