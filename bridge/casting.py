@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -29,8 +28,11 @@ def cast_exactly(array: Array, dtype: np.dtype[Any], place: str) -> Array:
         return array
     if array.dtype.kind not in NUMERIC_KINDS:
         raise DataError(f"{place}: text cannot be cast to {dtype}")
-    with np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)
+    if array.size and array.dtype.kind in "iu" and dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        if limits.min <= int(array.min()) and int(array.max()) <= limits.max:
+            return array.astype(dtype)
+    with np.errstate(all="ignore"):
         result = array.astype(dtype)
         if array.dtype.kind == dtype.kind == "f":
             changed = np.isfinite(array) & ~np.isfinite(result)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
@@ -19,6 +21,7 @@ MANIFEST = "manifest.json"
 FORMAT = "squad-data"
 FORMAT_VERSIONS = {"export": 1, "features": 1, "pack": 1, "tfrecord": 1, "tokenizer": 1}
 MAX_MANIFEST_BYTES = 1 << 30
+_OUTSIDE_HEAD = {"files", "manifest_sha256"}
 
 Manifest = dict[str, Any]
 
@@ -44,11 +47,11 @@ def is_inside(name: str) -> bool:
 
 def write_manifest(folder: Path, kind: str, details: Mapping[str, Any], files: Mapping[str, FileRecord]) -> Manifest:
     """Holds no time and no path, so that the same input gives the same bytes."""
-    head = {"format": FORMAT, "kind": kind, "format_version": FORMAT_VERSIONS[kind]}
-    manifest: Manifest = json.loads(json.dumps({**head, **details, "files": dict(sorted(files.items()))}))
-    manifest["manifest_sha256"] = fingerprint_of(manifest)
-    write_file(folder / MANIFEST, [json.dumps(manifest, indent=1).encode(), b"\n"])
-    return manifest
+    head = json.loads(json.dumps({"format": FORMAT, "kind": kind, "format_version": FORMAT_VERSIONS[kind], **details}))
+    head["manifest_sha256"] = _checksum(head, files)
+    opening = json.dumps(head, indent=1).removesuffix("\n}") + ',\n "files": {'
+    write_file(folder / MANIFEST, chain([opening.encode()], _file_lines(files), [b"\n }\n}\n"]))
+    return {**head, "files": files}
 
 
 def read_manifest(folder: str | os.PathLike[str], kind: str | None = None) -> Manifest:
@@ -63,10 +66,9 @@ def read_manifest(folder: str | os.PathLike[str], kind: str | None = None) -> Ma
             f"{path} has {found} format version {version}, and this release reads up to "
             f"{FORMAT_VERSIONS.get(found, 0)}; upgrade squad-data"
         )
-    body = {key: value for key, value in manifest.items() if key != "manifest_sha256"}
-    if manifest.get("manifest_sha256") != fingerprint_of(body):
-        raise DataError(f"{path} has changed since it was written (its checksum differs); write the folder again")
     _check_file_list(path, manifest.get("files"))
+    if manifest.get("manifest_sha256") != _checksum(manifest, manifest["files"]):
+        raise DataError(f"{path} has changed since it was written (its checksum differs); write the folder again")
     if kind is not None and found != kind:
         raise DataError(f"{folder} is of kind {found!r}, and this needs a folder of kind {kind!r}")
     return manifest
@@ -159,5 +161,20 @@ def _check_file_list(path: Path, files: Any) -> None:
     for name, record in files.items():
         if not is_inside(name):
             raise DataError(f"{path} names {name!r}, which is outside its folder")
-        if not isinstance(record, dict) or not isinstance(record.get("bytes"), int) or "sha256" not in record:
+        if not isinstance(record, dict) or record.keys() != {"bytes", "sha256"} or type(record["bytes"]) is not int:
             raise DataError(f"{path} is damaged: {name!r} has no size or checksum")
+
+
+def _file_lines(files: Mapping[str, FileRecord]) -> Iterator[bytes]:
+    """One line a file, made as it is needed: an export can have hundreds of thousands."""
+    for place, name in enumerate(sorted(files)):
+        record = f'{{"bytes": {files[name]["bytes"]}, "sha256": {json.dumps(files[name]["sha256"])}}}'
+        yield f"{',' if place else ''}\n  {json.dumps(name)}: {record}".encode()
+
+
+def _checksum(head: Mapping[str, Any], files: Mapping[str, FileRecord]) -> str:
+    """Of the content, not the text, so that other line ends or indentation do no harm."""
+    digest = hashlib.sha256(fingerprint_of({key: head[key] for key in head.keys() - _OUTSIDE_HEAD}).encode())
+    for line in _file_lines(files):
+        digest.update(line)
+    return digest.hexdigest()

@@ -97,6 +97,15 @@ def run_shards(
     return results
 
 
+def published_files(results: Iterable[ShardResult]) -> dict[str, FileRecord]:
+    """What the shards wrote into `stage.out`, for `stage.publish`. The records move, so they are not held twice."""
+    files: dict[str, FileRecord] = {}
+    for result in results:
+        files |= {name.removeprefix("out/"): record for name, record in result.files.items() if name.startswith("out/")}
+        result.files.clear()
+    return files
+
+
 @contextmanager
 def _workers(function: Callable[..., ShardResult], compute: Compute, stage: Stage) -> Iterator[tuple[Submit, int]]:
     """A way to submit calls of `function`, and how many to keep in flight."""
@@ -114,16 +123,17 @@ def _workers(function: Callable[..., ShardResult], compute: Compute, stage: Stag
 def _run(work: Callable[[Stage, int, Job], ShardResult], stage: Stage, index: int, job: Job) -> ShardResult:
     result = work(stage, index, job)
     if stage.resumable:
-        receipt = json.loads(json.dumps(vars(result)))
-        (stage.work / f"{index}.done").write_text(json.dumps([fingerprint_of(receipt), receipt]))
+        receipt = json.dumps(vars(result))
+        (stage.work / f"{index}.done").write_text(f"{fingerprint_of(receipt)} {receipt}")
     return result
 
 
 def _finished(stage: Stage, index: int) -> ShardResult | None:
     try:
-        checksum, receipt = json.loads((stage.work / f"{index}.done").read_text())
-    except (OSError, ValueError, TypeError):
+        checksum, _, receipt = (stage.work / f"{index}.done").read_text().partition(" ")
+    except (OSError, ValueError):
         return None
-    if checksum != fingerprint_of(receipt) or check_files(stage.root, receipt["files"]):
+    if checksum != fingerprint_of(receipt):
         return None
-    return ShardResult(**receipt)
+    result = ShardResult(**json.loads(receipt))
+    return None if check_files(stage.root, result.files) else result

@@ -20,7 +20,7 @@ from ..checksums import FileRecord, file_blocks, fingerprint_of, write_file
 from ..errors import DataError, SettingsError, warn
 from ..manifest import Manifest, is_inside
 from ..ragged import Array
-from ..shards import Compute, ShardResult, run_shards
+from ..shards import Compute, ShardResult, published_files, run_shards
 from ..store import join_parts, raw_bytes, write_npy, write_parts
 from ..stream import Batch, BatchStream, filled
 from .layouts import Layout, Slot, layout_for, load_layout, stem_of
@@ -91,7 +91,7 @@ def export(
         if not rows:
             cause = f"{dropped} rows do not fill a batch of {size}; pad the remainder" if dropped else "it has no rows"
             raise DataError(f"there is nothing to export: {cause}")
-        files = {name[4:]: record for shard in shards for name, record in shard.files.items() if name[:4] == "out/"}
+        files = published_files(shards)
         filled_shards = sum(bool(shard.info["rows"]) for shard in shards)
         files |= join_parts(stage, [slot.path for slot in chosen.gather], filled_shards)
         files |= _attach(stage, attachments)

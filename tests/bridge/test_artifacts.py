@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from bridge import BridgeError, DataError, OutputError, artifacts, verify
 from bridge.artifacts import atomic_file, claimed, staged
-from bridge.checksums import fingerprint_of
-from bridge.manifest import read_manifest
+from bridge.manifest import read_manifest, write_manifest
 from tests.helpers import tree
 
 
@@ -103,23 +102,18 @@ def test_verify_names_the_file(tmp_path, damage, expected):
     assert list(map(str, verify(tmp_path / "out"))) == [expected]
 
 
-def rewrite_manifest(folder, sign=True, **changes):
-    manifest = json.loads((folder / "manifest.json").read_text()) | changes
-    if sign:
-        del manifest["manifest_sha256"]
-        manifest["manifest_sha256"] = fingerprint_of(manifest)
-    (folder / "manifest.json").write_text(json.dumps(manifest))
-
-
-def test_an_edited_manifest_is_noticed(tmp_path):
-    rewrite_manifest(write(tmp_path / "out"), sign=False, rows=2)
+def test_an_edited_manifest_is_noticed_but_other_line_ends_are_not(tmp_path):
+    path = write(tmp_path / "out") / "manifest.json"
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    assert read_manifest(tmp_path / "out")["rows"] == 1
+    path.write_bytes(path.read_bytes().replace(b'"rows": 1', b'"rows": 2'))
     with pytest.raises(DataError, match="has changed"):
         read_manifest(tmp_path / "out")
 
 
 @pytest.mark.parametrize("name", ["../x", "/etc/x", "a/../../x", "C:x", "a\\..\\x", "", "a\0"])
 def test_no_name_in_a_manifest_reaches_outside(tmp_path, name):
-    rewrite_manifest(write(tmp_path / "out"), files={name: {"bytes": 0, "sha256": ""}})
+    write_manifest(write(tmp_path / "out"), "export", {}, {name: {"bytes": 0, "sha256": ""}})
     with pytest.raises(DataError, match="outside its folder"):
         verify(tmp_path / "out")
 
