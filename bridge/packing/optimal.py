@@ -15,12 +15,13 @@ from ..ragged import Array, offsets_of, owners
 from .best_fit import best_fit
 
 MAX_ROUNDS = 100
-MAX_PIVOTS = 150_000
+MAX_PIVOTS = 60_000
 # Longer rows are planned in coarser units, with lengths rounded up.
 MAX_UNITS = 1024
 # Under a cap, the search for patterns takes one pass a sample. Past this many, it would take too long.
 MAX_PASSES = 128
 _TOLERANCE = 1e-7
+_KEPT_PER_SIZE = 2
 
 Pattern = tuple[int, ...]
 """Indices into the distinct sizes, one a sample, sorted."""
@@ -81,7 +82,9 @@ def _generate(
         bound = max(bound, math.ceil(float(prices @ demand) / max(highest, 1) * (1 - 1e-9)))
         if result.fun <= bound + _TOLERANCE or better <= known or pivots >= MAX_PIVOTS:
             break
-        known = known | better
+        # Each round solves from scratch, so patterns that are far from paying are let go.
+        worth = matrix[:, : len(patterns)].T @ prices + (solved[1] > 0)
+        known = better | {patterns[index] for index in np.argsort(-worth, kind="stable")[: _KEPT_PER_SIZE * len(units)]}
     return *solved, bound
 
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from ..errors import DataError, SettingsError, suggest
 from ..ragged import Array, Ragged, offsets_of
 from .best_fit import best_fit
+from .both_ends import both_ends
 from .bounds import fewest_rows
 from .optimal import optimal
 
@@ -55,6 +56,8 @@ def plan_rows(
     if planner == "in-order":
         return Plan(_in_order(lengths, capacity, cap), capacity, int(lengths.sum()), bound)
     rows = best_fit(*histogram)
+    if max_per_row and rows.max(initial=-1) + 1 > bound and np.bincount(rows).max() == cap:
+        rows = min(rows, both_ends(*histogram), key=np.max)
     if planner == "optimal" and rows.max(initial=-1) + 1 > bound:
         rows, proven = optimal(*histogram, start=rows)
         bound = max(bound, proven)

@@ -92,10 +92,19 @@ def _bounded(first: int, table: Any, limit: int) -> Iterator[Slice]:
         yield from _bounded(first, table.slice(0, half), limit)
         yield from _bounded(first + half, table.slice(half), limit)
         return
-    sink = pa.BufferOutputStream()
+    # Measured first, since a growing buffer would copy the records several times.
+    measured = pa.MockOutputStream()
+    _write(table, measured)
+    content = pa.allocate_buffer(measured.size())
+    _write(table, pa.FixedSizeBufferWriter(content))
+    yield Slice(first, content)
+
+
+def _write(table: Any, sink: Any) -> None:
+    import pyarrow as pa
+
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
-    yield Slice(first, sink.getvalue())
 
 
 def _remapped(table: Any) -> Any:

@@ -95,7 +95,8 @@ def find_columns(
     for field in renamed:
         if field not in fields:
             raise SettingsError(f"there is no field {field!r} to read from a column; {suggest(field, fields)}")
-    found = {field: field for field in fields if field in present} | dict(renamed)
+    found = {name.strip().lower(): name for name in present if name.strip().lower() in fields}
+    found |= {field: field for field in fields if field in present} | dict(renamed)
     for field in fields:
         column = found.get(field, field)
         unused = [name for name in present if name not in found.values()]
@@ -107,6 +108,15 @@ def find_columns(
         if column not in present and (near := difflib.get_close_matches(field, unused, n=1, cutoff=0.75)):
             warn(f"the column {near[0]!r} is not used; if it is the {field}, pass --column {field}={near[0]}")
     return {field: found[field] for field in fields if field in found}
+
+
+def check_unmixed(features: Mapping[str, Any], columns: Mapping[str, str]) -> None:
+    """Where text stands beside other values, `datasets` parses any text that looks like JSON, and so changes it."""
+    for field, column in columns.items():
+        turn = getattr(features[column], "feature", None)
+        texts = [turn.get("content"), turn.get("value")] if isinstance(turn, dict) else [features[column]]
+        if field not in ("tools", "answers") and any(type(feature).__name__ == "Json" for feature in texts):
+            raise DataError(f"the column {column!r} mixes text with numbers or lists; save every value as text")
 
 
 def _tokens_of(encoding: Any, span: tuple[int, int]) -> tuple[int, int]:

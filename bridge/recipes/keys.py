@@ -27,7 +27,7 @@ def setting(settings: Mapping[str, Any], key: str, kind: type[Value], place: str
     value = settings.get(key)
     if value is not None and type(value) is not kind:
         raise SettingsError(f"{place}: `{key}` must be {_KINDS[kind]}, not {value!r:.60}")
-    if isinstance(value, str) and "\0" in value:
+    if kind is str and "\0" in str(value):
         raise SettingsError(f"{place}: `{key}` holds a null character; remove it")
     return value
 

@@ -21,17 +21,16 @@ LOAD_KEYS = {
     *("keep_linebreaks", "chunksize"),
 }
 
-_FORMATS: dict[str, dict[str, str]] = {
-    ".json": {"path": "json"},
-    ".jsonl": {"path": "json"},
-    ".ndjson": {"path": "json"},
-    ".csv": {"path": "csv"},
-    ".tsv": {"path": "csv", "sep": "\t"},
-    ".txt": {"path": "text"},
-    ".parquet": {"path": "parquet"},
-    ".arrow": {"path": "arrow"},
+_FORMATS = {
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
+    **dict.fromkeys((".csv", ".tsv"), "csv"),
+    ".txt": "text",
+    ".parquet": "parquet",
+    ".arrow": "arrow",
 }
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+_COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
+_HEADER_BYTES = 1 << 16
+_NO_RECORDS = ("corresponds to no data", "No columns to parse")
 
 
 def recipe_for(data: str, template: Template | None, split: str | None) -> Recipe:
@@ -50,7 +49,8 @@ def load(recipe: Recipe, renamed: Mapping[str, str]) -> Any:
     if arguments["path"] == "csv" and templates:
         # Left to itself, the reader makes 7 of "007" and nothing of "None".
         fields = [name for each in templates for name in each.required + each.optional]
-        arguments |= {"converters": dict.fromkeys([*fields, *renamed.values()], str), "keep_default_na": False}
+        as_text = {"converters": dict.fromkeys([*fields, *renamed.values()], str), "keep_default_na": False}
+        arguments = as_text | arguments
     try:
         if recipe.load_func == "load_from_disk":
             loaded = datasets.load_from_disk(arguments["path"])
@@ -60,8 +60,12 @@ def load(recipe: Recipe, renamed: Mapping[str, str]) -> Any:
             loaded = datasets.load_dataset(**arguments, split=split or "train")
     except Exception as error:  # the hub client and each file parser raise their own
         cause = error.__cause__ if isinstance(error, datasets.exceptions.DatasetGenerationError) else None
-        reason = "it holds no records" if isinstance(cause or error, StopIteration) else first_line(cause or error)
+        reason = first_line(cause or error)
+        if isinstance(cause or error, StopIteration) or any(phrase in reason for phrase in _NO_RECORDS):
+            reason = "it holds no records"
         raise DataError(f"cannot load {recipe.source}: {reason}") from None
+    if arguments["path"] == "csv" and "__index_level_0__" in loaded.column_names:
+        raise DataError(f"{recipe.source} has more cells in a row than in its first line, which must name the columns")
     if not isinstance(loaded, datasets.DatasetDict):
         return loaded
     if (split := split or "train") not in loaded:
@@ -105,4 +109,18 @@ def _located(data: str) -> tuple[str, dict[str, Any]]:
     suffix = (Path(path.stem) if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
     if suffix not in _FORMATS:
         raise DataError(f"cannot tell the format of {data} from its name; {suggest(suffix, _FORMATS)}")
-    return "load_dataset", {**_FORMATS[suffix], "data_files": glob.escape(os.path.abspath(path))}
+    dialect = _dialect(path) if _FORMATS[suffix] == "csv" else {}
+    return "load_dataset", {"path": _FORMATS[suffix], "data_files": glob.escape(os.path.abspath(path)), **dialect}
+
+
+def _dialect(path: Path) -> dict[str, Any]:
+    """A table's separator, from its first line. Every cell is read as text."""
+    codec = require("fsspec.compression", "hf").compr[_COMPRESSED.get(path.suffix.lower())]
+    try:
+        with open(path, "rb") as raw, codec(raw, mode="rb") as file:
+            header = file.read(_HEADER_BYTES).lstrip().partition(b"\n")[0].decode(errors="replace")
+    except Exception as error:  # each decompressor raises its own
+        raise DataError(f"cannot load {path}: {first_line(error)}") from None
+    separator = max(",;\t", key=header.count)
+    converters = dict.fromkeys(range(header.count(separator) + 1), str)
+    return {"sep": separator, "skipinitialspace": f"{separator} " in header, "converters": converters}

@@ -16,7 +16,7 @@ from ..packing.settings import PackSettings
 from ..packing.writer import Target, write_packed, write_records
 from ..tokenizer_files import TokenizerDefinition
 from .config import PACKING
-from .encoding import Encoder, find_columns
+from .encoding import Encoder, check_unmixed, find_columns
 from .keys import setting
 from .loading import load, quiet_and_uncached
 from .recipe import Options, Recipe, Step
@@ -52,22 +52,33 @@ def run_recipe(recipe: Recipe, options: Options, target: Target) -> Manifest:
         with _naming(recipe):
             if settings is None:
                 return write_records(dataset, replace(target, details=details))
-            if recipe.load_func == "template":
+            # --column applies once: in the template's own reader, else in the template, else to the tokens.
+            if recipe.load_func == "template" or (tokenizers and not last):
                 options = replace(options, columns={})
             encoder = _encoder(dataset, last, tokenizers[last.place], options) if last else None
-            columns = (
-                encoder.columns
-                if encoder
-                else _token_columns(dataset.column_names, {} if tokenizers else options.columns)
-            )
-            details |= {"template": encoder and encoder.template.name, "columns": columns}
-            dataset = dataset.select_columns(sorted(set(columns.values())))
-            details["row_handlers"] = [[step.name, repr(step.settings)] for step in recipe.row_steps]
             target = replace(target, details=details, tokenizer_json=tokenizer.backend_json if tokenizer else None)
-            choose_rows = partial(chosen_rows, recipe.row_steps)
-            return write_packed(
-                dataset, settings, target, encode=encoder or tuple(columns.values()), choose_rows=choose_rows
-            )
+            return _pack(dataset, encoder, recipe, settings, options, target)
+
+
+def _pack(
+    dataset: Any, encoder: Encoder | None, recipe: Recipe, settings: PackSettings, options: Options, target: Target
+) -> Manifest:
+    columns = encoder.columns if encoder else _token_columns(dataset.column_names, options.columns)
+    if not encoder and settings.mode == "single" and (others := set(dataset.column_names) - set(columns.values())):
+        warn(f"only input_ids and labels are written, and not {', '.join(sorted(others))}")
+    details = {
+        **target.details,
+        "template": encoder.template.name if encoder else None,
+        "columns": columns,
+        "row_handlers": [[step.name, repr(step.settings)] for step in recipe.row_steps],
+    }
+    return write_packed(
+        dataset.select_columns(sorted(set(columns.values()))),
+        settings,
+        replace(target, details=details),
+        encode=encoder or tuple(columns.values()),
+        choose_rows=partial(chosen_rows, recipe.row_steps),
+    )
 
 
 def _named_tokenizer(options: Options) -> TokenizerDefinition | None:
@@ -112,7 +123,9 @@ def _encoder(dataset: Any, step: Step, tokenizer: TokenizerDefinition, options: 
     renamed = {str(field): str(column) for field, column in renamed.items()}
     template, present = step.template, dataset.column_names
     aliases = {field: alias for field, alias in template.aliases if alias in present and field not in present}
-    return Encoder(template, tokenizer, find_columns(present, template.required, aliases | renamed, template.optional))
+    columns = find_columns(present, template.required, aliases | renamed, template.optional)
+    check_unmixed(dataset.features, columns)
+    return Encoder(template, tokenizer, columns)
 
 
 def _tokenized(dataset: Any, step: Step, tokenizer: TokenizerDefinition, options: Options) -> Any:

@@ -62,6 +62,21 @@ def test_every_format_gives_the_same_samples(pack, name):
     assert learned() == outputs
 
 
+@pytest.mark.parametrize("header", ["Instruction;Output", "instruction \toutput", "instruction, output"])
+def test_tables_as_spreadsheets_save_them(pack, header):
+    separator = header.lower().removeprefix("instruction").removesuffix("output").lstrip(" ")
+    Path("a.csv.gz").write_bytes(gzip.compress(f"\ufeff{header}\r\nSay it.{separator}007\r\n".encode()))
+    pack("a.csv.gz", "alpaca")
+    assert learned() == ["007"]
+
+
+def test_files_that_the_loader_would_misread_are_refused(pack):
+    Path("a.csv").write_text("instruction,output\nAdd 2, then 3.,5\n")
+    assert "more cells in a row" in pack("a.csv", "alpaca", status=1).err
+    write_jsonl("a.jsonl", [{"instruction": "Say it.", "output": output} for output in ('"quoted"', 5)])
+    assert "mixes text" in pack("a.jsonl", "alpaca", status=1).err
+
+
 def test_a_missing_column_is_an_error_until_it_is_named(pack):
     write_jsonl("a.jsonl", [{"instruction": "Add.", "inputs": "2 and 3", "response": "5"}])
     assert "a.jsonl: there is no column 'output'" in pack("a.jsonl", "alpaca", status=1).err

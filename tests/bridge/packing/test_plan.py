@@ -86,6 +86,13 @@ def test_optimal_gives_a_sound_plan_when_its_work_runs_out(monkeypatch, limit, v
     assert plan.lower_bound <= len(unlimited) < len(plan) <= len(plan_rows(lengths, 100, max_per_row=4))
 
 
+def test_a_cap_that_binds_does_not_leave_the_shortest_samples_in_rows_of_their_own():
+    lengths = np.random.default_rng(0).lognormal(3, 1.2, 20_000).astype(int).clip(1, 4096)
+    plan = plan_rows(lengths, 4096, max_per_row=100)
+    assert_valid(plan, lengths, 100)
+    assert len(plan) <= 1.03 * plan.lower_bound
+
+
 def test_in_order_starts_a_row_when_the_next_sample_does_not_fit():
     assert rows_of(plan_rows([4, 6, 3, 8, 1, 1], 10, planner="in-order")) == [[0, 1], [2], [3, 4, 5]]
     assert rows_of(plan_rows([1] * 5, 10, planner="in-order", max_per_row=2)) == [[0, 1], [2, 3], [4]]

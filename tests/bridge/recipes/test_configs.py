@@ -107,6 +107,11 @@ def test_without_packing_each_sample_has_a_row_shifted_by_us_or_the_model(pack, 
         assert row == {"input_ids": ids + [1] * room, "labels": labels + [-100] * room}
 
 
+def test_columns_that_unpacked_rows_leave_out_are_named(pack, new):
+    new["handler"][2] = {"type": "add_column", "name": "weight", "column": [1, 2]}
+    assert "and not weight" in pack(new).err
+
+
 def test_adgen_renames_and_nothing_more(pack, cli):
     data = write_jsonl("adgen.jsonl", [{"content": "类型#裤", "summary": "好看"}])
     loader = {"path": "json", "data_files": data, "handler": [{"type": "AdgenInstructDataHandler"}], "version": 3}
