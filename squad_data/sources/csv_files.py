@@ -12,6 +12,7 @@ from bridge.errors import DataError
 
 from . import limits
 from .fields import Fields
+from .json_files import is_json
 from .records import Malformed, Record
 from .text_files import TextFile
 
@@ -24,6 +25,8 @@ class _Header:
     line: int
     separator: str
     cells: list[str]
+    spaced: bool
+    """A space follows each separator, as in a table that was typed, and so is no part of a cell."""
 
 
 def csv_records(file: TextFile, fields: Fields) -> Iterator[Record]:
@@ -46,13 +49,16 @@ def _find_header(file: TextFile, fields: Fields) -> _Header:
     """The first line that names a context and a question, under any separator."""
     candidates = []
     for number, line in enumerate(islice(file.lines(), limits.MAX_LINES_ABOVE_HEADER + 1), 1):
+        if line.strip() and is_json(line):
+            raise DataError(f"{file.name}: JSON starts on line {number}, below other text; remove that text")
         for separator in SEPARATORS if len(line) <= _LONGEST_HEADER else "":
             with suppress(csv.Error):
-                cells = next(csv.reader([line], delimiter=separator), [])
+                spaced = line.count(separator) == line.count(f"{separator} ")
+                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=spaced), [])
                 found = {fields.field_of(cell) for cell in cells} - {None}
                 # Label Studio's own name for the context is `text`.
                 if fields.is_header(cells) or ({"question", "text"} <= found and "annotation_id" in cells):
-                    return _Header(number, separator, cells)
+                    return _Header(number, separator, cells, spaced)
                 if len(cells) > 1 and found:
                     candidates.append((found, cells, number))
     if not candidates:
@@ -78,8 +84,13 @@ def _rows(file: TextFile, header: _Header, quoted: bool) -> Iterator[tuple[int, 
                 raise DataError(f"{file.name}: line {line}: {limits.too_long()}, or close its quote")
             yield text
 
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(lines(), delimiter=header.separator, quoting=quoting, strict=True)  # type: ignore[arg-type]
+    reader = csv.reader(
+        lines(),
+        delimiter=header.separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=header.spaced,
+        strict=True,
+    )
     try:
         for cells in reader:
             yield line, cells

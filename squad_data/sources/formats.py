@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from bridge.errors import DataError, SettingsError, first_line
+from bridge.errors import DataError, SettingsError, first_line, warn
 from bridge.ordering import natural_key
 
 from . import limits
@@ -45,6 +45,7 @@ def file_parts(name: str, path: Path, split: str | None) -> Iterator[Part]:
     opener: Opener = partial(_open_file, path)
     most = limits.most_expanded(path.stat().st_size)
     if not _first_bytes(opener).startswith(_ZIP):
+        _warn_of_unused(name, split)
         yield Part(name, partial(_records, name, opener, most))
         return
     with _reading(name):
@@ -99,11 +100,17 @@ def _of_split(name: str, members: list[zipfile.ZipInfo], split: str | None) -> l
     """Training and test files in one archive are never joined unasked."""
     words = [set(re.findall("[a-z]+", member.filename.lower())) & _SPLIT_WORDS for member in members]
     if len({frozenset(own) for own in words if own}) < 2:
+        _warn_of_unused(name, split)
         return members
     splits = set.union(*words) - set.intersection(*filter(None, words)) or set.union(*words)
     if split not in splits:
         raise SettingsError(f"{name} holds several splits; pass --split with one of {', '.join(sorted(splits))}")
     return [member for member, own in zip(members, words, strict=True) if split in own]
+
+
+def _warn_of_unused(name: str, split: str | None) -> None:
+    if split is not None:
+        warn(f"{name} has no splits, so all of it is read, whatever --split says")
 
 
 def _open_file(path: Path) -> IO[bytes]:

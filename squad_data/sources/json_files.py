@@ -141,6 +141,8 @@ class _Document:
                 yield from self._value(inside(place, key), own_title or title, depth + 1)
                 streamed = True
             elif streamed:
+                if field in ("question", "qas"):
+                    yield place, title, Malformed(f"{key!r} follows a list of records; rename one of the two")
                 cursor.skip()
             else:
                 held[key] = cursor.value()

@@ -85,7 +85,6 @@ class _Reader:
             elif not _is_mrqa_header(record):
                 if "context" not in found and "text" in found and "annotation_id" in record:
                     found["context"] = found.pop("text")
-                    found.setdefault("answers", None)
                 yield self._question(title, self._text("context", found, record), record, found)
         except Malformed as fault:
             self._refuse(place, fault)

@@ -16,6 +16,7 @@ _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True) | dict.fromk
     ("false", "f", "no", "n", "0", "0.0"), False
 )
 _WHOLE = re.compile(r"([-+]?(?:\d{1,30}|\d{1,3}(?:[,' \xa0\u202f]\d{3}){1,9}))(?:[.,]0{1,2})?")
+_EXPONENT = re.compile(r"-?\d\.?\d{0,30}[eE][-+]?\d{1,2}")
 _NUMBER = re.compile(r"[-+]?\d*\.?\d+")
 
 
@@ -63,6 +64,8 @@ def offset_of(value: Any) -> int:
             return NO_OFFSET
         if whole := _WHOLE.fullmatch(value.strip().replace("\N{MINUS SIGN}", "-")):
             value = int(re.sub(r"[^-\d]", "", whole[1]))
+        elif _EXPONENT.fullmatch(value.strip()):
+            value = float(value)
     if value is None:
         return NO_OFFSET
     if type(value) is int or (isinstance(value, float) and value.is_integer()):

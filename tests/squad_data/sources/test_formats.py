@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from bridge.errors import DataError, SettingsError
+from bridge.errors import DataError, DataWarning, SettingsError
 from squad_data.examples import Gold
 from squad_data.sources import json_cursor, open_source, sharding
 from tests.squad_data.sources.samples import (
@@ -93,6 +93,16 @@ def test_tsv_with_nothing_quoted_keeps_its_quotes(tmp_path):
     ]
 
 
+def test_spaces_after_separators_are_dropped_only_if_the_header_has_them(tmp_path):
+    assert read(saved(tmp_path, 'question, context\nWhy?, "a, b"\n'))[0].context == "a, b"
+    assert read(saved(tmp_path, "question,context\nWhy?, a\n"))[0].context == " a"
+
+
+def test_a_split_that_has_no_effect_is_pointed_out(tmp_path):
+    with pytest.warns(DataWarning, match="has no splits"):
+        assert read(saved(tmp_path, flat()), split="train") == ROWS
+
+
 def test_csv_answers_as_columns(tmp_path):
     text = (
         "ID;Context;Question;Answer Text;Answer Start\n01;NA or null;A?;NA;0.0\n02;NA or null;B?;null;\n03;x;C?;;-1\n"
@@ -128,6 +138,8 @@ def test_a_broken_line_is_named_or_skipped(tmp_path):
         (json.dumps(flat()) + " oops", "other text after the JSON"),
         ('{"context": ["a", "b"], "question": ["c"]}', "columns do not have the same rows"),
         ("review,question\nx,y\n", "line 1: no context among: review, question"),
+        ("// ours\n" + json.dumps(nested(), indent=1), "JSON starts on line 2"),
+        ('[{"data": [], "context": "c", "question": "q"}]', "'question' follows a list of records"),
         ("just some words\n", "not JSON or Parquet, nor a table"),
         ("context,question,question\na,b,c\n", "both 'question' and 'question'"),
         ('context,question\n"a\nb",c\nd,e,f\n', "line 4: 3 cells under a header of 2"),

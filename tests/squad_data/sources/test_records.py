@@ -30,6 +30,7 @@ def asked(*variations):
         ({"answers": [{"text": "1990"}, {"text": "007", "answer_start": None}]}, [("1990", -1), ("007", -1)]),
         ({"answers": ["1990", "007"]}, [("1990", -1), ("007", -1)]),
         ({"answers": {"text": ["1990"], "answer_start": []}}, [("1990", -1)]),
+        ({"answer": "1990", "answer_start": "1.6E+01"}, [("1990", 16)]),
         ({"answer": "1990", "answer_start": "1,016"}, [("1990", 1016)]),
         ({"answer": "1990", "answer_start": float("nan")}, [("1990", -1)]),
         ({"answer": "1990", "answer_start": 10**30}, [("1990", -1)]),
