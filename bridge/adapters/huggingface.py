@@ -33,20 +33,21 @@ def from_huggingface(
         raise SettingsError(f"this data set has splits; pass one of them: {', '.join(map(str, dataset))}")
     if not isinstance(dataset, datasets.Dataset | datasets.IterableDataset):
         raise SettingsError(f"from_huggingface takes a Hugging Face data set, not a {type(dataset).__name__}")
-    intake = Intake(columns, pad_to, pad_value, limit)
     refuse_endless(_is_endless(getattr(dataset, "_ex_iterable", None)), limit)
+    return huggingface_stream(dataset, Intake(columns, pad_to, pad_value, limit), batch_size, "the data set")
 
+
+def huggingface_stream(dataset: Any, intake: Intake, batch_size: int, place: str) -> BatchStream:
     def read() -> Chunks:
         done = 0
-        for batch in _batches(dataset, min(_ROWS_A_CHUNK, limit or _ROWS_A_CHUNK)):
+        for batch in _batches(dataset, min(_ROWS_A_CHUNK, intake.limit or _ROWS_A_CHUNK)):
             leaves = named_leaves({name: _fields(column) for name, column in batch.items()})
-            names = intake.chosen(leaves, "the data set")
+            names = intake.chosen(leaves, place)
             chunk = batch_chunk({name: _values(leaves[name], name, done) for name in names}, done, None)
             yield chunk
             done += len(chunk)
 
-    rows = len(dataset) if isinstance(dataset, datasets.Dataset) else None
-    return intake.stream(read, batch_size, place="the data set", rows=rows)
+    return intake.stream(read, batch_size, place=place, rows=getattr(dataset, "num_rows", None))
 
 
 def _is_endless(step: Any) -> bool:

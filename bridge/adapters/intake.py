@@ -16,7 +16,7 @@ from ..casting import cast_exactly
 from ..checksums import fingerprint_of
 from ..errors import DataError, SettingsError, suggest
 from ..stream import Arrays, BatchStream, Column
-from .values import Values, densified, normalized
+from .values import Values, cast, densified, normalized
 
 MAX_PADDED_VALUES = 1 << 26
 """In one row of one column."""
@@ -61,6 +61,8 @@ class Intake:
     pad_to: PadTo | None = None
     pad_value: PadValue = 0
     limit: int | None = None
+    dtype: str | None = None
+    """Of every column. A cast here is quicker than one a batch, and its error names the record."""
 
     def __post_init__(self) -> None:
         if self.limit is not None and self.limit < 1:
@@ -98,7 +100,7 @@ class Intake:
         stated, found = self.lengths.get(name, ()), first.row_shape
         if len(stated) > len(found):
             raise SettingsError(f"a row of column {name!r} has {len(found)} axes, so it cannot be padded to {stated}")
-        return Column(name, first.flat.dtype, (*stated, *found[len(stated) :]))
+        return Column(name, np.dtype(self.dtype or first.flat.dtype), (*stated, *found[len(stated) :]))
 
     def fill(self, name: str, dtype: np.dtype[Any]) -> Any:
         """What pads a column, or None if it is not padded."""
@@ -114,13 +116,7 @@ class Intake:
         arrays = {}
         for column in spec:
             name, dtype = column.name, column.dtype
-            values = normalized(chunk.columns[name], name, chunk.locate)
-            if values.flat.dtype != dtype:
-                place = f"column {name!r}, counting from {chunk.locate(0)}"
-                if dtype.kind == "O" and values.flat.size:
-                    raise DataError(f"{place}: there are numbers where earlier rows have text")
-                flat = cast_exactly(values.flat, dtype, place) if values.flat.size else values.flat.astype(dtype)
-                values = Values(flat, values.lengths)
+            values = cast(normalized(chunk.columns[name], name, chunk.locate), name, dtype, chunk.locate)
             arrays[name] = densified(values, name, column.shape, self.fill(name, dtype), chunk.locate)
         return arrays
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -147,16 +148,14 @@ def _batch_chunks(batches: Iterator[Arrays], names: Sequence[str], most_rows: in
 
 def _cause(error: RuntimeError) -> str:
     """MindSpore puts the cause among rules, headings and stack traces."""
-    message = str(error).partition("- C++ Call Stack")[0].rpartition("Dataset Pipeline Error Message:")[2]
-    return " ".join(line.strip() for line in message.splitlines() if line.strip(" -"))[:300]
+    stack, _, message = str(error).partition("- C++ Call Stack")[0].rpartition("Dataset Pipeline Error Message:")
+    raised = re.findall(r"^\w+(?:Error|Exception): .*", stack, re.MULTILINE)[-1:]
+    return " ".join(line.strip() for line in raised or message.splitlines() if line.strip(" -"))[:300]
 
 
 def _is_endless(dataset: Any) -> bool:
-    kind = kind_of(dataset)
-    if kind in ("Repeat", "Take") and (dataset.count == -1) == (kind == "Repeat"):
-        return kind == "Repeat"
-    endless = [_is_endless(child) for child in dataset.children]
-    return all(endless) if kind == "Zip" else any(endless)
+    """A take does not end a repeat: MindSpore goes on draining the rows that it leaves."""
+    return any(kind_of(step) == "Repeat" and step.count == -1 for step in _STEPS.walk(dataset))
 
 
 def _refuse_ragged_batches(dataset: Any) -> None:

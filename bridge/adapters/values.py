@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..casting import NUMERIC_KINDS
+from ..casting import NUMERIC_KINDS, cast_exactly
 from ..errors import DataError
 from ..ragged import Array, Ragged, offsets_of
 
@@ -54,14 +56,13 @@ def objects(items: Sequence[Any]) -> Array:
 
 def values_of(rows: Any, name: str) -> Values:
     """From an array, or from a sequence of rows that may differ in length."""
+    if hasattr(rows, "recordmask") and np.any(rows.mask):
+        raise DataError(f"column {name!r} has masked values; fill them in first")
     lengths: list[Array] = []
     while not (hasattr(rows, "__array__") and np.asarray(rows).dtype != object):
-        if isinstance(rows, np.ndarray) and rows.ndim > 1 and not any(map(_is_sequence, rows.flat)):
-            return Values(rows, tuple(lengths))
         rows = list(rows)
         if not rows or not _is_sequence(rows[0]):
-            is_text = any(isinstance(item, str | bytes) or _is_sequence(item) for item in rows)
-            return Values(objects(rows) if is_text else np.array(rows), tuple(lengths))
+            return Values(_scalars(rows, name), tuple(lengths))
         if not all(map(_is_sequence, rows)):
             raise DataError(f"column {name!r} mixes lists with single or missing values; give every row one form")
         lengths.append(np.fromiter(map(len, rows), np.int64, len(rows)))
@@ -92,6 +93,28 @@ def normalized(values: Values, name: str, locate: Locate) -> Values:
     return Values(objects(items).reshape(flat.shape), values.lengths)
 
 
+def cast(values: Values, name: str, dtype: np.dtype[Any], locate: Locate) -> Values:
+    """The same values in another dtype, or an error that names the first row where one would change."""
+    flat = values.flat
+    if flat.dtype == dtype or not flat.size:
+        return Values(flat.astype(dtype, copy=False), values.lengths)
+    if "O" in (flat.dtype.kind, dtype.kind):
+        found, wanted = ("numbers", "text") if dtype.kind == "O" else ("text", dtype)
+        raise DataError(f"{locate(0)}: column {name!r} holds {found}, not {wanted}")
+
+    def attempt(part: Array) -> Array | None:
+        with suppress(DataError):
+            return cast_exactly(part, dtype, name)
+        return None
+
+    if (result := attempt(flat)) is not None:
+        return Values(result, values.lengths)
+    items = flat.ravel()
+    first = bisect.bisect(range(len(items)), False, key=lambda last: attempt(items[: last + 1]) is None)
+    row = row_of(first * len(flat) // len(items), values.lengths)
+    raise DataError(f"{locate(row)}: column {name!r} has the value {items[first]}, which does not fit {dtype}")
+
+
 def densified(values: Values, name: str, shape: tuple[int, ...], fill: Any, locate: Locate) -> Array:
     """Rows of `shape`. Shorter ones are padded with `fill`, or refused if that is None; longer ones are refused."""
     if len(values.row_shape) != len(shape):
@@ -117,6 +140,15 @@ def densified(values: Values, name: str, shape: tuple[int, ...], fill: Any, loca
             array = array.reshape(len(level), wanted, *array.shape[1:])
         else:
             array = Ragged.from_lengths(array, level).padded(wanted, fill)
+    return array
+
+
+def _scalars(items: list[Any], name: str) -> Array:
+    if any(isinstance(item, str | bytes) or _is_sequence(item) for item in items):
+        return objects(items)
+    array = np.array(items)
+    if array.dtype.kind == "f" and any(isinstance(item, int) and float(item) != item for item in items):
+        raise DataError(f"column {name!r} has values that no one dtype holds exactly; give it as an array")
     return array
 
 

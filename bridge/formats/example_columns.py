@@ -6,7 +6,7 @@ encoding is first rewritten in that form by the protobuf library, which also dec
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +24,7 @@ KIND_NAMES = ("nothing", "bytes", "floats", "integers")
 _LENGTH_DELIMITED = 2
 _MAX_LENGTH_BYTES = 4
 _MAX_VARINT_BYTES = 10
+_VARINT_BYTES_IN_32_BITS = 4
 _SLACK = bytes(8)
 
 
@@ -130,12 +131,14 @@ def _scan(records: Sequence[bytes], locate: Locate) -> tuple[Features, Array]:
         sound[entry] = _string_bounds(content, int(start[entry]), int(end[entry])) is not None
     unusual[record[~sound]] = True
 
-    keys = list(_slices(content, key_start, np.where(sound, key_stop, key_start)))
+    keys = _slices(content, key_start, np.where(sound, key_stop, key_start))
     numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
     name = np.fromiter(map(numbers.__getitem__, keys), np.int64, len(keys))
     pairs = np.sort(record * len(numbers) + name)
     unusual[pairs[1:][pairs[1:] == pairs[:-1]] // max(len(numbers), 1)] = True
     names = [key.decode("utf-8", "surrogateescape") for key in numbers]
+    garbled = [number for number, key in enumerate(numbers) if key.decode("utf-8", "replace").encode() != key]
+    unusual[record[np.isin(name, garbled)]] = True
     return Features(content, len(records), names, name, record, kind, start, end, locate), unusual
 
 
@@ -154,8 +157,8 @@ def _rewritten(record: bytes, row: int, locate: Locate) -> bytes:
     return plain
 
 
-def _slices(data: bytes, start: Array, stop: Array) -> Iterator[bytes]:
-    return map(data.__getitem__, map(slice, start.tolist(), stop.tolist()))
+def _slices(data: bytes, start: Array, stop: Array) -> list[bytes]:
+    return [data[first:last] for first, last in zip(start.tolist(), stop.tolist(), strict=True)]
 
 
 def _string_bounds(data: bytes, at: int, end: int) -> list[tuple[int, int]] | None:
@@ -184,18 +187,21 @@ def _varints(packed: Array, offsets: Array, locate: Locate) -> Ragged:
     """Seven bits a byte, lowest first; a value's last byte is below 128. `offsets` bounds each row's bytes."""
     if not len(packed) or packed.max() < 0x80:
         return Ragged(packed.astype(np.int64), offsets)
-    last = np.flatnonzero(packed < 0x80)
-    sizes = np.diff(last, prepend=-1)
-    longest, row_offsets = int(sizes.max()), np.searchsorted(last, offsets)
-    if longest > _MAX_VARINT_BYTES:
-        record = int(np.searchsorted(row_offsets, sizes.argmax(), side="right")) - 1
-        raise DataError(f"{locate(record)}: it is not a tf.train.Example; an integer has over 64 bits")
-    # Token ids fit 32 bits, which halves the memory that each step passes over.
-    values: Array = packed.take(last).astype(np.uint32 if longest < 5 else np.uint64)
-    sizes, digits = sizes.astype(np.uint8), packed & 0x7F
-    for back in range(1, longest):
-        longer = (sizes > back).view(np.uint8)
-        last -= 1
-        values <<= longer * np.uint8(7)
-        values |= digits.take(last, mode="clip") * longer
-    return Ragged(values.astype(np.int64), row_offsets)
+    more = packed > 0x7F
+    # Each byte takes in the bytes that follow it in its value; the first bytes then hold the values.
+    digits = packed & 0x7F
+    values: Array = digits.astype(np.uint32)
+    going_on = more
+    for place in range(1, _MAX_VARINT_BYTES + 1):
+        if not going_on.any():
+            break
+        if place == _MAX_VARINT_BYTES:
+            record = int(np.searchsorted(offsets, going_on.argmax(), side="right")) - 1
+            raise DataError(f"{locate(record)}: it is not a tf.train.Example; an integer has over 64 bits")
+        if place == _VARINT_BYTES_IN_32_BITS:
+            values = values.astype(np.uint64)
+        going_on = going_on[:-1]
+        values[:-place] |= (digits[place:] * going_on).astype(values.dtype) << values.dtype.type(7 * place)
+        going_on = going_on & more[place:]
+    firsts = np.flatnonzero(np.concatenate([[True], ~more[:-1]]))
+    return Ragged(values.take(firsts).astype(np.int64), np.searchsorted(firsts, offsets))

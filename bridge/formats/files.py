@@ -54,7 +54,7 @@ class InputFile:
         """If the file has changed by the end, that is reported in place of any damage that the change caused."""
         self.require_unchanged()
         try:
-            with open(self.path, "rb") as file:
+            with open(self.path, "rb", buffering=1 << 16) as file:
                 yield file
         except OSError as error:
             raise DataError(f"cannot read {self.name}: {error.strerror}") from None

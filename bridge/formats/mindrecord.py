@@ -38,14 +38,17 @@ def from_mindrecord(
     limit: int | None = None,
 ) -> BatchStream:
     """A stream over just these files, one after another in natural order. A set's missing shards get a warning."""
-    intake = Intake(columns, pad_to, pad_value, limit)
+    return mindrecord_stream(files, Intake(columns, pad_to, pad_value, limit), batch_size)
+
+
+def mindrecord_stream(files: PathNames, intake: Intake, batch_size: int) -> BatchStream:
     given = input_files(files)
     # A pattern such as `train.mindrecord*` also matches the indexes.
     sources = [source for source in given if source.path.suffix != ".db"] or given
     headers = {source: _checked_header(source) for source in sources}
     names = intake.chosen(headers[sources[0]].columns, sources[0].name)
     for source, header in headers.items():
-        for name in header.columns.keys() | names if columns is None else names:
+        for name in header.columns.keys() | names if intake.columns is None else names:
             if header.columns.get(name) != headers[sources[0]].columns.get(name):
                 raise DataError(f"{source.name} and {sources[0].name} differ in column {name!r}; name those they share")
     shards = {source.path.with_name(name) for source, header in headers.items() for name in header.shards}

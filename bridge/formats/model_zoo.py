@@ -6,15 +6,16 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from ..adapters.intake import Intake
 from ..errors import DataError, SettingsError, warn
 from ..stream import BatchStream
 from ..yaml_files import read_yaml
 from .files import input_files, records_in
-from .mindrecord import from_mindrecord, read_header
-from .tfrecord import from_tfrecord
+from .mindrecord import mindrecord_stream, read_header
+from .tfrecord import tfrecord_stream
 
-TINYBERT_COLUMNS = ("input_ids", "input_mask", "segment_ids", "label_ids")
-MASS_COLUMNS = ("src", "src_padding", "target")
+_TINYBERT = Intake(("input_ids", "input_mask", "segment_ids", "label_ids"), dtype="int32")
+_MASS = Intake(("src", "src_padding", "target"), dtype="int32")
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,12 @@ def tinybert_stream(data: Path, schema: str, dataset_type: str, batch_size: int)
             raise DataError(f"the script skips names with 'db' in them, which leaves none in {data}; name the file")
         warn(f"like the script, skipped {len(skipped)} files for the 'db' in their names, such as {skipped[0]}")
     if dataset_type == "mindrecord":
-        return from_mindrecord(files, batch_size=batch_size, columns=TINYBERT_COLUMNS)
+        return mindrecord_stream(files, _TINYBERT, batch_size)
     if read_header(first := input_files(files)[0]):
         raise DataError(f"{first.name} is a MindRecord file; pass --dataset_type=mindrecord")
     # The run script turns an empty schema argument into the working folder.
     has_schema = schema and Path(schema).resolve() != Path.cwd()
-    return from_tfrecord(files, schema=schema if has_schema else None, batch_size=batch_size, columns=TINYBERT_COLUMNS)
+    return tfrecord_stream(files, schema if has_schema else None, _TINYBERT, batch_size)
 
 
 def mass_settings(config: Path | None, **flags: Any) -> MassSettings:
@@ -61,4 +62,4 @@ def mass_settings(config: Path | None, **flags: Any) -> MassSettings:
 def mass_stream(settings: MassSettings) -> BatchStream:
     if settings.batch_size != 1:
         warn(f"the batch size is {settings.batch_size}, but MASS's own postprocess script works only with 1")
-    return from_tfrecord(records_in(Path(settings.test_dataset)), batch_size=settings.batch_size, columns=MASS_COLUMNS)
+    return tfrecord_stream(records_in(Path(settings.test_dataset)), None, _MASS, settings.batch_size)

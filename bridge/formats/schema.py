@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..adapters.intake import MAX_PADDED_VALUES
-from ..adapters.values import Locate, Values
-from ..casting import cast_exactly
+from ..adapters.values import Locate, Values, cast
 from ..errors import DataError, suggest
 from ..ragged import Ragged, offsets_of
 from .files import InputFile, PathName
@@ -31,27 +30,12 @@ class Declared:
     shape: tuple[int, ...]
 
     def values(self, rows: Ragged, locate: Locate) -> Values:
-        return self._shaped(self._typed(rows, locate), locate)
-
-    def _typed(self, rows: Ragged, locate: Locate) -> Ragged:
-        is_text = rows.values.dtype.kind == "O"
-        if is_text and self.type in ("uint8", "int8"):
+        if rows.values.dtype.kind == "O" and self.type in ("uint8", "int8"):
             ends = offsets_of(np.fromiter(map(len, rows.values), np.int64, len(rows.values)))
-            return Ragged(np.frombuffer(b"".join(rows.values), self.type), ends[rows.offsets])
-        if is_text == (self.type in _NUMBERS):
-            found = "bytes" if is_text else "numbers"
-            raise DataError(f"{locate(0)}: column {self.name!r} holds {found}, and the schema says {self.type}")
-        if is_text:
-            return rows
-        try:
-            return Ragged(cast_exactly(rows.values, np.dtype(self.type), self.name), rows.offsets)
-        except DataError:
-            for row in range(len(rows)):
-                try:
-                    cast_exactly(rows[row], np.dtype(self.type), self.name)
-                except DataError:
-                    break
-        raise DataError(f"{locate(row)}: a value of column {self.name!r} does not fit the schema's type, {self.type}")
+            rows = Ragged(np.frombuffer(b"".join(rows.values), self.type), ends[rows.offsets])
+        return cast(
+            self._shaped(rows, locate), self.name, np.dtype(self.type if self.type in _NUMBERS else "O"), locate
+        )
 
     def _shaped(self, rows: Ragged, locate: Locate) -> Values:
         counts, fixed = rows.lengths, abs(math.prod(self.shape))

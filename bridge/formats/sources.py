@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from ..adapters.huggingface import from_huggingface
+from ..adapters.huggingface import huggingface_stream
 from ..adapters.intake import Chunk, Chunks, Intake
 from ..adapters.values import Values
 from ..errors import DataError, SettingsError, first_line, require, suggest
 from ..manifest import MANIFEST, read_manifest, require_intact
 from ..stream import Batch, BatchStream
 from .files import InputFile, input_files, records_in
-from .mindrecord import from_mindrecord, read_header
-from .tfrecord import from_tfrecord
+from .mindrecord import mindrecord_stream, read_header
+from .tfrecord import tfrecord_stream
 
 _SAVED_MARKS = ("state.json", "dataset_dict.json")
 
@@ -24,7 +23,6 @@ def open_records(
     paths: Sequence[Path], intake: Intake, batch_size: int, *, schema: Path | None = None, split: str | None = None
 ) -> BatchStream:
     """The kind of source is told by its content. Any other folder stands for the record files in it."""
-    options: dict[str, Any] = {"batch_size": batch_size, **vars(intake)}
     saved = [path for path in paths if any((path / mark).is_file() for mark in _SAVED_MARKS)]
     if saved and len(paths) > 1:
         raise SettingsError(f"{saved[0]} is a saved data set, which is exported alone")
@@ -35,15 +33,15 @@ def open_records(
     if schema is not None and not is_tfrecord:
         raise SettingsError("--schema is for TFRecord files; other sources have their own")
     if is_tfrecord:
-        return from_tfrecord(files, schema=schema, **options)
+        return tfrecord_stream(files, schema, intake, batch_size)
     if files:
-        return from_mindrecord(files, **options)
+        return mindrecord_stream(files, intake, batch_size)
     if (saved[0] / MANIFEST).is_file():
         manifest = read_manifest(saved[0], "pack")
         if (manifest.get("settings") or {}).get("mode", "single") != "single":
             return _packed(saved[0], intake, batch_size)
         require_intact(saved[0], manifest, manifest["files"])
-    return _saved(saved[0], split, options)
+    return _saved(saved[0], split, intake, batch_size)
 
 
 def _files_of(path: Path) -> list[Path]:
@@ -70,7 +68,7 @@ def _packed(folder: Path, intake: Intake, batch_size: int) -> BatchStream:
     return intake.stream(read, batch_size, place=str(folder), rows=stream.rows, fingerprint=stream.fingerprint)
 
 
-def _saved(folder: Path, split: str | None, options: dict[str, Any]) -> BatchStream:
+def _saved(folder: Path, split: str | None, intake: Intake, batch_size: int) -> BatchStream:
     datasets = require("datasets", "hf")
     files = [InputFile.of(path) for path in folder.rglob("*.arrow")]
     try:
@@ -84,7 +82,7 @@ def _saved(folder: Path, split: str | None, options: dict[str, Any]) -> BatchStr
         if split is not None and split not in dataset:
             raise SettingsError(f"{folder} has no split {split!r}; {suggest(split, dataset)}")
         dataset = dataset[split or next(iter(dataset))]
-    stream = from_huggingface(dataset, **options)
+    stream = huggingface_stream(dataset, intake, batch_size, str(folder))
 
     def read(start: int) -> Iterator[Batch]:
         yield from stream.read(start)

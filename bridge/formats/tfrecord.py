@@ -31,7 +31,10 @@ def from_tfrecord(
     `schema` is a MindSpore schema file. Without one, each column is a list of int64, float32 or bytes, and the
     columns are in the order of their names.
     """
-    intake = Intake(columns, pad_to, pad_value, limit)
+    return tfrecord_stream(files, schema, Intake(columns, pad_to, pad_value, limit), batch_size)
+
+
+def tfrecord_stream(files: PathNames, schema: PathName | None, intake: Intake, batch_size: int) -> BatchStream:
     sources = input_files(files)
     declared = None if schema is None else read_schema(schema)
     fingerprint = content_fingerprint(sources, ["tfrecord", declared and repr(declared.columns)])

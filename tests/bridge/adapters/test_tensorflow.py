@@ -1,0 +1,153 @@
+from collections import namedtuple
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from bridge import DataError, DataWarning, SettingsError, from_numpy, from_tf, to_tf
+from bridge.adapters.tensorflow import remember_rows
+
+pytestmark = pytest.mark.filterwarnings("error::bridge.DataWarning")
+Dataset = tf.data.Dataset
+IDS = np.arange(40).reshape(10, 4)
+Pair = namedtuple("Pair", "right left")
+
+
+def slices(structure=IDS):
+    return Dataset.from_tensor_slices(structure)
+
+
+def generated(items, shape):
+    return Dataset.from_generator(lambda: items, output_signature=tf.TensorSpec(shape, tf.int64))
+
+
+def values(stream):
+    return stream.arrays()[stream.names[0]].tolist()
+
+
+def same(element):
+    return element
+
+
+@pytest.mark.parametrize(
+    ("structure", "names"),
+    [
+        ((IDS, IDS + 1), ["column_0", "column_1"]),
+        (({"z": IDS, "a": IDS + 1}, IDS + 2), ["z", "a", "column_1"]),
+        ({"x": {"b": IDS, "a": IDS + 1}, "y": (IDS + 2,)}, ["x_b", "x_a", "y_0"]),
+        (({"ids": IDS}, {"ids": IDS + 1}), ["column_0_ids", "column_1_ids"]),
+        (Pair(IDS, IDS + 1), ["right", "left"]),
+    ],
+)
+def test_nested_elements_become_named_columns_in_their_own_order(structure, names):
+    for stream in (from_tf(slices(structure)), from_tf(slices(structure).batch(3)), from_numpy(structure)):
+        found = [(name, array.tolist()) for name, array in stream.arrays().items()]
+        assert found == [(name, (IDS + number).tolist()) for number, name in enumerate(names)]
+
+
+@pytest.mark.parametrize(
+    ("build", "size"),
+    [
+        (lambda: slices(), 1),
+        (lambda: slices().map(same).cache().prefetch(1), 1),
+        (lambda: slices().batch(4), 4),
+        (lambda: slices().batch(16), 16),
+        (lambda: slices().batch(5, drop_remainder=True).map(same, num_parallel_calls=2).take(9), 5),
+        (lambda: slices().padded_batch(4), 4),
+        (lambda: slices().batch(4).unbatch(), 1),
+        (lambda: slices().batch(4).rebatch(3), 3),
+        (lambda: slices(IDS[:3]).batch(4).concatenate(slices(IDS[3:]).batch(4)), 4),
+        (lambda: Dataset.zip(slices().batch(4), slices().batch(4)), 4),
+        (lambda: generated(IDS, (4,)).batch(4), 4),
+        (lambda: generated(IDS, None).batch(4), 4),
+    ],
+)
+def test_batching_is_read_from_the_pipeline(build, size):
+    stream = from_tf(build())
+    assert (stream.batch_size, values(stream)) == (size, IDS.tolist())
+
+
+def test_batching_that_nothing_shows_is_never_guessed_in_silence():
+    batches = [IDS[:5], IDS[5:]]
+    with pytest.raises(SettingsError, match=r"cannot tell .*'column_0'.*batched=True"):
+        from_tf(generated(batches, (None, 4)))
+    with pytest.warns(DataWarning, match="for one row; pass batched=True"):
+        assert from_tf(generated(batches, (5, 4))).spec[0].shape == (5, 4)
+    with pytest.raises(SettingsError, match="cannot tell"):
+        from_tf(slices().batch(5).map(tf.transpose))
+    with pytest.raises(DataError, match="first axis of at most 5"):
+        values(from_tf(slices().batch(5).map(lambda batch: tf.reshape(batch, [-1]))))
+    assert values(from_tf(generated(batches, (None, 4)), batched=True)) == IDS.tolist()
+    assert values(from_tf(generated(batches, None), batched=False)) == [batch.tolist() for batch in batches]
+    with pytest.raises(DataError, match="do not share a first axis"):
+        from_tf(Dataset.range(3), batched=True)
+
+
+def test_an_endless_data_set_needs_a_limit():
+    for endless in (slices().repeat(), slices().batch(3).repeat().unbatch()):
+        with pytest.raises(SettingsError, match="for ever"):
+            from_tf(endless)
+        assert (
+            values(from_tf(endless, limit=12))
+            == values(from_tf(endless.take(12)))
+            == [*IDS.tolist(), *IDS[:2].tolist()]
+        )
+
+
+@pytest.mark.parametrize("batch", [same, lambda rows: rows.batch(2)])
+def test_sparse_and_doubly_ragged_columns(batch):
+    ragged = tf.ragged.constant([[[1], [2, 3]], [], [[4]]])
+    words = tf.ragged.constant([["a"], ["b", "c"], []]).to_sparse()
+    dataset = batch(slices({"spans": ragged, "words": words}))
+    found = from_tf(dataset, pad_to={"spans": (2, 2), "words": 3}, pad_value={"spans": -1}).arrays()
+    assert found["spans"].tolist() == [[[1, -1], [2, 3]], [[-1, -1], [-1, -1]], [[4, -1], [-1, -1]]]
+    assert found["words"].tolist() == [[b"a", b"", b""], [b"b", b"c", b""], [b"", b"", b""]]
+    with pytest.raises(DataError, match="column 'spans' is ragged or sparse"):
+        from_tf(dataset)
+
+
+def test_parsed_variable_length_features():
+    from tests.bridge.formats.records import tf_example
+
+    records = slices([tf_example({"ids": range(1, size)}) for size in (2, 4, 1)])
+    dataset = records.map(lambda record: tf.io.parse_single_example(record, {"ids": tf.io.VarLenFeature(tf.int64)}))
+    assert values(from_tf(dataset, pad_to={"ids": 3}, pad_value=9)) == [[1, 9, 9], [1, 2, 3], [9, 9, 9]]
+    with pytest.raises(DataError, match="column 'ids' is ragged or sparse"):
+        from_tf(dataset)
+
+
+def test_a_source_that_cannot_rewind_is_read_whole_once_and_then_refused():
+    stream = from_tf(generated(iter(range(600)), ()))
+    assert values(stream) == list(range(600))
+    with pytest.raises(DataError, match="only once"):
+        values(stream)
+
+
+def test_faults_of_the_data_set_become_ours(tmp_path):
+    with pytest.raises(DataError, match=r"failed at or after row 0: .*absent"):
+        from_tf(tf.data.TFRecordDataset(str(tmp_path / "absent")))
+    with pytest.raises(DataError, match="no rows"):
+        from_tf(slices().take(0))
+    with pytest.raises(DataError, match="not a tensor"):
+        from_tf(slices().window(2))
+    with pytest.raises(SettingsError, match="not a ndarray"):
+        from_tf(IDS)
+
+
+@pytest.mark.parametrize(("remainder", "rows", "count"), [("pad", 4, 3), ("drop", 4, 2), ("keep", None, 3)])
+def test_to_tf_states_the_shapes_and_count_that_are_known(remainder, rows, count):
+    dataset = to_tf(from_numpy({"z": IDS, "a": list("abcdefghij")}).rebatch(4, remainder))
+    expected = [("z", tf.TensorSpec((rows, 4), tf.int64)), ("a", tf.TensorSpec((rows,), tf.string))]
+    assert (list(dataset.element_spec.items()), dataset.cardinality()) == (expected, count)
+
+
+def test_filler_is_followed_through_later_steps_or_warned_of():
+    padded = to_tf(from_numpy(IDS).rebatch(4))
+    assert values(from_tf(padded.map(same).prefetch(1))) == IDS.tolist()
+    assert values(from_tf(padded.unbatch().batch(3))) == IDS.tolist()
+    assert values(from_tf(padded.take(2))) == IDS[:8].tolist()
+    with pytest.warns(DataWarning, match="filler rows .* count as real"):
+        from_tf(padded.shuffle(3))
+    assert len(values(from_tf(to_tf(from_numpy(IDS).rebatch(5)).repeat(2)))) == 20
+    noted = from_tf(remember_rows(slices().batch(5, drop_remainder=True), 7))
+    assert (noted.rows, values(noted)) == (7, IDS[:7].tolist())
