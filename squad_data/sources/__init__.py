@@ -18,7 +18,7 @@ from . import huggingface, tensorflow
 from .fields import Fields
 from .files import file_origin
 from .objects import object_origin
-from .records import Origin
+from .origins import Origin
 from .source import Source
 from .synthetic import Synthetic, parse_synthetic, synthetic_origin
 

@@ -14,7 +14,7 @@ from bridge.checksums import record_of
 from bridge.errors import DataError, suggest
 
 from .formats import file_parts
-from .records import Origin
+from .origins import Origin
 
 # A file system's clock may tick this slowly, and a second write within one tick leaves the file's times as they were.
 _COARSEST_TICK_SECONDS = 2

@@ -23,7 +23,8 @@ from .arrow_files import arrow_records, feather_batches, parquet_batches, stream
 from .csv_files import csv_records
 from .fields import Fields
 from .json_files import is_json, json_records
-from .records import Part, Record
+from .origins import Part
+from .records import Record
 from .text_files import Opener, TextFile
 
 HEAD_CHARACTERS = 1 << 18

@@ -14,7 +14,8 @@ from bridge.errors import DataError, first_line, require
 from .arrow_files import BATCH_ROWS
 from .fields import Fields
 from .files import file_origin
-from .records import Origin, Part, Record, numbered
+from .origins import Origin, Part
+from .records import Record, numbered
 from .splits import choose_split
 
 _SPLITS, _STATE = "dataset_dict.json", "state.json"

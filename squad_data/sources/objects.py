@@ -10,7 +10,8 @@ from bridge.errors import DataError, SettingsError
 
 from . import huggingface, tensorflow
 from .fields import Fields
-from .records import Origin, Part, Record, numbered
+from .origins import Origin, Part
+from .records import Record, numbered
 from .splits import choose_split
 
 _HUGGING_FACE_KINDS = ("Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict")

@@ -15,7 +15,8 @@ from . import limits
 from .answers import EMPTY, AnswerReader
 from .cells import is_structured, parse_cell
 from .fields import Fields
-from .records import Malformed, Part, Question, inside, shown
+from .origins import Part
+from .records import Malformed, Question, inside, shown
 from .standard import standard_questions
 from .values import label_of, listed, plain, text_of
 

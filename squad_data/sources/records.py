@@ -1,17 +1,12 @@
 """What every reader hands over, and what becomes of it.
 
-A reader cuts its input into parts (a file, a member of an archive, a table) and each part into records.
 `questions.py` turns records into questions, and `sharding.py` turns those into columns.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
-
-if TYPE_CHECKING:
-    from .fields import Fields
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 Record: TypeAlias = tuple[str, str, Any]
 """Its place in the part, the title of its article, and its value: a mapping, or the `Malformed` that stands for one."""
@@ -22,25 +17,6 @@ Question: TypeAlias = tuple[str | None, str, str, str, int, Sequence[str], Seque
 
 class Malformed(Exception):
     """One record cannot be read, though the next may be. The message has the cause; the catcher adds the place."""
-
-
-@dataclass(frozen=True)
-class Part:
-    name: str
-    records: Callable[[Fields], Iterator[Record]]
-    """Starts from the beginning at each call."""
-
-
-@dataclass(frozen=True)
-class Origin:
-    """One of the things that a user names as a source."""
-
-    name: str
-    parts: Callable[[], Iterable[Part]]
-    digest: Callable[[], str] | None = None
-    """None where the content can be known only by reading its questions."""
-    check: Callable[[bool], None] = lambda _finished: None
-    """Raises if the content is no longer what `digest` saw. It is told whether reading has finished."""
 
 
 def numbered(rows: Iterable[Any]) -> Iterator[Record]:

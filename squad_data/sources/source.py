@@ -12,8 +12,9 @@ from bridge.errors import BridgeError, DataError
 from ..examples import Examples
 from ..settings import ReadOptions
 from . import sharding
+from .origins import Origin
 from .questions import read_part
-from .records import Origin, Question
+from .records import Question
 
 READER_VERSION = 1
 """Raise it whenever the same input would give other examples, so that cached features are not reused."""

@@ -17,7 +17,8 @@ from bridge.checksums import fingerprint_of
 from bridge.errors import SettingsError, suggest
 
 from ..settings import check_whole
-from .records import Origin, Part, numbered
+from .origins import Origin, Part
+from .records import numbered
 
 GENERATOR_VERSION = 1
 WORDS_PER_FACT = 10

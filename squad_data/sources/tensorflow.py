@@ -10,7 +10,8 @@ from typing import Any
 from bridge.errors import DataError, first_line, require, warn
 
 from .fields import Fields
-from .records import Origin, Part, Record, numbered
+from .origins import Origin, Part
+from .records import Record, numbered
 from .splits import choose_split
 
 
