@@ -25,7 +25,7 @@ def place_by_unit(context: Context, answers: Sequence[Answer]) -> dict[Answer, P
     for reason, counted in _counts(context.text):
         # Of several characters with one count, the last is the first that was itself counted.
         converted = counted.searchsorted(offsets, "right") - 1
-        usable = np.flatnonzero((counted[converted] == offsets) & (converted != offsets))
+        usable = np.flatnonzero((counted[converted] == offsets) & (converted != offsets)).tolist()
         matches = {answers[index]: context.match_at(answers[index][0], int(converted[index])) for index in usable}
         explanations.append({answer: match._replace(reason=reason) for answer, match in matches.items() if match})
     placed: dict[Answer, Placement] = {}

@@ -1,0 +1,124 @@
+"""What an audit finds. Every count is complete; lists of examples are capped, so that a report stays small."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from ..alignment import Reason
+from ..features.account import Account
+from ..settings import FeatureSettings
+
+MAX_FINDINGS = 2000
+"""For each reason."""
+MAX_EXAMPLES = 20
+_MARGIN, _LONGEST = 50, 300
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    before: str
+    marked: str
+    after: str
+
+    @classmethod
+    def of(cls, context: str, start: int, end: int) -> Excerpt:
+        before = ("…" if start > _MARGIN else "") + context[max(start - _MARGIN, 0) : start]
+        after = context[end : end + _MARGIN] + ("…" if end + _MARGIN < len(context) else "")
+        return cls(before, shortened(context[start:end]), after)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An answer that was not exactly at its offset."""
+
+    id: str
+    question: str
+    answer: str
+    given_start: int
+    start: int
+    given: Excerpt | None
+    """What its offset pointed at, if that is inside the context."""
+    placed: Excerpt | None
+
+
+@dataclass
+class Tally:
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+    """Question ids."""
+
+    def add(self, ids: list[str]) -> None:
+        self.count += len(ids)
+        self.examples += map(shortened, ids[: MAX_EXAMPLES - len(self.examples)])
+
+
+CHECKS = {
+    "unplaced": "questions with no usable answer",
+    "repeated_ids": "questions that repeat an id",
+    "questions_cut": "questions cut to the limit",
+    "in_no_window": "answers that fit no window",
+    "too_long": "answers over the longest span",
+    "off_token_boundaries": "answers off token boundaries",
+    "shared_contexts": "contexts shared with the other split",
+}
+
+
+@dataclass(frozen=True)
+class Length:
+    """What the data would come to at one row length."""
+
+    max_length: int
+    stride: int
+    rows: int
+    padding_share: float
+    in_no_window: int
+
+
+@dataclass(frozen=True)
+class Report:
+    source: str
+    tokenizer: str
+    settings: FeatureSettings
+    account: Account
+    answers: Counter[Reason]
+    findings: dict[Reason, list[Finding]]
+    checks: dict[str, Tally]
+    """By the keys of `CHECKS`."""
+    reachable: dict[str, float] | None
+    """`exact` and `f1` of a perfect model, over the labelled questions."""
+    lengths: list[Length]
+    token_counts: dict[str, Counter[int]]
+    """How many contexts, questions and answers have each length in tokens."""
+    hint: str | None
+
+    @property
+    def faulty_share(self) -> float:
+        """Of the questions: those whose answer was repaired or is unplaced."""
+        return (self.account.repaired + self.account.unplaced) / self.account.questions
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            "tokenizer": self.tokenizer,
+            "settings": asdict(self.settings),
+            **asdict(self.account),
+            "repaired": self.account.repaired,
+            "faulty_share": self.faulty_share,
+            "answers": {
+                reason.name.lower(): {
+                    "count": count,
+                    "label": reason.label,
+                    "examples": [asdict(finding) for finding in self.findings.get(reason, [])[:MAX_EXAMPLES]],
+                }
+                for reason, count in sorted(self.answers.items())
+            },
+            "checks": {name: asdict(tally) for name, tally in self.checks.items()},
+            "reachable": self.reachable,
+            "lengths": [asdict(length) for length in self.lengths],
+        }
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]} … {text[-_LONGEST // 2 :]}"

@@ -1,0 +1,146 @@
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from bridge.errors import SettingsError
+
+from ..settings import DEFAULT_MAX_ANSWER_LENGTH, FeatureSettings, ReadOptions
+from . import options
+from .console import error, say, say_json, say_table, warning
+
+if TYPE_CHECKING:
+    from ..audit.fixing import Fixed
+    from ..audit.report import Finding, Report
+
+_EXAMPLES, _EXAMPLE_WIDTH = 3, 40
+
+
+@click.command("audit")
+@options.sources_argument
+@click.option("--fix", type=options.PATH, metavar="OUT.json", help="Write a repaired copy, as standard SQuAD JSON.")
+@click.option("--html", type=options.PATH, metavar="FILE", help="Write the report as one self-contained page.")
+@click.option("--against", metavar="SOURCE", help="Count the contexts that this other split has too.")
+@click.option("--against-split", metavar="NAME", help="The split of --against, or else of SOURCE, to compare with.")
+@click.option(
+    "--fail-above",
+    type=click.FloatRange(0, 1),
+    metavar="SHARE",
+    help="Exit with status 1 if more than this share of the questions are repaired or unplaced.",
+)
+@options.tokenizer_option
+@options.feature_options
+@click.option(
+    "--max-answer-length", type=options.POSITIVE, default=DEFAULT_MAX_ANSWER_LENGTH, help="The longest span, in tokens."
+)
+@click.option("--language", metavar="CODE", help="Score as MLQA does for this language, such as zh or ar.")
+@options.read_options
+@options.trust_flag
+@options.json_flag
+def command(
+    sources: tuple[str, ...],
+    fix: Path | None,
+    html: Path | None,
+    against: str | None,
+    against_split: str | None,
+    fail_above: float | None,
+    tokenizer: str,
+    settings: FeatureSettings,
+    max_answer_length: int,
+    language: str | None,
+    reading: ReadOptions,
+    trust_remote_code: bool,
+    as_json: bool,
+) -> int:
+    """Report on a data set, and write a repaired copy."""
+    from bridge.tokenizer_files import load_tokenizer
+
+    from ..audit.fixing import write_fixed
+    from ..audit.page import write_page
+    from ..audit.survey import survey
+    from ..sources import open_source
+
+    _check_targets([*sources, *filter(None, [against])], [target for target in (fix, html) if target])
+    source, other = open_source(sources, reading), None
+    if against or against_split:
+        other = open_source(against or sources, ReadOptions(against_split, reading.columns, reading.on_error))
+    definition = load_tokenizer(tokenizer, trust_remote_code=trust_remote_code)
+    report = survey(source, definition, settings, max_answer_length=max_answer_length, language=language, against=other)
+    fixed = write_fixed(source, fix) if fix else None
+    if html:
+        write_page(report, html)
+
+    if as_json:
+        say_json(report.as_json() | ({"fixed": asdict(fixed)} if fixed else {}))
+    else:
+        _say_report(report)
+        if fix and fixed:
+            _say_fixed(fixed, fix)
+        if html:
+            say(f"Wrote the report to {html}")
+    if report.hint:
+        warning(report.hint)
+    if fail_above is not None and report.faulty_share > fail_above:
+        error(
+            f"{report.faulty_share:.2%} of the questions are repaired or unplaced, above the {fail_above:.2%} allowed"
+        )
+        return 1
+    return 0
+
+
+def _check_targets(sources: list[str], targets: list[Path]) -> None:
+    taken = {Path(source).expanduser().resolve() for source in sources}
+    for target in targets:
+        if target.resolve() in taken:
+            raise SettingsError(f"{target} is also an input or another output, which would be lost; name a new file")
+        taken.add(target.resolve())
+
+
+def _say_report(report: Report) -> None:
+    from ..audit.report import CHECKS
+
+    account = report.account
+    say(f"Read {account.questions:,} questions from {report.source}")
+    rare = {"unanswerable": account.unanswerable, "without labels": account.unlabelled, **account.notes}
+    say_table(
+        [("repaired", account.repaired), ("unplaced", account.unplaced), *(row for row in rare.items() if row[1])]
+    )
+    if report.answers:
+        say("Answers")
+    for reason, count in sorted(report.answers.items()):
+        say(f"  {count:>9,}  {reason.label}")
+        for finding in report.findings.get(reason, [])[:_EXAMPLES]:
+            say(f"{'':15}{_example(finding)}")
+    say("Checks")
+    for name, tally in report.checks.items():
+        such_as = f", such as {', '.join(tally.examples[:_EXAMPLES])}" if tally.count else ""
+        say(f"  {tally.count:>9,}  {CHECKS[name]}{such_as}")
+    say(f"Rows with {report.tokenizer}")
+    say("     length  stride        rows  padding  answers in no window")
+    for one in report.lengths:
+        say(f"  {one.max_length:>9}{one.stride:>8}{one.rows:>12,}{one.padding_share:>9.1%}{one.in_no_window:>22,}")
+    if scores := report.reachable:
+        say(f"A perfect model reaches EM {scores['exact']:.2f} and F1 {scores['f1']:.2f} with these settings")
+
+
+def _example(finding: Finding) -> str:
+    text = finding.answer[:_EXAMPLE_WIDTH] + "…" * (len(finding.answer) > _EXAMPLE_WIDTH)
+    given = f"at {finding.given_start:,}" if finding.given_start >= 0 else "with no offset"
+    moved = f", placed at {finding.start:,}" if finding.start not in (-1, finding.given_start) else ""
+    return f'{finding.id}: "{text}" {given}{moved}'
+
+
+def _say_fixed(fixed: Fixed, path: Path) -> None:
+    say(f"Wrote {fixed.questions:,} questions to {path}")
+    say_table(
+        [
+            ("repeated ids renamed", fixed.renamed_ids),
+            ("blank or unplaced answers dropped", fixed.answers_dropped),
+            ("questions left out", len(fixed.left_out)),
+        ]
+    )
+    for key in fixed.left_out:
+        say(f"    {key}")
