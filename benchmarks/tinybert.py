@@ -64,9 +64,8 @@ def main() -> None:
         if options.scale > 1:
             write_file(larger, (block for _ in range(options.scale) for block in file_blocks(records)))
             large = run([*preprocess, larger, "--result_path"], folder / "large", 1)
-            print(
-                f"  {options.scale:>2} times the rows    {large}  {large.megabytes / ours.megabytes:.2f} times the memory"
-            )
+            growth = large.megabytes / ours.megabytes
+            print(f"  {options.scale:>2} times the rows    {large}  {growth:.2f} times the memory")
 
 
 if __name__ == "__main__":

@@ -149,11 +149,11 @@ def _rewritten(record: bytes, row: int, locate: Locate) -> bytes:
         example = example_class().FromString(record)
     except (DecodeError, UnicodeDecodeError):
         raise DataError(f"{locate(row)}: it is not a tf.train.Example") from None
-    size = example.ByteSize()
-    example.DiscardUnknownFields()
-    if example.ByteSize() < size:
-        raise DataError(f"{locate(row)}: it has fields that a tf.train.Example has not; a SequenceExample is not read")
     plain: bytes = example.SerializeToString()
+    example.DiscardUnknownFields()
+    # Not `ByteSize`, which protobuf's pure-Python build caches.
+    if len(example.SerializeToString()) < len(plain):
+        raise DataError(f"{locate(row)}: it has fields that a tf.train.Example has not; a SequenceExample is not read")
     return plain
 
 
