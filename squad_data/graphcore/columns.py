@@ -1,4 +1,4 @@
-"""A whole data set's rows at once: context first, cut longest first, padded. Each distinct context is tokenized once."""
+"""A whole data set's rows at once: context first, cut longest first, padded."""
 
 from __future__ import annotations
 
@@ -113,7 +113,7 @@ def _block(
 
 
 def _cut_longest_first(first: Array, second: Array, room: int) -> tuple[Array, Array]:
-    """The shorter text keeps up to half of the room, and the longer one the rest. In a tie, the second is the longer."""
+    """The shorter text keeps up to half of the room, and the longer one the rest. In a tie, the second is longer."""
     shorter = np.minimum(np.minimum(first, second), room // 2)
     longer = np.minimum(np.maximum(first, second), room - shorter)
     return np.where(first > second, longer, shorter), np.where(first > second, shorter, longer)

@@ -30,7 +30,7 @@ def get_squad_data(
     generated_dataset: bool = False,
     max_seq_length: int | None = None,
 ) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-    """`(train, eval, num_train_samples, num_eval_samples, raw_datasets)`. The counts are of raw examples, as tensors."""
+    """`(train, eval, num_train_samples, num_eval_samples, raw_datasets)`. The counts are tensors, of raw examples."""
     check_whole("micro_batch_size", micro_batch_size, 1)
     tf = require("tensorflow", "tf")
     tokenizer = load_tokenizer(_tokenizer_name())

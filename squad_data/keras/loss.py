@@ -30,7 +30,8 @@ class SpanLoss(keras.losses.Loss):  # type: ignore[misc]
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         if isinstance(y_true, str):
             # Where no output has a label's name, Keras hands over the name in place of the label.
-            raise SettingsError(f"the model has no output for the label {y_true}; {_OUTPUTS}")
+            # Keras 3.16 would catch a ValueError, and fail while rewording it.
+            raise TypeError(f"the model has no output for the label {y_true}; {_OUTPUTS}")
         # Keras's own reduction divides by the batch size, and by each replica's own count where there is a mask.
         logits = ops.cast(y_pred, self.dtype)
         labels = _one_label_a_softmax(ops.cast(y_true, "int32"), logits)

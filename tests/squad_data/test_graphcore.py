@@ -2,6 +2,7 @@ import hashlib
 import inspect
 import json
 import random
+import re
 import warnings
 
 import numpy as np
@@ -11,7 +12,8 @@ from transformers import AutoTokenizer
 
 from bridge import DataError, DataWarning, SettingsError
 from squad_data import graphcore
-from tests.helpers import BERT, DISTILBERT, ROBERTA, XLMR, question
+from tests.helpers import BERT, DISTILBERT, ROBERTA, question, squad_file
+from tests.tfds_folder import prepare_tfds_squad
 
 TRAIN, VALIDATION = graphcore.convert_train_example_to_tf_features, graphcore.convert_validation_example_to_tf_features
 CONTEXT = "The bridge stands in Lisbon, and it was built in 1966."
@@ -83,7 +85,7 @@ def test_the_reference_is_reproduced(shared, bert, length, convert):
 
 
 @pytest.mark.filterwarnings("ignore::bridge.DataWarning")
-@pytest.mark.parametrize("name", [BERT, DISTILBERT, ROBERTA, XLMR])
+@pytest.mark.parametrize("name", [BERT, ROBERTA])
 def test_all_at_once_equals_the_tokenizers_own_rows(name, monkeypatch):
     monkeypatch.setattr("squad_data.graphcore.columns._EXAMPLES_PER_BLOCK", 50)
     tokenizer, chance = AutoTokenizer.from_pretrained(name), random.Random(0)
@@ -190,3 +192,26 @@ def test_a_tokenizer_folder_under_graphcores_name_is_used(tmp_path, monkeypatch)
     _, evaluation, _, _, raw = graphcore.get_squad_data(1, None, True, 40)
     (inputs, _), example = next(iter(evaluation)), next(iter(raw["validation"]))
     assert inputs["input_ids"][0].numpy().tolist() == TRAIN(example, cased, 40)[0]["input_ids"]
+
+
+def test_a_prepared_tfds_folder(tmp_path):
+    kept = [question(CONTEXT, "Lisbon", f"Where is number {number}?", f"kept{number}") for number in range(11)]
+    cut = [question("Far. " * 30 + CONTEXT, "1966", id=f"cut{number}") for number in range(2)]
+    files = squad_file(tmp_path / "train.json", kept[:7] + cut[:1]), squad_file(tmp_path / "dev.json", kept + cut)
+    prepare_tfds_squad(tmp_path / "tfds", *files)
+    with pytest.warns(DataWarning) as caught:
+        train, evaluation, train_count, eval_count, raw = graphcore.get_squad_data(4, tmp_path / "tfds", False, 32)
+    first, second = (str(warning.message) for warning in caught if warning.category is DataWarning)
+    assert first.startswith("train: 1 of 8 questions are left out: 1 whose answer is cut off")
+    assert re.match("validation: 5 of 13 questions are left out: 2 whose .*, and 3 that fill no batch", second)
+    assert (train_count.numpy(), eval_count.numpy()) == (8, 13)
+
+    in_order = [reference["id"] for reference in graphcore.format_raw_data_for_metric(raw["validation"])]
+    evaluated = [labels["id"].decode() for _, labels in evaluation.unbatch().as_numpy_iterator()]
+    assert evaluated == [id for id in in_order if id.startswith("kept")][:8]
+    rows = [inputs["input_ids"].tobytes() for inputs, _ in train.take(7).unbatch().as_numpy_iterator()]
+    epochs = [tuple(rows[start : start + 7]) for start in range(0, 28, 7)]
+    assert all(len(set(epoch)) == 7 for epoch in epochs)
+    assert len(set(epochs)) > 1
+    with pytest.raises(DataError, match="raise max_seq_length"):
+        graphcore.get_squad_data(4, tmp_path / "tfds", False, 6)

@@ -1,0 +1,82 @@
+"""Needs no keras-hub, so that it runs on every supported Keras."""
+
+import sys
+
+import keras
+import pytest
+
+from bridge import DataError, MissingExtraError, SettingsError
+from squad_data import SquadDataModule
+from squad_data.keras import SpanModel, SquadScores
+from tests.helpers import BERT
+from tests.squad_data.keras.support import LABELS, compiled, module, own_model, own_packed_model
+
+HUB_KEYS = ("token_ids", "padding_mask")
+
+
+@pytest.mark.parametrize(
+    ("build", "pack"),
+    [
+        (own_model, False),
+        (lambda: own_model(outputs=LABELS[::-1]), False),
+        (lambda: own_model(outputs=dict.fromkeys(LABELS)), False),
+        (lambda: own_model(HUB_KEYS), False),
+        (own_packed_model, True),
+    ],
+    ids=["list", "reversed", "dict", "other keys", "packed"],
+)
+def test_the_logs_hold_the_scores_of_the_epochs_weights(build, pack):
+    dm, model = module(pack=pack), compiled(build(), keras.optimizers.Adam(0.3))
+    history = model.fit(dm.train_dataset(keys=model), epochs=2, callbacks=[SquadScores(dm)], verbose=0).history
+    ordinary = own_model()
+    ordinary.set_weights(model.get_weights())
+    scores = module().score(*ordinary.predict(module().predict_dataset(), verbose=0))
+    assert scores["f1"] > 10
+    assert len(history["val_f1"]) == 2
+    assert (history["val_exact"][-1], history["val_f1"][-1]) == pytest.approx((scores["exact"], scores["f1"]))
+
+
+def test_early_stopping_and_checkpoints_follow_f1(tmp_path):
+    dm, model = module(), compiled(own_model(), keras.optimizers.Adam(0.3))
+    # From the second epoch on, training goes uphill.
+    callbacks = [
+        keras.callbacks.LearningRateScheduler(lambda epoch: -3.0 if epoch else 0.3),
+        SquadScores(dm),
+        keras.callbacks.ModelCheckpoint(tmp_path / "best.keras", monitor="val_f1", mode="max", save_best_only=True),
+        keras.callbacks.EarlyStopping(monitor="val_f1", mode="max", patience=2),
+    ]
+    data = {"x": dm.train_dataset(), "validation_data": dm.validation_dataset()}
+    f1 = model.fit(**data, epochs=9, callbacks=callbacks, verbose=0).history["val_f1"]
+    assert len(f1) == 3
+    assert f1[0] > f1[-1]
+    best = keras.saving.load_model(tmp_path / "best.keras")
+    assert dm.score(*best.predict(dm.predict_dataset(), verbose=0))["f1"] == pytest.approx(f1[0])
+
+
+def test_keras_warns_when_the_monitor_is_listed_first():
+    dm, stop = module(), keras.callbacks.EarlyStopping(monitor="val_f1", mode="max")
+    with pytest.warns(UserWarning, match="`val_f1` which is not available"):
+        compiled(own_model()).fit(dm.train_dataset(), callbacks=[stop, SquadScores(dm)], verbose=0)
+
+
+def test_the_decoding_settings_are_used():
+    dm = module()
+    never_answers = SquadScores(dm, null_threshold=-1e9)
+    assert compiled(own_model()).fit(dm.train_dataset(), callbacks=[never_answers], verbose=0).history["val_f1"] == [0]
+
+
+def test_what_cannot_be_scored_is_refused_before_training():
+    with pytest.raises(SettingsError, match="no validation data"):
+        SquadScores(SquadDataModule(train="synthetic", tokenizer=BERT))
+    with pytest.raises(DataError, match="no answers"):
+        SquadScores(SquadDataModule(validation=[{"id": "1", "context": "A b.", "question": "A?"}], tokenizer=BERT))
+    with pytest.raises(SettingsError, match="language"):
+        SquadScores(module(), language="english")
+
+
+def test_a_keras_hub_that_fails_to_import_is_named(tmp_path, monkeypatch):
+    (tmp_path / "keras_hub.py").write_text("from keras.src.backend import what_this_keras_lacks")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "keras_hub", raising=False)
+    with pytest.raises(MissingExtraError, match=rf"fails to import on keras {keras.__version__}.*\[keras\]"):
+        SpanModel.from_checkpoint(BERT)
