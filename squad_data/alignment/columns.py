@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -102,9 +102,18 @@ def _repair(examples: Examples, questions: Array, homes: Array, columns: tuple[A
 def _place_by_offset(context: Context, answers: Sequence[Answer], *, none_right: bool) -> dict[Answer, Placement]:
     """From the most certain repair to the least."""
     placed = {answer: match for answer in answers if (match := context.match_at(*answer))}
-    placed |= place_by_unit(context, [answer for answer in answers if answer not in placed])
     remaining = [answer for answer in answers if answer not in placed]
-    return placed | place_by_drift(context, remaining, whole_paragraph=none_right and not placed)
+    converted = place_by_unit(context, remaining)
+    if len(converted) == len(remaining):
+        return placed | converted
+    drifted = place_by_drift(context, remaining, whole_paragraph=none_right and not placed)
+    # A conversion can hit a frequent word by chance, so it yields to a shift that more of the answers share.
+    shift_of = {(text, at): found.start - at - text.index(text.strip()) for (text, at), found in drifted.items()}
+    shifts, units = Counter(shift_of.values()), Counter(found.reason for found in converted.values())
+    for answer, found in converted.items():
+        if answer not in drifted or units[found.reason] >= shifts[shift_of[answer]]:
+            drifted[answer] = found
+    return placed | drifted
 
 
 def _refuse_repairs(examples: Examples, alignment: Alignment, questions: Array) -> None:

@@ -22,7 +22,7 @@ def reachable_scores(
     max_answer_length: int,
     language: str | None,
 ) -> Array:
-    """`(labelled questions, 2)`: exact match and F1, for as much of the best-placed answer as the model can point at."""
+    """`(labelled questions, 2)`: EM and F1, for as much of a placed answer as the model can point at."""
     questions = owners(examples.answer_counts)
     tokens = covering_tokens(contexts, examples.context_index[questions], alignment.starts, alignment.ends)
     placed = tokens[:, 0] != NO_TOKEN

@@ -50,7 +50,8 @@ def survey(
     findings: dict[Reason, list[Finding]] = defaultdict(list)
     token_counts: dict[str, Counter[int]] = defaultdict(Counter)
     seen_ids: set[str] = set()
-    scores, hint = [], None
+    scores: list[Array] = []
+    hint = None
 
     with progress.task("Auditing", None, "questions") as advance:
         for examples in source.shards():
