@@ -12,11 +12,11 @@ from .settings import PackSettings
 SAMPLE, START, LENGTH = range(3)
 
 
-def arrange(pieces: Array, samples: int, settings: PackSettings) -> tuple[Array, Plan]:
-    """The pieces, cut further where the mode asks for it, and a plan that indexes them."""
+def arrange(pieces: Array, places: Array, settings: PackSettings) -> tuple[Array, Plan]:
+    """The pieces, cut further where the mode asks for it, and a plan that indexes them. `places` orders the samples."""
     if settings.shuffle:
-        rank = np.argsort(np.random.default_rng(settings.seed).permutation(samples))
-        pieces = pieces[np.argsort(rank[pieces[:, SAMPLE]], kind="stable")]
+        places = np.argsort(np.random.default_rng(settings.seed).permutation(len(places)))[places]
+    pieces = pieces[np.argsort(places[pieces[:, SAMPLE]], kind="stable")]
     if settings.mode == "truncate":
         return _truncated(pieces, settings.seq_length, settings.max_per_row)
     planner, cap = ("in-order", 1) if settings.mode == "single" else (settings.planner, settings.max_per_row)

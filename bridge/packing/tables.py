@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..errors import DataError, first_line, require
+from ..ragged import Array
 
 # Pages read through a memory map count as the process's memory until the map is closed.
 BYTES_PER_MAP = 128 << 20
@@ -44,6 +47,13 @@ def slices(dataset: Any, size: int) -> Iterator[Slice]:
     check_unchanged(dataset, before)
 
 
+def in_stored_order(dataset: Any) -> tuple[Any, Array]:
+    """The same records in the order that is quickest to read, and the place of each in the order that was given."""
+    stored = _stored_at(dataset)
+    places = np.argsort(stored, kind="stable")
+    return dataset.select(places, keep_in_memory=True) if (np.diff(stored) < 0).any() else dataset, places
+
+
 def digest_of(dataset: Any, size: int) -> str:
     """Of the records themselves, so that it also covers whatever handlers did to them."""
     # Nothing else runs during this pass, and SHA-256 would take ten times as long. `datasets` brings xxhash.
@@ -70,17 +80,27 @@ def check_unchanged(dataset: Any, before: dict[str, tuple[int, int] | None]) -> 
 def _tables(dataset: Any, size: int) -> Iterator[tuple[int, Any]]:
     row_bytes = max(_remapped(dataset.data).table.get_total_buffer_size() // max(len(dataset.data), 1), 1)
     step = max(size // row_bytes, 1)
-    if dataset._indices is not None:
-        # After a shuffle or a filter. The system maps the pages around each scattered row too.
-        order, step = dataset._indices.column(0).to_numpy().astype("int64"), min(step, MAX_SCATTERED_ROWS)
-        for first in range(0, len(order), step):
-            yield first, _remapped(dataset.data).fast_gather(order[first : first + step])
+    stored = _stored_at(dataset)
+    if (np.diff(stored) < 0).any():
+        # The system also maps the pages around each scattered record.
+        step = min(step, MAX_SCATTERED_ROWS)
+        for first in range(0, len(stored), step):
+            yield first, _remapped(dataset.data).fast_gather(stored[first : first + step])
         return
     span = step * max(BYTES_PER_MAP // size, 1)
-    for start in range(0, len(dataset), span):
-        window = _remapped(dataset.data.slice(start, min(span, len(dataset) - start))).table
+    for start in np.unique(stored // span * span).tolist():
+        window = _remapped(dataset.data.slice(start, min(span, len(dataset.data) - start))).table
         for offset in range(0, len(window), step):
-            yield start + offset, window.slice(offset, step)
+            first, end = np.searchsorted(stored, [start + offset, start + offset + step]).tolist()
+            table, wanted = window.slice(offset, step), stored[first:end] - start - offset
+            if first < end:
+                yield first, table if np.array_equal(wanted, np.arange(len(table))) else table.take(wanted)
+
+
+def _stored_at(dataset: Any) -> Array:
+    """Each record's row in the files, which a shuffle or a filter leaves as they are."""
+    indices = dataset._indices
+    return np.arange(len(dataset)) if indices is None else np.asarray(indices.column(0).to_numpy(), np.int64)
 
 
 def _bounded(first: int, table: Any, limit: int) -> Iterator[Slice]:

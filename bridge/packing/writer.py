@@ -5,6 +5,7 @@ Tokens wait on disk between the two passes, so memory grows only by a few number
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -28,7 +29,7 @@ from .assemble import assemble
 from .samples import OUTCOMES, TOKEN_COLUMNS, Samples, Tally, admit, are_shifted, read_tokens, total_outcomes
 from .saved import TOKENIZER_FILE, publish, write_data_file
 from .settings import COMPRESSED_MASK_SLOTS, PackSettings
-from .tables import Slice, check_unchanged, digest_of, file_states, slices
+from .tables import Slice, check_unchanged, digest_of, file_states, in_stored_order, slices
 
 TOKEN_SLICE_BYTES = 8 << 20
 TEXT_SLICE_BYTES = 2 << 20
@@ -61,7 +62,8 @@ def write_packed(
     size = TOKEN_SLICE_BYTES if is_tokenized else TEXT_SLICE_BYTES
     if isinstance(encode, tuple):
         encode = partial(read_tokens, encode, settings.ignore_token)
-    with _staging(dataset, size, target, asdict(settings)) as stage:
+    dataset, places = in_stored_order(dataset)
+    with _staging(dataset, size, target, [asdict(settings), hashlib.sha256(raw_bytes(places)).hexdigest()]) as stage:
         already_shifted = is_tokenized and _comes_shifted(dataset, encode)
         # A stage of its own, since each pass numbers its shards from 0.
         first_pass = replace(stage, root=stage.work / "samples")
@@ -73,7 +75,7 @@ def write_packed(
         pieces = np.concatenate([np.array(open_npy(part_path(first_pass, "pieces", i))) for i in range(len(shards))])
         _report(outcomes, len(dataset), is_all_lost=not len(pieces))
 
-        pieces, plan = arrange(pieces, len(dataset), settings)
+        pieces, plan = arrange(pieces, places, settings)
         chosen = plan.rows.take(choose_rows(len(plan)))
         rows = Ragged(pieces[chosen.values], chosen.offsets)
         summary = _summary(rows, settings)

@@ -98,7 +98,7 @@ def command(
     if as_json:
         say_json({key: value for key, value in manifest.items() if key != "files"})
     else:
-        say(f"Wrote {manifest['rows']:,} rows to {out}")
+        say(f"Wrote {manifest['rows']:,} row{'' if manifest['rows'] == 1 else 's'} to {out}")
         say_table(summary_of(manifest))
 
 

@@ -93,6 +93,16 @@ def test_shuffling_is_that_of_datasets_and_reads_a_saved_shuffled_data_set(tmp_p
     assert unpacked(tmp_path / "a") == unpacked(tmp_path / "b")
 
 
+@given(st.lists(st.integers(0, 119), min_size=1, max_size=150))
+def test_any_selection_of_records_is_packed_and_saved_in_its_own_order(chosen):
+    dataset = tokenized([5, 2, 9, 16, 4, 7] * 20).select(chosen)
+    with tempfile.TemporaryDirectory() as folder:
+        write_packed(dataset, PackSettings(16, planner="in-order"), Target(f"{folder}/packed"))
+        write_records(dataset, Target(f"{folder}/saved"))
+        assert [ids for ids, _ in unpacked(f"{folder}/packed")] == dataset[:]["input_ids"]
+        assert datasets.load_from_disk(f"{folder}/saved")[:] == dataset[:]
+
+
 @pytest.mark.parametrize(
     ("ids", "labels", "message"),
     [
@@ -150,11 +160,12 @@ def interrupted(monkeypatch, function, *arguments):
 
 
 @pytest.mark.parametrize("function", ["_admit_shard", "_assemble_shard"])
-@pytest.mark.parametrize("change", [None, "data", "settings"])
+@pytest.mark.parametrize("change", [None, "data", "order", "settings"])
 def test_a_run_is_picked_up_only_with_the_same_data_and_settings(tmp_path, monkeypatch, recwarn, function, change):
     interrupted(monkeypatch, function, tokenized(range(2, 60)), PackSettings(64), Target(tmp_path / "out"))
     assert not (tmp_path / "out").exists()
     again = tokenized(range(2, 60), seed=int(change == "data")), PackSettings(64, seed=42 + (change == "settings"))
+    again = again[0].shuffle(seed=1) if change == "order" else again[0], again[1]
     write_packed(*again, Target(tmp_path / "out"))
     assert any("picked up" in str(warning.message) for warning in recwarn) == (change is None)
     write_packed(*again, Target(tmp_path / "unbroken"))
