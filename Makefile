@@ -3,7 +3,7 @@ PYTHON ?= $(shell for name in python3.11 python3.12 python3.10 python3; do $$nam
 VENV ?= .venv
 BIN = $(VENV)/bin
 PINS = $(shell $(PYTHON) -c 'import sys; print("-c constraints.txt" if sys.version_info[:2] == (3, 11) else "")')
-INSTALL = $(BIN)/python -m pip install --quiet --no-compile
+INSTALL = $(BIN)/python -m pip install --quiet
 NEWEST_KERAS = keras==3.16.0
 
 .PHONY: demo test lint test-faults test-installs test-mindformers benchmarks clean

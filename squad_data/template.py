@@ -55,7 +55,7 @@ class Template:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Template:
-        return cls(**fields | {name: tuple(fields[name]) for name in ("slots", "type_ids")})
+        return cls(**dict(fields, slots=tuple(fields["slots"]), type_ids=tuple(fields["type_ids"])))
 
     @property
     def special_count(self) -> int:

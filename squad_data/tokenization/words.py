@@ -45,6 +45,9 @@ def word_tokenizer(tokenizer: TokenizerDefinition) -> WordTokenizer | None:
 class WordTokenizer:
     """Remembers words from shard to shard, up to a limit. What it remembers never changes a result."""
 
+    _known: Tokens
+    _places: dict[bytes, int]
+
     def __init__(self, backend: Any) -> None:
         self._backend = backend
         self._uncuttable = uncuttable_texts(backend)
@@ -99,8 +102,8 @@ class WordTokenizer:
             return self._known, places
 
     def _forget(self) -> None:
-        self._places: dict[bytes, int] = {}
-        self._known: Tokens = tokenize_whole(self._backend, [])
+        self._places = {}
+        self._known = tokenize_whole(self._backend, [])
 
 
 def _code_points(text: str) -> Array:

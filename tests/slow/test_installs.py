@@ -1,0 +1,101 @@
+"""`make test-installs`: the main job, in new environments outside the checkout. Only committed work is installed."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from squad_data import __version__
+from tests.helpers import CHECKOUT, DISTILBERT
+
+pytestmark = pytest.mark.slow
+
+PERFECT_DEVICE = """
+import os, numpy as np
+os.mkdir("results")
+for output, side in enumerate(["start", "end"]):
+    for batch, labels in enumerate(np.load(f"inputs/{side}_positions.npy")):
+        np.eye(384, dtype="f4")[labels].tofile(f"results/squad_bs32_{batch}_{output}.bin")
+"""
+ROUND_TRIP = """
+import bridge, numpy as np, squad_data
+dm = squad_data.SquadDataModule("dev.json", "dev.json")
+back = bridge.from_{0}(bridge.to_{0}(dm.predict_stream())).arrays()
+assert np.array_equal(back["input_ids"], dm.predict_stream().arrays()["input_ids"])
+"""
+MISSING = """
+import bridge
+try:
+    bridge.from_{0}(None)
+except bridge.MissingExtraError as error:
+    assert 'pip install "squad-data[{0}]"' in str(error)
+else:
+    raise SystemExit("{0} is installed")
+"""
+
+
+def call(*command, cwd=None):
+    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "MAKEFLAGS", "VENV")}
+    finished = subprocess.run(list(map(str, command)), cwd=cwd, env=environment, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout[-2000:] + finished.stderr[-2000:]
+    return finished.stdout
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clone")
+    call("git", "clone", "--quiet", CHECKOUT, folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(clone):
+    call(sys.executable, "-m", "build", cwd=clone)
+    return next(clone.glob("dist/*.whl"))
+
+
+def test_the_wheel_ships_types_and_templates_and_no_more(wheel, clone):
+    tracked = call("git", "ls-files", "bridge", "squad_data", cwd=clone).split()
+    assert {"bridge/py.typed", "squad_data/py.typed"} < set(tracked)
+    assert sorted(name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name) == sorted(tracked)
+
+
+def test_make_demo_works_in_a_fresh_clone(clone):
+    assert "is whole" in call("make", "demo", cwd=clone)
+
+
+@pytest.mark.parametrize(
+    ("origin", "extra", "lagging"),
+    [(origin, extra, False) for origin in ("wheel", "git") for extra in ("", "tf", "mindspore")]
+    + [("wheel", "mindspore", True)],
+)
+def test_the_main_job_runs(origin, extra, lagging, wheel, clone, tmp_path):
+    call(
+        os.environ.get("SQUAD_DATA_PYTHON310", "python3.10") if lagging else sys.executable,
+        "-m",
+        "venv",
+        tmp_path / "env",
+    )
+    python, program = tmp_path / "env/bin/python", tmp_path / "env/bin/squad-data"
+    place = wheel.as_uri() if origin == "wheel" else f"git+{clone.as_uri()}"
+    wanted = [f"squad-data{f'[{extra}]' if extra else ''} @ {place}", *["numpy==1.26.*"] * lagging]
+    call(python, "-m", "pip", "install", "--quiet", "--no-compile", *wanted)
+
+    assert call(program, "--version").split() == ["squad-data", __version__]
+    for arguments in (
+        "synth --out dev.json --count 300",
+        f"export dev.json --out inputs --tokenizer {DISTILBERT} --cache-dir cache",
+        "verify inputs",
+        "audit dev.json --html report.html",
+        "prepare dev.json --tfrecord records --cache-dir cache",
+        "export-records records/train-00000-of-00001.tfrecord --out from-records --layout squad",
+    ):
+        call(program, *arguments.split(), cwd=tmp_path)
+    call(python, "-c", PERFECT_DEVICE, cwd=tmp_path)
+    assert '"exact": 100.0' in call(program, "score", "inputs", "results", "--json", cwd=tmp_path)
+    for framework in ("tf", "mindspore"):
+        call(python, "-c", (ROUND_TRIP if framework == extra else MISSING).format(framework), cwd=tmp_path)
+    shutil.rmtree(tmp_path / "env")
