@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from bridge.errors import DataError, require, warn
-from bridge.recipes.templates import Record, Rendered, Template, answered, register_template, text_of
+from bridge.recipes.rendering import Record, Rendered, answered, text_of
+from bridge.recipes.templates import Template, register_template
 from bridge.tokenizer_files import TokenizerDefinition
 
 from .examples import Examples, Gold

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import DataError, SettingsError, suggest
+from ..ordering import shuffled
 from ..ragged import Array, Ragged, offsets_of
 from .best_fit import best_fit
 from .both_ends import both_ends
@@ -73,11 +74,6 @@ def check_plan_settings(capacity: int, planner: str, max_per_row: int | None, se
         raise SettingsError(f"the cap on samples a row must be at least 1, not {max_per_row}")
     if seed < 0:
         raise SettingsError(f"the seed must not be negative, and is {seed}")
-
-
-def shuffled(count: int, seed: int | list[int]) -> Array:
-    """A permutation. Unlike `Generator`, `RandomState` promises the same one in every numpy release."""
-    return np.random.RandomState(np.random.PCG64(seed)).permutation(count)
 
 
 def _checked(lengths: Array, capacity: int) -> Array:

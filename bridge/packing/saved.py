@@ -14,7 +14,7 @@ from ..artifacts import Stage
 from ..checksums import fingerprint_of, record_of, write_file
 from ..errors import require
 from ..manifest import Manifest
-from ..shards import ShardResult
+from ..shards import ShardResult, published_files
 
 TOKENIZER_FILE = "tokenizer.json"
 
@@ -32,7 +32,7 @@ def write_data_file(stage: Stage, index: int, tables: Iterable[Any]) -> ShardRes
 
 def publish(stage: Stage, shards: Sequence[ShardResult], features: Any, details: Mapping[str, Any]) -> Manifest:
     """Describe the data files, to `datasets` and in our manifest, and move the folder into place."""
-    records = {name.removeprefix("out/"): record for shard in shards for name, record in shard.files.items()}
+    records = published_files(shards)
     state: dict[str, Any] = {
         "_data_files": [{"filename": name} for name in records],
         "_fingerprint": fingerprint_of(records)[:16],

@@ -20,7 +20,7 @@ OVERLONG = ("drop", "cut", "split")
 class PackSettings:
     seq_length: int
     mode: str = "pack"
-    """"pack" keeps samples whole, "truncate" cuts their concatenation into rows, and "single" gives each a row."""
+    """The mode "pack" keeps samples whole, "truncate" joins and cuts them, and "single" gives each a row."""
     planner: str = "best-fit"
     overlong: str = "drop"
     max_sample_length: int | None = None

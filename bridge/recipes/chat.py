@@ -14,7 +14,7 @@ from typing import Any
 
 from ..errors import DataError, first_line, suggest
 from ..tokenizer_files import TokenizerDefinition
-from .templates import Record, Rendered, text_of
+from .rendering import Record, Rendered, text_of
 
 Message = dict[str, Any]
 

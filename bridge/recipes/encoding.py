@@ -19,7 +19,8 @@ from ..packing.samples import Samples
 from ..packing.settings import IGNORE
 from ..ragged import Ragged, ranges
 from ..tokenizer_files import TokenizerDefinition
-from .templates import Rendered, Template
+from .rendering import Rendered
+from .templates import Template
 
 # The tokenizer's results take about 100 bytes a token, so few are held at once.
 CHARACTERS_PER_CALL = 1 << 19

@@ -1,4 +1,4 @@
-"""Templates: how a record becomes text, and which parts of that text count in the loss.
+"""The built-in templates, and the registry that others join.
 
 The wording of the Alpaca prompts is a format. Models were trained on it, so it matches MindFormers' to the letter.
 """
@@ -10,21 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ..errors import DataError, SettingsError, suggest
+from ..errors import SettingsError, suggest
 from ..tokenizer_files import TokenizerDefinition
-
-Record = Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Rendered:
-    text: str
-    learned: tuple[tuple[int, int], ...]
-    """The character ranges that count in the loss. With none, the record counts as empty."""
-    add_start: bool = True
-    """Put first what the tokenizer puts before a text, such as its BOS token."""
-    add_end: bool = True
-    """Put the end token last, and count it in the loss."""
+from .chat import render_chat
+from .rendering import Record, Rendered, answered, text_of
 
 
 @dataclass(frozen=True)
@@ -38,20 +27,6 @@ class Template:
     """Pairs of a field and another name that its column often has."""
     load: Callable[[str, str | None, Mapping[str, str]], Any] | None = None
     """A reader of its own for the command line's DATA, given also the split and the renamed columns."""
-
-
-def text_of(record: Record, field: str, default: str | None = None) -> str:
-    value = record.get(field)
-    if value is None and default is None:
-        raise DataError(f"it has no {field!r}; fill it in, or remove the record")
-    if value is None or isinstance(value, str) or type(value) is int:
-        return str(default if value is None else value)
-    raise DataError(f"its {field!r} was read as {type(value).__name__}, not text; save it as text, in Parquet or CSV")
-
-
-def answered(prompt: str, response: str, tail: str = "") -> Rendered:
-    text = prompt + response + tail
-    return Rendered(text, ((len(prompt), len(text)),) if response.strip() else ())
 
 
 _ALPACA_SYSTEM = (
@@ -93,12 +68,6 @@ def _text(record: Record, _tokenizer: TokenizerDefinition) -> Rendered:
     return answered("", text_of(record, "text"))
 
 
-def _chat(record: Record, tokenizer: TokenizerDefinition) -> Rendered:
-    from .chat import render_chat
-
-    return render_chat(record, tokenizer)
-
-
 TEMPLATES: dict[str, Template] = {}
 HANDLERS: dict[str, Template] = {}
 """The same templates, by their `type` in a config."""
@@ -123,5 +92,6 @@ register_template(_instruction("deepseek-coder", _deepseek_coder))
 register_template(Template("completion", _completion, ("prompt", "completion")), "CompletionDataHandler")
 register_template(Template("text", _text, ("text",)), "TextDataHandler")
 register_template(
-    Template("chat", _chat, ("messages",), ("system", "tools"), (("messages", "conversations"),)), "ChatDataHandler"
+    Template("chat", render_chat, ("messages",), ("system", "tools"), (("messages", "conversations"),)),
+    "ChatDataHandler",
 )

@@ -9,7 +9,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -63,8 +63,7 @@ def run_handler(
     settings = {key: value for key, value in step.settings.items() if key != "auto_register"}
     token = current_tokenizer.set(functools.cache(lambda: _for_transformers(tokenizer())))
     try:
-        # Standard output is the command's result, so what a handler prints goes beside the warnings.
-        with _registered(Path(register_path).resolve()), redirect_stdout(sys.stderr):
+        with _registered(Path(register_path).resolve()):
             handler = getattr(_imported(path), name)
             if not hasattr(handler, "__mro__"):
                 result = handler(dataset, **settings)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +96,9 @@ def command(
     recipe = (
         read_recipe(config) if config else recipe_for(str(data), template_named(template) if template else None, split)
     )
-    manifest = run_recipe(recipe, Options(**options), Target(out, overwrite, compute))
+    # Standard output is for the result, so what a user's handler prints goes beside the warnings.
+    with redirect_stdout(sys.stderr):
+        manifest = run_recipe(recipe, Options(**options), Target(out, overwrite, compute))
     if as_json:
         say_json({key: value for key, value in manifest.items() if key != "files"})
     else:

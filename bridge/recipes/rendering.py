@@ -1,0 +1,36 @@
+"""What a template makes of a record: text, and the parts of it that count in the loss."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import DataError
+
+Record = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Rendered:
+    text: str
+    learned: tuple[tuple[int, int], ...]
+    """The character ranges that count in the loss. With none, the record counts as empty."""
+    add_start: bool = True
+    """Put first what the tokenizer puts before a text, such as its BOS token."""
+    add_end: bool = True
+    """Put the end token last, and count it in the loss."""
+
+
+def text_of(record: Record, field: str, default: str | None = None) -> str:
+    value = record.get(field)
+    if value is None and default is None:
+        raise DataError(f"it has no {field!r}; fill it in, or remove the record")
+    if value is None or isinstance(value, str) or type(value) is int:
+        return str(default if value is None else value)
+    raise DataError(f"its {field!r} was read as {type(value).__name__}, not text; save it as text, in Parquet or CSV")
+
+
+def answered(prompt: str, response: str, tail: str = "") -> Rendered:
+    text = prompt + response + tail
+    return Rendered(text, ((len(prompt), len(text)),) if response.strip() else ())
