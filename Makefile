@@ -6,7 +6,10 @@ PINS = $(shell $(PYTHON) -c 'import sys; print("-c constraints.txt" if sys.versi
 INSTALL = $(BIN)/python -m pip install --quiet
 NEWEST_KERAS = keras==3.16.0
 
-.PHONY: demo test lint test-faults test-installs test-mindformers benchmarks clean
+# Tests start many processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint test-faults test-installs test-mindformers clean
 
 demo: $(VENV)/base
 	$(BIN)/squad-data export synthetic:count=200,unanswerable=0.1,wrong_offsets=0.1 --out demo --overwrite
@@ -27,8 +30,11 @@ test-faults: $(VENV)/dev
 test-installs: $(VENV)/dev
 	$(BIN)/python -m pytest -q -m slow tests/slow/test_installs.py
 
+test-mindformers: $(VENV)/dev $(VENV)-mindformers/installed
+	MINDFORMERS_PYTHON=$(abspath $(VENV))-mindformers/bin/python $(BIN)/python -m pytest -q -m slow tests/slow/test_mindformers.py
+
 clean:
-	rm -rf $(VENV) demo build dist *.egg-info
+	rm -rf $(VENV) $(VENV)-mindformers demo build dist *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -39,4 +45,9 @@ $(VENV)/base: setup.cfg constraints.txt | $(BIN)/python
 
 $(VENV)/dev: setup.cfg constraints.txt | $(BIN)/python
 	$(INSTALL) $(PINS) -e '.[dev]'
+	touch $@
+
+$(VENV)-mindformers/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet mindformers==1.6.0
 	touch $@

@@ -47,12 +47,14 @@ def measure(
 ) -> Measurement:
     """The median run of a whole process, by time. `before` runs ahead of each, untimed."""
     runs = []
+    # An installed program runs from cached bytecode.
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     for _ in range(repeats):
         before()
         with tempfile.NamedTemporaryFile("r") as report:
             launch = [sys.executable, "-S", "-c", _LAUNCHER, report.name, *map(str, command)]
             started = time.perf_counter()
-            finished = subprocess.run(launch, capture_output=True, text=True, cwd=cwd, check=False)
+            finished = subprocess.run(launch, capture_output=True, text=True, cwd=cwd, env=environment, check=False)
             seconds = time.perf_counter() - started
             if finished.returncode:
                 sys.exit(f"{' '.join(map(str, command))} failed:\n{finished.stderr[-3000:]}")

@@ -90,7 +90,6 @@ def main() -> None:
             if python:
                 commands[peer] = [os.path.abspath(python), PEERS, peer, source, out, LENGTH]
         # Compiling their imports would be most of the time, so each first runs untimed, and keeps its bytecode.
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ.setdefault("PYTHONPYCACHEPREFIX", str(scratch / "bytecode"))
         save_samples(source, lengths[:200])
         for command in commands.values():

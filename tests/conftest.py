@@ -8,9 +8,9 @@ from hypothesis import HealthCheck, settings
 
 from squad_data.commands import run
 
-os.environ["NO_GCE_CHECK"] = "true"
+# Tests reach no outside host, apart from model downloads by name.
+os.environ.update(NO_GCE_CHECK="true", HF_UPDATE_DOWNLOAD_COUNTS="0", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)

@@ -5,6 +5,7 @@ Command files import the library inside their functions, so that `--help` loads 
 
 from __future__ import annotations
 
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -76,4 +77,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> None:
-    sys.exit(run())
+    # Reading makes millions of short-lived containers and no cycles, so frequent collections only cost time.
+    gc.set_threshold(100_000)
+    status = run()
+    gc.freeze()  # spares the last sweep over everything that was imported
+    sys.exit(status)

@@ -68,7 +68,7 @@ def edge_flags(code_points: Array) -> Array:
     flags = _flags.take(code_points)
     if flags.all():
         return flags
-    for code_point in np.unique(code_points[flags == 0]).tolist():
+    for code_point in set(code_points[flags == 0].tolist()):
         _flags[code_point] = _KNOWN | _flags_of(chr(code_point))
     return _flags.take(code_points)
 
