@@ -13,7 +13,10 @@ from transformers import AutoTokenizer
 from bridge import DataError, DataWarning, SettingsError
 from squad_data import graphcore
 from tests.helpers import BERT, DISTILBERT, ROBERTA, question, squad_file
+from tests.squad_data.sources.test_frameworks import no_download  # noqa: F401
 from tests.tfds_folder import prepare_tfds_squad
+
+pytestmark = pytest.mark.usefixtures("no_download")
 
 TRAIN, VALIDATION = graphcore.convert_train_example_to_tf_features, graphcore.convert_validation_example_to_tf_features
 CONTEXT = "The bridge stands in Lisbon, and it was built in 1966."

@@ -117,6 +117,17 @@ def test_a_plain_model_reads_the_weight_file_of_a_packed_one(tmp_path):
     np.testing.assert_array_equal(plain(batch), SpanModel(packed.backbone, head=packed.head)(batch))
 
 
+def test_a_packed_model_exports_for_converters(tmp_path):
+    import tensorflow as tf
+
+    model = scrambled(SpanModel(tiny_backbone(), packed=True))
+    batch = first_batch(model)
+    expected = model(batch)
+    model.export(str(tmp_path / "saved"), verbose=False)
+    saved = tf.saved_model.load(str(tmp_path / "saved"))
+    np.testing.assert_allclose(saved.serve(batch), expected, atol=1e-4)
+
+
 def test_a_frozen_backbone_stays_frozen(tmp_path):
     model = SpanModel(tiny_backbone(), packed=True)
     model.backbone.trainable = False
