@@ -4,12 +4,11 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PINS = $(shell $(PYTHON) -c 'import sys; print("-c constraints.txt" if sys.version_info[:2] == (3, 11) else "")')
 INSTALL = $(BIN)/python -m pip install --quiet
-NEWEST_KERAS = keras==3.16.0
 
 # Tests start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-faults test-installs test-mindformers clean
+.PHONY: demo test test-keras lint test-faults test-installs test-mindformers clean
 
 demo: $(VENV)/base
 	$(BIN)/squad-data export synthetic:count=200,unanswerable=0.1,wrong_offsets=0.1 --out demo --overwrite
@@ -18,6 +17,12 @@ demo: $(VENV)/base
 
 test: $(VENV)/dev
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+# keras-hub holds the environment at Keras 3.15, so 3.16 is laid over it for the tests that do without keras-hub.
+test-keras: $(VENV)/dev
+	$(INSTALL) --upgrade --no-deps --target $(VENV)/keras-3.16 'keras==3.16.0'
+	PYTHONPATH=$(abspath $(VENV))/keras-3.16 $(BIN)/python -m pytest -q -n 2 --dist loadfile tests/squad_data/test_module.py \
+		$(addprefix tests/squad_data/keras/test_,loss.py callback.py training.py)
 
 lint: $(VENV)/dev
 	$(BIN)/ruff check .

@@ -12,14 +12,14 @@ import os
 import shutil
 import sys
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from .checksums import FileRecord, record_of
-from .errors import ClusterError, DataError, OutputError
+from .errors import ClusterError, DataError, OutputError, SettingsError
 from .manifest import MANIFEST, Manifest, extra_files, read_manifest, write_manifest
 
 PARTIAL_SUFFIX = ".partial"
@@ -98,6 +98,7 @@ class Claim:
         try:
             for folder in (stage.root, stage.out, stage.work):
                 folder.mkdir(mode=0o755 if folder == stage.out else 0o777, exist_ok=True)
+            _copy_access(self.target, stage.out)
             yield stage
         except (KeyboardInterrupt, ClusterError):
             interrupted = True
@@ -172,6 +173,7 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         temporary = final.with_name(f".{final.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
         try:
             with open(temporary, "wb") as file:
+                _copy_access(final, temporary)
                 yield file
             os.replace(temporary, final)
         finally:
@@ -182,6 +184,19 @@ def check_target(target: str | os.PathLike[str], kind: str, *, overwrite: bool =
     """Fail now, before any long work, if `staged` would refuse this target."""
     with claimed(target) as claim:
         _needs_replacing(claim.target, kind, overwrite)
+
+
+def check_file_targets(targets: Iterable[Path | None], inputs: Iterable[str | Path], *, overwrite: bool) -> None:
+    """Refuse to write a file over an input or into one, twice, or over any other file unless asked to."""
+    taken = {Path(source).expanduser().resolve() for source in inputs}
+    for target in filter(None, targets):
+        if target.exists() and not target.is_file():
+            continue
+        if not taken.isdisjoint([target.resolve(), *target.resolve().parents]):
+            raise SettingsError(f"{target} is also an input or another output, or inside one; name a new file")
+        if target.exists() and target.stat().st_size and not overwrite:
+            raise OutputError(f"{target} exists; pass --overwrite to replace it")
+        taken.add(target.resolve())
 
 
 @contextmanager
@@ -212,6 +227,15 @@ def _needs_replacing(target: Path, kind: str, overwrite: bool) -> bool:
     if not overwrite:
         raise OutputError(f"{target} holds an earlier {kind}; pass --overwrite to replace it")
     return True
+
+
+def _copy_access(replaced: Path, new: Path) -> None:
+    """A private target stays private, and a team's stays the team's."""
+    if replaced.exists():
+        if hasattr(os, "chown"):
+            with suppress(OSError):  # the user may not be in that group
+                os.chown(new, -1, replaced.stat().st_gid)
+        shutil.copymode(replaced, new)
 
 
 def _exchange(first: Path, second: Path) -> bool:

@@ -21,8 +21,12 @@ def raw_bytes(array: Array) -> memoryview:
     return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
 
 
+def npy_blocks(array: Array) -> list[bytes | memoryview]:
+    return [_npy_header(array.dtype, array.shape), raw_bytes(array)]
+
+
 def write_npy(path: str | Path, array: Array) -> FileRecord:
-    return write_file(path, [_npy_header(array.dtype, array.shape), raw_bytes(array)])
+    return write_file(path, npy_blocks(array))
 
 
 def open_npy(path: Path) -> Array:

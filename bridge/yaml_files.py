@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from .errors import DataError, first_line
+from .errors import DataError, first_line, warn
 
 MAX_YAML_BYTES = 1 << 20
 MAX_YAML_VALUES = 100_000
@@ -22,7 +22,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
             raise DataError(f"it is larger than the limit of {MAX_YAML_BYTES:,} bytes")
         loader = yaml.SafeLoader(content)
         node = loader.get_node() if loader.check_node() else None
-        _check_expanded_size(node)
+        _check_nodes(node, path)
         document = node and loader.construct_document(node)
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror}") from None
@@ -36,13 +36,25 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return document
 
 
-def _check_expanded_size(root: Any) -> None:
-    """Aliases can make a tiny file stand for billions of values, or for a loop."""
+def _check_nodes(root: Any, path: Path) -> None:
+    """Aliases can make a tiny file stand for billions of values, and of two equal keys YAML keeps only the last."""
     pending, seen = [root], 0
     while pending:
         node, seen = pending.pop(), seen + 1
         if seen + len(pending) > MAX_YAML_VALUES:
             raise DataError(f"it expands to more than the limit of {MAX_YAML_VALUES:,} values")
+        if getattr(node, "id", None) == "mapping":
+            _warn_of_hidden_keys(node.value, path)
         children = node if isinstance(node, tuple) else getattr(node, "value", None)
         if isinstance(children, list | tuple):
             pending.extend(children)
+
+
+def _warn_of_hidden_keys(pairs: list[tuple[Any, Any]], path: Path) -> None:
+    seen: dict[str, Any] = {}
+    for key, value in pairs:
+        if key.id == "scalar" and key.value != "<<":
+            first = seen.setdefault(key.value, value)
+            # Not an error, because configs that other tools ship, and accept, do this.
+            if first is not value and (first.id != "scalar" or first.value != value.value):
+                warn(f"{path}, line {key.start_mark.line + 1}: {key.value} is set again, so its first value is ignored")

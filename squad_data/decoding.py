@@ -13,6 +13,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from bridge.errors import warn
 from bridge.ragged import Array, offsets_of
 
 from .features.columns import Features
@@ -61,8 +62,9 @@ def decode(
     check_whole("n_best", n_best, 1)
     features = rows.features
     null_scores = np.full(features.account.questions, np.inf, np.float32)
-    found = []
+    found, flat_rows = [], 0
     for numbers, start_logits, end_logits in blocks:
+        flat_rows += int(np.count_nonzero(start_logits.max(axis=1) == start_logits.min(axis=1)))
         place = rows.placement(numbers)
         questions = features.columns["window_question"][place.windows]
         context_at, null_at = (place.row * rows.length + place.column + at for at in features.landmarks(place.windows))
@@ -75,6 +77,8 @@ def decode(
         spans = features.columns["context_spans"]
         characters = np.stack([spans[base + first[window, rank], 0], spans[base + last[window, rank], 1]], axis=1)
         found.append((questions[window], characters, scores[window, rank]))
+    if flat_rows:
+        warn(f"{flat_rows:,} of {len(rows):,} rows have the same start logit everywhere; check that the model ran")
     questions, characters, scores = map(np.concatenate, zip(*found, strict=True))
     return _ranked(features, questions, characters, scores, null_scores, n_best)
 

@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
 from bridge.errors import DataError, SettingsError
-from bridge.exports.layouts import Layout, load_layout, numbered_slots
+from bridge.exports.layouts import Layout, Slot, load_layout, numbered_slots
 from bridge.exports.reader import ExportFolder
 from bridge.exports.results import ResultFiles
 from bridge.exports.writer import export
 from bridge.manifest import Manifest, require_intact, trusting_manifest
-from bridge.ragged import Array, Ragged
+from bridge.ragged import Ragged
 from bridge.shards import Compute
-from bridge.store import open_npy
+from bridge.store import npy_blocks, open_npy
 
 from .decoding import decode
 from .features.columns import FILES, Features
 from .logits import result_blocks
-from .rows import INPUTS, LABELS, PACKED_INPUTS, Rows
+from .rows import INPUTS, LABELS, OTHER_NAMES, PACKED_INPUTS, Rows
 from .scoring import Predictions
-
-DEFAULT_BATCH_SIZE = 32
+from .settings import BatchSettings
 
 _SCORING = "scoring"
 _PLAN_FILES = (f"{_SCORING}/row_windows.npy", f"{_SCORING}/row_offsets.npy")
@@ -49,12 +45,13 @@ def export_rows(
     """`columns` chooses the input folders of the `squad` layout; other layouts name their own."""
     features, compute = rows.features, compute or Compute()
     layout = _fitted(layout or load_layout("squad"), rows, columns)
-    names = [_column_for(slot.columns) for slot in layout.inputs + layout.gather]
-    stream = rows.stream(list(dict.fromkeys(names)), batch_size or layout.batch_size or DEFAULT_BATCH_SIZE)
+    names = [slot.columns[0] for slot in layout.inputs + layout.gather]
+    stream = rows.stream(list(dict.fromkeys(names)), batch_size or layout.batch_size or BatchSettings.batch_size)
     assert features.folder is not None
     attachments: dict[str, bytes | Path] = {f"{_SCORING}/{name}": features.folder / name for name in FILES}
     if rows.windows is not None:
-        attachments |= dict(zip(_PLAN_FILES, map(_npy, (rows.windows.values, rows.windows.offsets)), strict=True))
+        plan = zip(_PLAN_FILES, (rows.windows.values, rows.windows.offsets), strict=True)
+        attachments |= {name: b"".join(npy_blocks(array.astype("int64"))) for name, array in plan}
     return export(
         stream,
         out,
@@ -108,28 +105,27 @@ def is_squad_export(manifest: Manifest) -> bool:
 
 
 def _fitted(layout: Layout, rows: Rows, columns: Sequence[str] | None) -> Layout:
-    """The layout with this model's inputs, and with labels only where the data has them."""
+    """The layout in our column names, with this model's inputs, and with labels only where the data has them."""
     if layout == load_layout("squad"):
         layout = replace(layout, inputs=numbered_slots(columns or rows.model_inputs, "int32"))
     elif columns:
         raise SettingsError(f"--columns goes with the squad layout; {layout.name} names its own")
-    inputs = {name for slot in layout.inputs for name in slot.columns}
-    if rows.slots and not inputs.issuperset(PACKED_INPUTS):
-        raise SettingsError(f"a model needs {' and '.join(PACKED_INPUTS)} to keep packed windows apart; export both")
     account = rows.features.account
-    available = {*rows.model_inputs, *(LABELS if account.unlabelled < account.questions else ())}
-    inputs_kept, gather_kept = (
-        tuple(slot for slot in slots if not slot.optional or not available.isdisjoint(slot.columns))
-        for slots in (layout.inputs, layout.gather)
-    )
-    return replace(layout, inputs=inputs_kept, gather=gather_kept)
+    available = {*rows.model_inputs, "unique_ids", *(LABELS if account.unlabelled < account.questions else ())}
+
+    def fitted(slots: Sequence[Slot]) -> tuple[Slot, ...]:
+        ours = [replace(slot, columns=(_column_for(slot.columns),)) for slot in slots]
+        return tuple(slot for slot in ours if not slot.optional or slot.columns[0] in available)
+
+    layout = replace(layout, inputs=fitted(layout.inputs), gather=fitted(layout.gather))
+    inputs = [slot.columns[0] for slot in layout.inputs]
+    if columns and len(set(inputs)) < len(inputs):
+        raise SettingsError(f"--columns names the same column twice: {', '.join(inputs)}")
+    if rows.slots and not set(inputs).issuperset(PACKED_INPUTS):
+        raise SettingsError(f"a model needs {' and '.join(PACKED_INPUTS)} to keep packed windows apart; export both")
+    return layout
 
 
 def _column_for(names: Sequence[str]) -> str:
-    return next((name for name in names if name in _COLUMNS), names[0])
-
-
-def _npy(array: Array) -> bytes:
-    file = io.BytesIO()
-    np.save(file, array.astype("<i8"))
-    return file.getvalue()
+    ours = [OTHER_NAMES.get(name, name) for name in names]
+    return next((name for name in ours if name in _COLUMNS), ours[0])

@@ -23,7 +23,7 @@ _KEY_PAIRS = (LABELS, ("start_logits", "end_logits"))
 
 def array_blocks(rows: Rows, batch_size: int, start: Any, end: Any = None) -> Iterator[LogitBlock]:
     """From two `(rows, length)` arrays, or as one argument: a pair, a dict, or a `(rows, length, 2)` array."""
-    start, end = map(np.asarray, _pair(start) if end is None else (start, end))
+    start, end = map(_array, _pair(start) if end is None else (start, end))
     padded = -(-len(rows) // batch_size) * batch_size
     for logits in (start, end):
         if logits.dtype.kind in "US":
@@ -85,10 +85,17 @@ def _pair(outputs: Any) -> tuple[Any, Any]:
         raise DataError(f"the outputs have the keys {list(outputs)}; pass the start and the end logits yourself")
     if isinstance(outputs, list | tuple) and len(outputs) == 2:
         return outputs[0], outputs[1]
-    both = np.asarray(outputs)
+    both = _array(outputs)
     if both.ndim != 3 or both.shape[2] != 2:
         raise DataError(f"one array of logits must have shape (rows, length, 2), not {both.shape}")
     return both[..., 0], both[..., 1]
+
+
+def _array(logits: Any) -> Array:
+    try:
+        return np.asarray(logits)
+    except ValueError:
+        raise DataError("the logits' rows differ in shape; join the batches into one array") from None
 
 
 def _read_logits(path: Path, shape: tuple[int, ...]) -> Array:

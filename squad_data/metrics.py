@@ -11,9 +11,7 @@ import numpy as np
 from bridge.errors import DataError
 from bridge.ragged import Array
 
-from .normalization import check_language, language_hint, normalize
-
-__all__ = ["check_language", "evaluate", "language_hint", "question_scores"]
+from .normalization import normalize
 
 
 def evaluate(

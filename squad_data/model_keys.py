@@ -12,7 +12,7 @@ from typing import Any
 
 from bridge.errors import SettingsError, suggest
 
-from .rows import INPUTS, PACKED_INPUTS, Rows
+from .rows import INPUTS, OTHER_NAMES, PACKED_INPUTS, Rows
 
 _KERAS_HUB = dict(zip(INPUTS, ("token_ids", "padding_mask", "segment_ids"), strict=True))
 _STYLES: dict[str, dict[str, str]] = {"huggingface": {}, "keras-hub": _KERAS_HUB}
@@ -20,7 +20,7 @@ _COLUMN_OF = {
     **{column: column for column in INPUTS + PACKED_INPUTS},
     **{key: column for column, key in _KERAS_HUB.items()},
     "input_word_ids": "input_ids",
-    "input_mask": "attention_mask",
+    **OTHER_NAMES,
     "input_type_ids": "token_type_ids",
 }
 

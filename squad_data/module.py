@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from bridge.errors import SettingsError, warn
 from bridge.shards import Compute
@@ -75,10 +75,10 @@ class SquadDataModule:
     ) -> None:
         if train is None and validation is None:
             raise SettingsError("give train=, validation= or both")
-        for bucket in buckets:
-            check_whole("each bucket", bucket, 1, max_length)
+        buckets = [buckets] if isinstance(buckets, int) else buckets
+        buckets = [check_whole("each bucket", bucket, 1, max_length) for bucket in buckets]
         for role in splits or {}:
-            check_choice("a key of splits", role, ("train", "validation"))
+            check_choice("a key of splits", role, get_args(Role))
         self.settings = FeatureSettings(max_length, stride, max_question_length, order, alignment)
         slots = max_windows_per_row if pack else None
         self._batching = BatchSettings(
@@ -112,9 +112,8 @@ class SquadDataModule:
 
         With `epochs`, one pass runs through them all. `start_step` resumes with the batches of an unbroken run.
         """
-        check_whole("start_step", start_step, 0)
-        if epochs is not None:
-            check_whole("epochs", epochs, 1)
+        start_step = check_whole("start_step", start_step, 0)
+        epochs = None if epochs is None else check_whole("epochs", epochs, 1)
         return tf_input.train_dataset(self._epochs, self._keys_for(self._epochs.rows, keys), epochs, start_step)
 
     def validation_dataset(self, *, keys: Any = None) -> Any:
@@ -159,6 +158,7 @@ class SquadDataModule:
         return self._predictions(start_logits, end_logits, max_answer_length, n_best, null_threshold).answers()
 
     def _features(self, role: Role) -> Features:
+        check_choice("the role", role, get_args(Role))
         if role not in self._sources:
             raise SettingsError(f"this module has no {role} data; pass {role}=")
         if role not in self._prepared:
@@ -202,5 +202,9 @@ class SquadDataModule:
 def _split(source: Any, role: Role, splits: Mapping[Role, str]) -> str | None:
     """A source that has splits is read at the one named like its role."""
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
-    has_splits = name.startswith(("tfds:", "hf:")) or (name and os.path.isfile(os.path.join(name, "dataset_dict.json")))
+    has_splits = (
+        name.startswith(("tfds:", "hf:"))
+        or (name and os.path.isfile(os.path.join(name, "dataset_dict.json")))
+        or type(source).__name__.endswith("DatasetDict")
+    )
     return splits.get(role, role if has_splits else None)

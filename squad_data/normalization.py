@@ -77,7 +77,7 @@ def check_language(language: str | None) -> str | None:
     code = re.split("[-_]", str(language).strip().lower())[0]
     if code not in _ISO_639_1.split():
         advice = f"did you mean {_MISTAKEN_CODES[code]!r}?" if code in _MISTAKEN_CODES else "such as zh, ar or de"
-        raise SettingsError(f"the language must be a two-letter ISO 639-1 code, not {language!r}; {advice}")
+        raise SettingsError(f"the language {language!r} is not an ISO 639-1 code; {advice}")
     return code
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from .features.columns import NO_LABEL, Features
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 PACKED_INPUTS = ("position_ids", "sequence_ids")
 LABELS = ("start_positions", "end_positions")
+OTHER_NAMES = {"input_mask": "attention_mask", "segment_ids": "token_type_ids"}
+"""BERT's own scripts call these columns so."""
 FILLER = -1
 """In place of a row number: the last real row's inputs again, without labels."""
 
@@ -100,7 +102,7 @@ class Rows:
         """These columns for these rows, as int32. `length` may be less than the full one if every row fits it."""
         length, is_filler = length or self.length, rows == FILLER
         if is_filler.any():
-            rows = np.where(is_filler, rows[~is_filler][-1] if not is_filler.all() else 0, rows)
+            rows = np.where(is_filler, self._shortest if is_filler.all() else rows[~is_filler][-1], rows)
         place = self.placement(rows, length)
         arrays = self._token_columns(place, len(rows), length, names)
         if "unique_ids" in names:
@@ -124,6 +126,11 @@ class Rows:
         fingerprint = fingerprint_of([self.features.key, digests, self.slots, names, batch_size])
         read = partial(self._batches, tuple(names), batch_size, order)
         return BatchStream(self.spec(names), batch_size, read, count, rows, fingerprint, random_access=True, full=True)
+
+    @cached_property
+    def _shortest(self) -> int:
+        """A row that fits any bucket, for a batch that is all filler."""
+        return int(self.features.lengths(np.arange(len(self))).argmin()) if self.windows is None else 0
 
     def _batches(self, names: Sequence[str], size: int, order: Array | None, start: int) -> Iterator[Batch]:
         """Gathers several batches at once, since one is too little work for a numpy call."""

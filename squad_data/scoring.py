@@ -15,7 +15,8 @@ from bridge.ragged import Array
 from .decoding import Decoded, Span
 from .examples import Gold
 from .features.columns import Features
-from .metrics import evaluate, language_hint
+from .metrics import evaluate
+from .normalization import language_hint
 
 
 @dataclass(frozen=True)

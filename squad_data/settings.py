@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral, Real
 from typing import Literal, get_args
 
 from bridge.errors import SettingsError, suggest
@@ -25,10 +26,18 @@ def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
         raise SettingsError(f"{name} cannot be {value!r}; {suggest(str(value), choices)}")
 
 
-def check_whole(name: str, value: int, least: int, most: int | None = None) -> None:
-    if not isinstance(value, int) or value < least or (most is not None and value > most):
+def check_whole(name: str, value: int, least: int, most: int | None = None) -> int:
+    """The value as a Python int; it may come as one of numpy's."""
+    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not is_whole or value < least or (most is not None and value > most):
         allowed = f"at least {least}" if most is None else f"from {least} to {most:,}"
         raise SettingsError(f"{name} must be a whole number, {allowed}, not {value!r}")
+    return int(value)
+
+
+def settle_whole(settings: object, name: str, least: int, most: int | None = None) -> None:
+    """`check_whole` for a field of frozen settings, which must stay plain JSON."""
+    object.__setattr__(settings, name, check_whole(name, getattr(settings, name), least, most))
 
 
 @dataclass(frozen=True)
@@ -52,9 +61,9 @@ class FeatureSettings:
     alignment: AlignmentMode = "repair"
 
     def __post_init__(self) -> None:
-        check_whole("max_length", self.max_length, 1, MAX_LENGTH_LIMIT)
-        check_whole("stride", self.stride, 0)
-        check_whole("max_question_length", self.max_question_length, 1)
+        settle_whole(self, "max_length", 1, MAX_LENGTH_LIMIT)
+        settle_whole(self, "stride", 0)
+        settle_whole(self, "max_question_length", 1)
         check_choice("order", self.order, get_args(Order))
         check_choice("alignment", self.alignment, get_args(AlignmentMode))
 
@@ -74,14 +83,15 @@ class BatchSettings:
     shard_id: int = 0
 
     def __post_init__(self) -> None:
-        check_whole("batch_size", self.batch_size, 1)
-        check_whole("seed", self.seed, 0)
+        settle_whole(self, "batch_size", 1)
+        settle_whole(self, "seed", 0)
         check_choice("remainder", self.remainder, get_args(Remainder))
-        check_whole("num_shards", self.num_shards, 1)
-        check_whole("shard_id", self.shard_id, 0, self.num_shards - 1)
-        if not 0 <= self.negative_rate <= 1:
+        settle_whole(self, "num_shards", 1)
+        settle_whole(self, "shard_id", 0, self.num_shards - 1)
+        if not isinstance(self.negative_rate, Real) or not 0 <= self.negative_rate <= 1:
             raise SettingsError(f"negative_rate must be a share from 0 to 1, not {self.negative_rate!r}")
         if self.slots is not None:
-            check_whole("max_windows_per_row", self.slots, 1, MAX_WINDOWS_PER_ROW_LIMIT)
+            slots = check_whole("max_windows_per_row", self.slots, 1, MAX_WINDOWS_PER_ROW_LIMIT)
+            object.__setattr__(self, "slots", slots)
         if self.slots and self.buckets:
             raise SettingsError("packed rows are all full length, so pack and buckets do not go together")

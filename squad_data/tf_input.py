@@ -63,7 +63,10 @@ def train_dataset(epochs: Epochs, keys: Sequence[Key], count: int | None, start_
         dataset, total = tf.data.Dataset.range(1).flat_map(_as_is(tf, one_pass)), steps
     else:
         dataset, total = _steps(tf, block, shapes, start_step, count * steps, per_block), count * steps - start_step
-    return _finished(tf, dataset, element, total, already_sharded=settings.num_shards > 1)
+    dataset = _finished(tf, dataset, element, total, already_sharded=settings.num_shards > 1)
+    # The bridge can leave out filler only at the very end; that of earlier epochs keeps its label of -1.
+    filler = int(np.count_nonzero(order(start_step // steps)[0] == FILLER))
+    return remember_rows(dataset, total * settings.batch_size - filler)
 
 
 def predict_dataset(rows: Rows, keys: Sequence[Key], batch_size: int) -> Any:

@@ -19,6 +19,12 @@ from ..stream import Column
 from ..yaml_files import read_yaml
 
 _BUILTIN = Path(__file__).with_name("builtin")
+_TYPE_NAMES = {
+    str: "a name (in quotes, if it looks like a number)",
+    list: "a list",
+    int: "a number",
+    bool: "true or false",
+}
 _SQUAD_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 _SQUAD_LABELS = ("start_positions", "end_positions")
 
@@ -127,14 +133,16 @@ def _slot(entry: Any, path_key: str, path: Path) -> Slot:
 
 
 def _checked(entry: Any, path: Path, required: dict[str, Any], optional: dict[str, Any]) -> dict[str, Any]:
-    types = required | optional
+    types = {key: kinds if isinstance(kinds, tuple) else (kinds,) for key, kinds in (required | optional).items()}
     if not isinstance(entry, dict):
         raise DataError(f"{path}: {entry!r} should be a mapping with {' and '.join(required)}")
     for key, value in entry.items():
         if key not in types:
             raise DataError(f"{path}: unknown key {key!r}; {suggest(str(key), types)}")
-        if not isinstance(value, types[key]):
-            raise DataError(f"{path}: {key} cannot be {value!r}; put a name in quotes if YAML reads it otherwise")
+        if type(value) not in types[key]:
+            raise DataError(
+                f"{path}: {key} must be {' or '.join(_TYPE_NAMES[kind] for kind in types[key])}, not {value!r}"
+            )
     for key in required.keys() - entry.keys():
         raise DataError(f"{path}: {key} is missing from {entry!r}")
     return entry

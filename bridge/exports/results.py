@@ -17,7 +17,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..casting import NUMERIC_KINDS, parse_dtype
-from ..errors import DataError, SettingsError, first_line
+from ..errors import DataError, SettingsError, first_line, warn
+from ..manifest import MANIFEST
 from ..ordering import natural_key
 from ..ragged import Array
 from ..store import open_npy
@@ -50,6 +51,11 @@ class ResultFiles:
             name = example.with_name(f"{export.stem(batch)}{infix}{output}{example.suffix}")
             more = f", and {missing - 1:,} more" if missing > 1 else ""
             raise DataError(f"{name} is missing{more}; the device must run all {export.batches:,} batches")
+        exported = (export.path / MANIFEST).stat().st_mtime
+        if older := sum(path.stat().st_mtime < exported for path in paths.values()):
+            warn(
+                f"{older:,} of {len(paths):,} result files are older than {export.path}; check that they are its results"
+            )
         return cls(export, paths, outputs)
 
 

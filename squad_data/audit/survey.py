@@ -21,7 +21,7 @@ from ..examples import Examples, Gold
 from ..features.account import Account
 from ..features.build import featurize, template_for, tokenize_examples
 from ..features.columns import Features
-from ..metrics import check_language, language_hint
+from ..normalization import check_language, language_hint
 from ..settings import FeatureSettings
 from ..sources import Source
 from ..tokenization import Tokens

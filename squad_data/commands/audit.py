@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bridge.errors import SettingsError
-
 from ..settings import DEFAULT_MAX_ANSWER_LENGTH, FeatureSettings, ReadOptions
 from . import options
 from .console import error, say, say_json, say_table, warning
@@ -39,6 +37,7 @@ _EXAMPLES, _EXAMPLE_WIDTH = 3, 40
 @click.option("--language", metavar="CODE", help="Score as MLQA does for this language, such as zh or ar.")
 @options.read_options
 @options.trust_flag
+@options.overwrite_flag
 @options.json_flag
 def command(
     sources: tuple[str, ...],
@@ -53,9 +52,11 @@ def command(
     language: str | None,
     reading: ReadOptions,
     trust_remote_code: bool,
+    overwrite: bool,
     as_json: bool,
 ) -> int:
     """Report on a data set, and write a repaired copy."""
+    from bridge.artifacts import check_file_targets
     from bridge.tokenizer_files import load_tokenizer
 
     from ..audit.fixing import write_fixed
@@ -63,7 +64,7 @@ def command(
     from ..audit.survey import survey
     from ..sources import open_source
 
-    _check_targets([*sources, *filter(None, [against])], [target for target in (fix, html) if target])
+    check_file_targets([fix, html], [*sources, *filter(None, [against])], overwrite=overwrite)
     source, other = open_source(sources, reading), None
     if against or against_split:
         other = open_source(against or sources, ReadOptions(against_split, reading.columns, reading.on_error))
@@ -89,14 +90,6 @@ def command(
         )
         return 1
     return 0
-
-
-def _check_targets(sources: list[str], targets: list[Path]) -> None:
-    taken = {Path(source).expanduser().resolve() for source in sources}
-    for target in targets:
-        if target.resolve() in taken:
-            raise SettingsError(f"{target} is also an input or another output, which would be lost; name a new file")
-        taken.add(target.resolve())
 
 
 def _say_report(report: Report) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from click.core import ParameterSource
 
 from ..settings import DEFAULT_MAX_ANSWER_LENGTH, ReadOptions
 from . import options
@@ -40,6 +41,7 @@ def _numbers(_context: click.Context, _parameter: click.Parameter, value: str | 
 @click.option("--language", metavar="CODE", help="Normalize answers as MLQA does for this language, such as zh or ar.")
 @click.option("--gold", metavar="DATA", multiple=True, help="Score an existing answers file against this data.")
 @options.read_options
+@options.overwrite_flag
 @options.json_flag
 def command(
     folder: Path | None,
@@ -54,6 +56,7 @@ def command(
     language: str | None,
     gold: tuple[str, ...],
     reading: ReadOptions,
+    overwrite: bool,
     as_json: bool,
 ) -> None:
     """Turn a device's results into answers, EM and F1.
@@ -63,19 +66,28 @@ def command(
     squad-data score --gold DATA --predictions FILE
     """
     from ..answer_files import score_answer_file
-    from ..metrics import check_language
+    from ..normalization import check_language
     from ..sources import open_source
 
     check_language(language)
-    if gold and predictions and not (folder or n_best_file):
+    if gold and predictions and not folder:
+        _refuse_unused("with --gold", "n_best_file", "n_best", "max_answer_length", "outputs", "overwrite")
+        if not null_odds:
+            _refuse_unused("with --gold but no --null-odds", "null_threshold")
         threshold = _OFFICIAL_THRESHOLD if null_threshold is None else null_threshold
         _report(score_answer_file(open_source(gold, reading), predictions, null_odds, threshold, language), as_json)
         return
     if gold or not (folder and results):
         raise click.UsageError("give DIR and RESULTS, or else --gold DATA and --predictions FILE")
 
+    from bridge.artifacts import check_file_targets
+
     from ..exporting import SquadExport
 
+    _refuse_unused("without --gold", "split", "columns", "on_error")
+    if not n_best_file:
+        _refuse_unused("without --n-best-file", "n_best")
+    check_file_targets([predictions, null_odds, n_best_file], [folder], overwrite=overwrite)
     found = SquadExport.open(folder).predictions(
         results, outputs, max_answer_length, n_best if n_best_file else 1, null_threshold
     )
@@ -87,6 +99,13 @@ def command(
     hint = "" if predictions or n_best_file else "; --predictions FILE saves the model's"
     warning(f"the data has no answers to score against{hint}")
     _report({"total": account.questions}, as_json)
+
+
+def _refuse_unused(when: str, *names: str) -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        if option.name in names and context.get_parameter_source(option.name) is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"{option.opts[0]} does nothing {when}")
 
 
 def _write_files(found: Predictions, predictions: Path | None, null_odds: Path | None, n_best: Path | None) -> None:
@@ -113,5 +132,6 @@ def _report(scores: dict[str, float], as_json: bool) -> None:
                 rows.append((label, f"{both} on {scores[f'{key}total']:,}"))
     for label, key in (("best EM", "best_exact"), ("best F1", "best_f1")):
         if key in scores:
-            rows.append((label, f"{scores[key]:.2f} with --null-threshold {scores[f'{key}_thresh']:.4g}"))
+            # In full: it equals one question's odds, so any rounding may change the score.
+            rows.append((label, f"{scores[key]:.2f} with --null-threshold={scores[f'{key}_thresh']!r}"))
     say_table(rows)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from .console import say
-from .options import PATH, POSITIVE
+from .options import PATH, POSITIVE, overwrite_flag
 
 SHARE = click.FloatRange(0, 1)
 
@@ -21,12 +21,16 @@ SHARE = click.FloatRange(0, 1)
 @click.option("--max-words", default=120, help="Words in the longest context.")
 @click.option("--unanswerable", type=SHARE, default=0.0, help="The share of questions with no answer.")
 @click.option("--wrong-offsets", type=SHARE, default=0.0, help="The share of answers whose offset is a little off.")
-def command(out: Path, **settings: Any) -> None:
+@overwrite_flag
+def command(out: Path, overwrite: bool, **settings: Any) -> None:
     """Write synthetic SQuAD data that a small model can learn."""
+    from bridge.artifacts import check_file_targets
+
     from ..sources import open_source
     from ..sources.squad_writer import write_squad
     from ..sources.synthetic import Synthetic
 
     synthetic = Synthetic(**settings)
+    check_file_targets([out], [], overwrite=overwrite)
     write_squad(open_source(synthetic).shards(), out)
     say(f"Wrote {synthetic.count:,} questions to {out}")

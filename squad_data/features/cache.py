@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import os
-import re
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
-from bridge.artifacts import PARTIAL_SUFFIX, claimed
+from bridge.artifacts import claimed
 from bridge.checksums import fingerprint_of
 from bridge.errors import DataError, OutputError, warn
 from bridge.manifest import NewerFormatError, read_manifest, require_intact
 from bridge.shards import Compute
-from bridge.tokenizer_files import TokenizerDefinition, resolved_tokenizers_folder
+from bridge.tokenizer_files import TokenizerDefinition
 
 from ..settings import FeatureSettings
 from ..sources import Source
@@ -21,8 +20,6 @@ from .columns import FILES, Features
 
 RECIPE_VERSION = 1
 """Raise it whenever the same examples and tokenizer would give other features, so that old ones are not reused."""
-
-_ENTRY = re.compile(rf"\.(?P<staged>[0-9a-f]{{32}}){re.escape(PARTIAL_SUFFIX)}|[0-9a-f]{{32}}")
 
 
 def cache_folder(cache_dir: str | os.PathLike[str] | None = None) -> Path:
@@ -82,62 +79,3 @@ def _checked(folder: Path, key: str) -> Features:
         raise
     except DataError as error:
         raise _Unusable(str(error).partition("; ")[0]) from None
-
-
-@dataclass(frozen=True)
-class CacheEntry:
-    path: Path
-    target: Path
-    """The entry itself, or what a leftover was to become."""
-    bytes: int
-    content: str
-
-
-def list_cache(cache_dir: str | os.PathLike[str] | None = None) -> list[CacheEntry]:
-    """Features and the leftovers of interrupted runs; resolved tokenizers too, unless one folder is asked for.
-
-    Nothing that is not ours is listed.
-    """
-    entries = []
-    for parent in [cache_folder(cache_dir) / "features", *([] if cache_dir else [resolved_tokenizers_folder()])]:
-        for path in sorted(parent.iterdir()) if parent.is_dir() else ():
-            if (match := _ENTRY.fullmatch(path.name)) and not path.is_symlink():
-                content = "left by an interrupted run, or being built" if match["staged"] else _content(path)
-                entries.append(CacheEntry(path, parent / (match["staged"] or path.name), _size(path), content))
-    return entries
-
-
-def clear_cache(cache_dir: str | os.PathLike[str] | None = None) -> list[CacheEntry]:
-    """Delete every entry that no run is building, and give those deleted."""
-    cleared = []
-    for entry in list_cache(cache_dir):
-        try:
-            with claimed(entry.target) as claim:
-                claim.remove_target()
-                claim.discard()
-            cleared.append(entry)
-        except OutputError as error:
-            warn(f"kept an entry: {error}")
-    return cleared
-
-
-def _content(folder: Path) -> str:
-    try:
-        manifest = read_manifest(folder)
-        if manifest["kind"] == "tokenizer":
-            return f"tokenizer {manifest['name']}"
-        shape = f"{manifest['settings']['max_length']}/{manifest['settings']['stride']}"
-        return f"{manifest['account']['rows']:,} rows of {manifest['source']}, {manifest['tokenizer']}, {shape}"
-    except NewerFormatError:
-        return "written by a newer release"
-    except (DataError, KeyError):
-        return "damaged"
-
-
-def _size(folder: Path) -> int:
-    total = 0
-    for root, _, names in os.walk(folder):
-        for name in names:
-            with suppress(FileNotFoundError):  # a run may be at work in it
-                total += os.lstat(os.path.join(root, name)).st_size
-    return total

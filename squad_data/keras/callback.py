@@ -10,8 +10,8 @@ import keras
 
 from bridge.errors import DataError
 
-from ..metrics import check_language
 from ..module import SquadDataModule
+from ..normalization import check_language
 from ..rows import LABELS
 from ..settings import DEFAULT_MAX_ANSWER_LENGTH, check_whole
 

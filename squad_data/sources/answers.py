@@ -21,6 +21,8 @@ EMPTY, EMPTY_BY_CONVENTION = -1, -2
 
 NUMERIC = "answers stored as numbers, read as text"
 CONTRADICTED = "questions marked is_impossible whose answers were ignored"
+REJECTED = "labels marked as a wrong answer, read as unlabelled"
+REMARKS = "typed remarks beside a marked answer, not read as answers"
 UNANSWERED = "questions marked answerable that have no answer"
 
 
@@ -31,6 +33,9 @@ class AnswerReader:
 
     def read(self, question: Mapping[str, Any], context: str) -> tuple[int, list[Answer]]:
         """`question` has our field names."""
+        if flag_of(question.get("is_correct"), "is_correct_answer") is False:
+            self.notes[REJECTED] += 1
+            return Gold.UNLABELLED, []
         answers = self._find(question, context)
         impossible = flag_of(question.get("is_impossible"))
         if impossible:
@@ -128,11 +133,20 @@ class AnswerReader:
             raise Malformed("an annotation has no result; name the answers' field with --column answers=NAME")
         results = [_object_of(result, "a result") for annotation in kept for result in listed(annotation["result"])]
         values = [_object_of(result.get("value", {}), "a result's value") for result in results]
+        if any("start" in value for value in values):
+            remarks = [_is_remark(result, value) for result, value in zip(results, values, strict=True)]
+            self.notes.update([REMARKS] * sum(remarks))
+            values = [value for value, remark in zip(values, remarks, strict=True) if not remark]
         # Marked spans come before typed answers, since the first usable answer is the one that is trained on.
         texts = sorted(
             (value for value in values if "text" in value or "start" in value), key=lambda value: "start" not in value
         )
         return [answer for value in texts for answer in self._object(value, context)] if kept else None
+
+
+def _is_remark(result: Mapping[str, Any], value: Mapping[str, Any]) -> bool:
+    """Text typed into a box that is not named as an answer."""
+    return "text" in value and "start" not in value and "answer" not in str(result.get("from_name", "answer")).lower()
 
 
 def _detected(found: Any, context: str) -> Iterator[Answer]:

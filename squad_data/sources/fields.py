@@ -23,6 +23,7 @@ RECORD_NAMES: Names = {
     "answer_text": ("answertext", "answerstext", "answertexts", "answer"),
     "answer_start": ("answerstart", "answersanswerstart", "answerstarts", "answersstart", "startposition", "start"),
     "is_impossible": ("isimpossible", "impossible", "unanswerable", "noanswer"),
+    "is_correct": ("iscorrectanswer",),
     "qas": ("qas", "questions"),
     "paragraphs": ("paragraphs",),
     "data": ("data",),

@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from bridge.errors import DataError, SettingsError, first_line, warn
+from bridge.errors import DataError, first_line
 from bridge.ordering import natural_key
 
 from . import limits
@@ -25,6 +25,7 @@ from .fields import Fields
 from .json_files import is_json, json_records
 from .origins import Part
 from .records import Record
+from .splits import files_of_split, refuse_split
 from .text_files import Opener, TextFile
 
 HEAD_CHARACTERS = 1 << 18
@@ -39,14 +40,13 @@ _REFUSED = {
     rb"(?i:\s*<(!doctype html|html))": "a web page, not the data; download the raw file",
 }
 _DATA_SUFFIXES = {".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".arrow", ".gz"}
-_SPLIT_WORDS = {"train", "dev", "val", "valid", "validation", "test"}
 
 
 def file_parts(name: str, path: Path, split: str | None) -> Iterator[Part]:
     opener: Opener = partial(_open_file, path)
     most = limits.most_expanded(path.stat().st_size)
     if not _first_bytes(opener).startswith(_ZIP):
-        _warn_of_unused(name, split)
+        refuse_split(name, split)
         yield Part(name, partial(_records, name, opener, most))
         return
     with _reading(name):
@@ -54,7 +54,8 @@ def file_parts(name: str, path: Path, split: str | None) -> Iterator[Part]:
     with archive:
         members = _members(name, archive, most)
         data = [member for member in members if PurePosixPath(member.filename).suffix.lower() in _DATA_SUFFIXES]
-        for member in _of_split(name, data or members, split):
+        wanted = set(files_of_split(name, [member.filename for member in data or members], split))
+        for member in (member for member in members if member.filename in wanted):
             inner = f"{name}/{member.filename}"
             yield Part(inner, partial(_records, inner, partial(_open_member, inner, archive, member), most))
         # A README or a licence is not read, but it is counted like any file that gave no questions.
@@ -95,23 +96,6 @@ def _members(name: str, archive: zipfile.ZipFile, most: int) -> list[zipfile.Zip
     hidden = re.compile(r"(^|/)(__MACOSX/|\.[^./])|/$")
     visible = (member for member in members if not hidden.search(member.filename))
     return sorted(visible, key=lambda member: natural_key(member.filename))
-
-
-def _of_split(name: str, members: list[zipfile.ZipInfo], split: str | None) -> list[zipfile.ZipInfo]:
-    """Training and test files in one archive are never joined unasked."""
-    words = [set(re.findall("[a-z]+", member.filename.lower())) & _SPLIT_WORDS for member in members]
-    if len({frozenset(own) for own in words if own}) < 2:
-        _warn_of_unused(name, split)
-        return members
-    splits = set.union(*words) - set.intersection(*filter(None, words)) or set.union(*words)
-    if split not in splits:
-        raise SettingsError(f"{name} holds several splits; pass --split with one of {', '.join(sorted(splits))}")
-    return [member for member, own in zip(members, words, strict=True) if split in own]
-
-
-def _warn_of_unused(name: str, split: str | None) -> None:
-    if split is not None:
-        warn(f"{name} has no splits, so all of it is read, whatever --split says")
 
 
 def _open_file(path: Path) -> IO[bytes]:

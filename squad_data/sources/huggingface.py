@@ -61,10 +61,13 @@ def hub_origin(source: str, split: str | None) -> Origin:
 def dataset_origin(dataset: Any, split: str | None, name: str = "the Hugging Face data set") -> Origin:
     if isinstance(dataset, dict):
         dataset = dataset[choose_split(name, split, dataset)]
-    dataset = dataset.with_format(None)
+    # A transform changes what the rows say, and may need any column; other formats only change their types.
+    transformed = getattr(dataset, "format", {}).get("type") == "custom"
+    dataset = dataset if transformed else dataset.with_format(None)
 
     def records(fields: Fields) -> Iterator[Record]:
-        chosen = dataset.select_columns(fields.wanted(dataset.column_names)) if dataset.column_names else dataset
+        narrow = dataset.column_names and not transformed
+        chosen = dataset.select_columns(fields.wanted(dataset.column_names)) if narrow else dataset
         batches = chosen.iter(BATCH_ROWS)
         return numbered(
             dict(zip(batch, row, strict=True)) for batch in batches for row in zip(*batch.values(), strict=True)

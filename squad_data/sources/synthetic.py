@@ -16,7 +16,7 @@ from typing import Any
 from bridge.checksums import fingerprint_of
 from bridge.errors import SettingsError, suggest
 
-from ..settings import check_whole
+from ..settings import settle_whole
 from .origins import Origin, Part
 from .records import numbered
 
@@ -39,10 +39,10 @@ class Synthetic:
     """The chance that an answer's offset is a few characters off. Nothing else depends on it."""
 
     def __post_init__(self) -> None:
-        check_whole("count", self.count, 1)
-        check_whole("seed", self.seed, 0)
-        check_whole("min_words", self.min_words, WORDS_PER_FACT, MAX_WORDS)
-        check_whole("max_words", self.max_words, self.min_words, MAX_WORDS)
+        settle_whole(self, "count", 1)
+        settle_whole(self, "seed", 0)
+        settle_whole(self, "min_words", WORDS_PER_FACT, MAX_WORDS)
+        settle_whole(self, "max_words", self.min_words, MAX_WORDS)
         for name in ("unanswerable", "wrong_offsets"):
             share = getattr(self, name)
             if not isinstance(share, int | float) or not 0 <= share <= 1:

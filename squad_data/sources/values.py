@@ -73,13 +73,13 @@ def offset_of(value: Any) -> int:
     raise Malformed(f"the answer's start is {shown(value)}, not a whole number")
 
 
-def flag_of(value: Any) -> bool | None:
+def flag_of(value: Any, what: str = "is_impossible") -> bool | None:
     value = plain(value)
     if value is None or isinstance(value, bool):
         return value
     word = shown(value) if isinstance(value, dict | list) else str(value).strip().casefold()
     if word not in _FLAGS and word not in _NOTHING:
-        raise Malformed(f"is_impossible is {shown(value)}, not true or false")
+        raise Malformed(f"{what} is {shown(value)}, not true or false")
     return _FLAGS.get(word)
 
 

@@ -127,3 +127,12 @@ def test_any_damage_to_a_manifest_gives_a_result_or_our_error(tmp_path_factory, 
         assert read_manifest(path.parent) == json.loads(original)
     except BridgeError as error:
         assert "manifest.json" in str(error)
+
+
+def test_a_private_target_stays_private(tmp_path):
+    (tmp_path / "out").mkdir(mode=0o700)
+    (tmp_path / "file").touch(mode=0o600)
+    write(write(tmp_path / "out"), overwrite=True)
+    with atomic_file(tmp_path / "file") as file:
+        file.write(b"new")
+    assert [(tmp_path / name).stat().st_mode & 0o777 for name in ("out", "file")] == [0o700, 0o600]

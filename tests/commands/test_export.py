@@ -39,6 +39,7 @@ def test_an_export_has_inputs_labels_and_an_account(cli, tmp_path):
         ([], "00_input_ids 01_attention_mask 02_token_type_ids"),
         (["--tokenizer", DISTILBERT], "00_input_ids 01_attention_mask"),
         (["--columns", "attention_mask,input_ids"], "00_attention_mask 01_input_ids"),
+        (["--columns", "input_ids,input_mask,segment_ids"], "00_input_ids 01_input_mask 02_segment_ids"),
         (["--tokenizer", DISTILBERT, "--pack"], "00_input_ids 01_attention_mask 02_position_ids 03_sequence_ids"),
     ],
 )
@@ -59,6 +60,7 @@ def test_the_folders_are_the_models_inputs_and_data_without_answers_has_no_label
         ([SOURCE, "--layout", "sqad"], 2, "did you mean 'squad'"),
         ([SOURCE, "--layout", "mass"], 2, "no column 'src'"),
         ([SOURCE, "--columns", "input_id"], 2, "did you mean 'input_ids'"),
+        ([SOURCE, "--columns", "attention_mask,input_mask"], 2, "twice"),
         ([SOURCE, "--pack", "--layout", "mindspore-bert"], 2, "position_ids"),
     ],
 )
@@ -105,3 +107,10 @@ def test_inspect_shows_any_export(cli, tmp_path):
         bridge.from_numpy({"x": np.arange(6).reshape(3, 2), "name": np.array(["a", "é", "c"])}), tmp_path / "out"
     )
     assert cli("inspect", tmp_path / "out", "--row", 1, "--json").json["columns"] == {"x": [2, 3], "name": "é"}
+
+
+def test_an_optional_column_of_a_layout_is_kept_where_it_exists(cli, tmp_path):
+    slots = [{"folder": name, "column": name, "optional": True} for name in ("unique_ids", "input_mask", "absent")]
+    (tmp_path / "own.yaml").write_text(json.dumps({"file_name": "x{i}", "inputs": slots}))
+    cli("export", SOURCE, "--out", tmp_path / "out", "--layout", tmp_path / "own.yaml")
+    assert folders(tmp_path / "out") == ["input_mask", "manifest.json", "unique_ids"]

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 
@@ -165,3 +166,42 @@ def test_the_official_squad2_scores(cli, shared):
     expected = json.loads((folder / "expected.json").read_text())
     assert list(scores) == list(expected)
     assert scores == pytest.approx(expected, abs=1e-9, rel=0)
+
+
+def test_no_file_is_replaced_unasked(cli, out):
+    results, mine = perfect_device(out), out.with_name("mine.json")
+    mine.write_text("mine")
+    for command in (["score", out, results, "--predictions"], ["synth", "--out"], ["audit", SOURCE, "--html"]):
+        assert "--overwrite" in cli(*command, mine, status=1).err
+    for files in (["--predictions", out / "manifest.json"], ["--predictions", mine, "--null-odds", mine]):
+        cli("score", out, results, *files, "--overwrite", status=2)
+    assert mine.read_text() == "mine"
+    cli("score", out, results, "--predictions", mine, "--overwrite")
+    assert len(json.loads(mine.read_text())) == 40
+
+
+def test_the_printed_best_threshold_gives_the_printed_score(cli, out):
+    results = perfect_device(out)
+    threshold = cli("score", out, results, "--null-threshold", 50).out.split()[-1]
+    assert cli("score", out, results, threshold, "--json").json["f1"] == 100
+
+
+def test_stale_or_blank_results_get_a_warning(cli, out):
+    results = perfect_device(out, lambda start, end: [start * 0, end * 0])
+    assert "older" not in (error := cli("score", out, results).err)
+    assert "same start logit everywhere" in error
+    os.utime(results / "squad_bs4_0_0.bin", (0, 0))
+    assert "1 of" in cli("score", out, results).err
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--gold a --predictions b --null-threshold 0",
+        "--gold a --predictions b --outputs 0,1",
+        "a b --split test",
+        "a b --n-best 3",
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused(cli, arguments):
+    assert "does nothing" in cli("score", *arguments.split(), status=2).err

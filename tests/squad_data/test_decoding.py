@@ -95,7 +95,9 @@ def test_wrong_shapes_and_nan_are_errors_but_masking_is_not():
     start, end = noise(dm)
     with pytest.raises(DataError, match="have shape"):
         dm.score(start[:-1], end[:-1])
-    start[3] = -np.inf
+    with pytest.raises(DataError, match="differ in shape"):
+        dm.score([start[:2], start[2:]], [end[:2], end[2:]])
+    start[3, 5:] = -np.inf
     assert dm.score(start, end)["total"] == 25
     end[5, 7] = np.nan
     with pytest.raises(DataError, match="end logits: row 5 holds NaN"):

@@ -6,8 +6,8 @@ import string
 import pytest
 
 from bridge.errors import DataError, SettingsError
-from squad_data.metrics import check_language, evaluate, language_hint
-from squad_data.normalization import normalize
+from squad_data.metrics import evaluate
+from squad_data.normalization import check_language, language_hint, normalize
 
 
 def test_the_official_figures(shared):

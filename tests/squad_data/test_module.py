@@ -197,3 +197,33 @@ def test_tfrecords_hold_every_training_row_once(cli, tmp_path, monkeypatch):
     narrowed = parsed.map(lambda batch: ({name: tf.cast(value, tf.int32) for name, value in batch.items()},) * 2)
     assert len(files) > 1
     assert rows(narrowed) == rows(module(remainder="pad").train_dataset())
+
+
+def test_numpy_integers_are_whole_numbers_and_booleans_are_not():
+    dm = module(Synthetic(count=np.int64(60), max_words=90), batch_size=np.int32(4), max_length=np.int64(64))
+    resumed = dm.train_dataset(epochs=np.int64(1), start_step=np.int64(3))
+    assert steps(resumed) == steps(module().train_dataset())[3:]
+    for wrong in ({"batch_size": True}, {"negative_rate": "0.5"}, {"buckets": 65}):
+        with pytest.raises(SettingsError):
+            module(**wrong)
+
+
+def test_a_host_whose_last_batch_is_all_filler_still_fits_its_bucket():
+    data = [question("word " * 300, "absent", start=0), *[question("Paris is big.", "Paris")] * 9]
+    dm = module(data, num_shards=2, shard_id=1, remainder="pad", buckets=(32,))
+    assert list(map(len, steps(dm.train_dataset()))) == [4, 0]
+
+
+@pytest.mark.parametrize("remainder", ["drop", "pad"])
+def test_the_training_set_crosses_the_bridge_as_rows(remainder):
+    dm = module(batch_size=7, remainder=remainder)
+    np.testing.assert_equal(bridge.from_tf(dm.train_dataset()).arrays(), dm.train_stream().arrays())
+
+
+def test_a_dataset_dict_is_read_by_role_and_through_its_transform():
+    datasets = pytest.importorskip("datasets")
+    splits = {"train": ["Oslo"] * 2, "validation": ["Bern"]}
+    both = datasets.DatasetDict({role: datasets.Dataset.from_dict({"city": cities}) for role, cities in splits.items()})
+    both.set_transform(lambda batch: {"context": batch["city"], "question": ["Where?"] * len(batch["city"])})
+    dm = module(both, both)
+    assert (dm.account("train").questions, dm.account("validation").questions) == (2, 1)

@@ -102,6 +102,7 @@ def test_a_users_layout_sets_names_dtypes_and_batch_size(tmp_path):
         ("labels.npy", "labels", "must end in"),
         ("float16", "object", "not a numeric dtype"),
         ("dtype: int8", "dtpye: int8", "did you mean 'dtype'"),
+        ("batch_size: 5", "batch_size: yes", "must be a number"),
         ("column: x", "column: z", "needs the column 'z'"),
         ("batch_size: 5", "batch_size: !!python/name:os.getcwd", "not valid YAML"),
         ("batch_size: 5", "batch_size: &a [*a, *a]", "expands to more"),
@@ -196,3 +197,9 @@ def test_any_result_file_gives_arrays_or_our_error(tmp_path, suffix):
             assert len(bridge.read_results(tmp_path / "out", tmp_path / "results")[0]) == ROWS
         except DataError as error:
             assert path.name in str(error)
+
+
+def test_a_key_that_hides_an_earlier_one_is_pointed_out(tmp_path):
+    (tmp_path / "own.yaml").write_text(OWN_LAYOUT + "batch_size: 6\n")
+    with pytest.warns(DataWarning, match="line 8: batch_size is set again"):
+        assert load_layout(tmp_path / "own.yaml").batch_size == 6

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from bridge.errors import DataError, DataWarning, SettingsError
+from bridge.errors import DataError, SettingsError
 from squad_data.examples import Gold
 from squad_data.sources import json_cursor, open_source, sharding
 from tests.squad_data.sources.samples import (
@@ -98,9 +98,29 @@ def test_spaces_after_separators_are_dropped_only_if_the_header_has_them(tmp_pat
     assert read(saved(tmp_path, "question,context\nWhy?, a\n"))[0].context == " a"
 
 
-def test_a_split_that_has_no_effect_is_pointed_out(tmp_path):
-    with pytest.warns(DataWarning, match="has no splits"):
-        assert read(saved(tmp_path, flat()), split="train") == ROWS
+def test_a_split_that_has_no_effect_is_refused(tmp_path):
+    with pytest.raises(SettingsError, match="has no splits"):
+        read(saved(tmp_path, flat()), split="train")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train.json", "eval.json"),
+        ("training.json", "testing.json"),
+        ("trainset.json", "devset.json"),
+        ("squad_train.json", "squadDev.json"),
+        ("train_test/train.json", "train_test/test.json"),
+        ("train_data/train.json", "train_data/dev.json"),
+    ],
+)
+def test_an_archives_splits_are_never_joined_however_they_are_spelled(tmp_path, names):
+    with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
+        for name in names:
+            archive.writestr(name, json.dumps([{"context": name, "question": "Which?"}]))
+    with pytest.raises(SettingsError, match="several splits"):
+        read(tmp_path / "data.zip")
+    assert [row.context for row in read(tmp_path / "data.zip", split="train")] == [names[0]]
 
 
 def test_csv_answers_as_columns(tmp_path):
