@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bridge.errors import SettingsError
@@ -55,7 +55,7 @@ class Template:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Template:
-        return cls(**dict(fields, slots=tuple(fields["slots"]), type_ids=tuple(fields["type_ids"])))
+        return replace(cls(**fields), slots=tuple(fields["slots"]), type_ids=tuple(fields["type_ids"]))
 
     @property
     def special_count(self) -> int:

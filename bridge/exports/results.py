@@ -54,7 +54,7 @@ class ResultFiles:
         exported = (export.path / MANIFEST).stat().st_mtime
         if older := sum(path.stat().st_mtime < exported for path in paths.values()):
             warn(
-                f"{older:,} of {len(paths):,} result files are older than {export.path}; check that they are its results"
+                f"{older:,} of {len(paths):,} result files are older than {export.path}; are they from an earlier one?"
             )
         return cls(export, paths, outputs)
 

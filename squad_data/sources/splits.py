@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import posixpath
 import re
 from collections.abc import Iterable
 
@@ -34,7 +34,7 @@ def refuse_split(name: str, split: str | None) -> None:
 
 def files_of_split(name: str, files: list[str], split: str | None) -> list[str]:
     """An archive's files for one split, told from their names: training and test files are never joined unasked."""
-    shared_folder = os.path.commonprefix(files).rpartition("/")[0]
+    shared_folder = posixpath.commonpath([posixpath.dirname(file).lstrip("/") for file in files] or [""])
     spaced = [re.sub("(?<=[a-z])(?=[A-Z])", " ", file.removeprefix(shared_folder)).lower() for file in files]
     words = [frozenset(_SPLIT_WORD.findall(file)) for file in spaced]
     kinds = set(filter(None, words))

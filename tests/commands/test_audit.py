@@ -58,7 +58,7 @@ def test_fix(cli, data, tmp_path):
     assert [row["id"] for row in rows] == ["ferry", "library", "ferry#2", "why"]
     assert rows[2]["answers"] == [{"text": "dawn", "answer_start": 35}]
     cli("audit", tmp_path / "fixed.json", "--alignment", "strict")
-    assert "would be lost" in cli("audit", data, "--fix", data, status=2).err
+    assert "also an input" in cli("audit", data, "--fix", data, status=2).err
 
 
 def test_data_without_answers(cli, tmp_path):

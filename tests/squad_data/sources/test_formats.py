@@ -1,6 +1,7 @@
 import json
 import os
 import threading
+import zipfile
 
 import pytest
 
