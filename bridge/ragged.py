@@ -57,7 +57,10 @@ class Ragged:
     @classmethod
     def from_texts(cls, texts: Sequence[str]) -> Ragged:
         """Texts as UTF-8 bytes. Lone surrogates, which JSON allows, survive the trip."""
-        encoded = [text.encode("utf-8", "surrogatepass") for text in texts]
+        try:
+            encoded = list(map(str.encode, texts))
+        except UnicodeEncodeError:
+            encoded = [text.encode("utf-8", "surrogatepass") for text in texts]
         lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
         return cls.from_lengths(np.frombuffer(b"".join(encoded), np.uint8), lengths)
 

@@ -79,6 +79,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
 def main() -> None:
     # Reading makes millions of short-lived containers and no cycles, so frequent collections only cost time.
     gc.set_threshold(100_000)
+    # Workers give up the GIL at every native call, and by default wait 5 ms for the reader to hand it back.
+    sys.setswitchinterval(0.0005)
     status = run()
     gc.freeze()  # spares the last sweep over everything that was imported
     sys.exit(status)

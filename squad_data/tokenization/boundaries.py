@@ -56,11 +56,20 @@ def splits_at_spaces(backend: Any) -> bool:
     )
 
 
+def step_types(backend: Any) -> list[str]:
+    """The normalizers, pre-tokenizers and post-processors, in order."""
+    parts = (
+        (backend.normalizer, "normalizers"),
+        (backend.pre_tokenizer, "pretokenizers"),
+        (backend.post_processor, "processors"),
+    )
+    return [step["type"] for part in parts for step in _steps(*part)]
+
+
 def uncuttable_texts(backend: Any) -> re.Pattern[str] | None:
     """SentencePiece's normalizer starts afresh after a special token, and what it meets there moves later offsets."""
     added = [re.escape(token.content) for token in backend.get_added_tokens_decoder().values()]
-    precompiled = any(step["type"] == "Precompiled" for step in _steps(backend.normalizer, "normalizers"))
-    return re.compile("|".join(added)) if precompiled and added else None
+    return re.compile("|".join(added)) if added and "Precompiled" in step_types(backend) else None
 
 
 def edge_flags(code_points: Array) -> Array:

@@ -31,6 +31,11 @@ class Tokens:
     def joined(cls, parts: Sequence[Tokens]) -> Tokens:
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in ("ids", "spans", "lengths")))
 
+    @classmethod
+    def interleaved(cls, mask: Array, where_true: Tokens, where_false: Tokens) -> Tokens:
+        """The texts of two parts, in the order that `mask` gives."""
+        return cls.joined([where_true, where_false]).take(np.argsort(np.argsort(~mask, kind="stable")))
+
     @cached_property
     def offsets(self) -> Array:
         return offsets_of(self.lengths)

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
 
-from bridge.ragged import Array, offsets_of, owners
+from bridge.ragged import Array, Ragged, offsets_of, owners
 from bridge.tokenizer_files import TokenizerDefinition
 
 from .boundaries import MAY_BEGIN, MAY_END, edge_flags, splits_at_spaces, uncuttable_texts
 from .whole import Tokens, tokenize_whole
+from .wordpiece import PlainWordPiece
 
 MAX_REMEMBERED_WORDS = 400_000
 MAX_REMEMBERED_TOKENS = 4_000_000
@@ -51,6 +52,7 @@ class WordTokenizer:
     def __init__(self, backend: Any) -> None:
         self._backend = backend
         self._uncuttable = uncuttable_texts(backend)
+        self._plain = PlainWordPiece.of(backend)
         self._lock = threading.Lock()
         self._forget()
 
@@ -62,12 +64,8 @@ class WordTokenizer:
             ordinary &= ~np.fromiter(map(bool, map(self._uncuttable.search, texts)), bool, len(texts))
         if ordinary.all():
             return self._by_word(texts)
-        usual, odd = np.flatnonzero(ordinary), np.flatnonzero(~ordinary)
-        parts = [
-            self._by_word([texts[index] for index in usual.tolist()]),
-            tokenize_whole(self._backend, [texts[index] for index in odd.tolist()]),
-        ]
-        return Tokens.joined(parts).take(np.argsort(np.concatenate([usual, odd])))
+        usual, odd = list(compress(texts, ordinary.tolist())), list(compress(texts, (~ordinary).tolist()))
+        return Tokens.interleaved(ordinary, self._by_word(usual), tokenize_whole(self._backend, odd))
 
     def _by_word(self, texts: Sequence[str]) -> Tokens:
         if not texts:
@@ -97,9 +95,22 @@ class WordTokenizer:
             if len(unknown):
                 new_words = [words[index] for index in unknown.tolist()]
                 places[unknown] = np.arange(len(unknown)) + len(self._known.lengths)
-                self._known = Tokens.joined([self._known, _tokenize_words(self._backend, new_words)])
+                self._known = Tokens.joined([self._known, self._tokenize_new(new_words)])
                 self._places.update(zip(new_words, places[unknown].tolist(), strict=True))
             return self._known, places
+
+    def _tokenize_new(self, encoded: list[bytes]) -> Tokens:
+        lengths = np.fromiter(map(len, encoded), np.int64, len(encoded)) // 4
+        words = Ragged.from_lengths(np.frombuffer(b"".join(encoded), "<u4"), lengths)
+        if self._plain and (suited := self._plain.suits(words)).any():
+            quick = self._plain.tokenize(words.take(np.flatnonzero(suited)))
+            if quick and not suited.all():
+                return Tokens.interleaved(
+                    suited, quick, _tokenize_words(self._backend, words.take(np.flatnonzero(~suited)))
+                )
+            if quick:
+                return quick
+        return _tokenize_words(self._backend, words)
 
     def _forget(self) -> None:
         self._places = {}
@@ -132,11 +143,10 @@ def _distinct_words(characters: Array, word_offsets: Array) -> tuple[Array, list
     return np.frombuffer(encoded.indices.buffers()[1], np.int32, len(encoded)), encoded.dictionary.to_pylist()
 
 
-def _tokenize_words(backend: Any, words: list[bytes]) -> Tokens:
+def _tokenize_words(backend: Any, words: Ragged) -> Tokens:
     """Tokenize runs of words as one text each, since a call for each word costs more than its tokens do."""
-    joined = b"".join(words)
-    characters, text = np.frombuffer(joined, "<u4"), joined.decode("utf-32-le", "surrogatepass")
-    offsets = offsets_of(np.fromiter(map(len, words), np.int64, len(words)) // characters.itemsize)
+    characters, offsets = words.values, words.offsets
+    text = characters.tobytes().decode("utf-32-le", "surrogatepass")
     has_space = characters.take(offsets[:-1]) == _SPACE
 
     opens_run = ~has_space

@@ -1,10 +1,11 @@
 """The word-by-word path gives exactly the ids and offsets of the whole-text path, and that one the tokenizer's."""
 
 import random
+import string
 
 import numpy as np
 import pytest
-from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers
+from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
 
 from bridge.tokenizer_files import load_tokenizer
 from squad_data.tokenization import tokenize, words
@@ -101,3 +102,20 @@ def test_a_leading_control_character_moves_no_offset(name):
     tokens = tokenize(tokenizer, [text])
     assert tokens.ids.tolist() == tokenizer.backend().encode(text, add_special_tokens=False).ids
     assert text[slice(*tokens.spans[-1])] == "world"
+
+
+@pytest.mark.parametrize("name", [BERT, DISTILBERT])
+def test_the_wordpiece_shortcut_agrees_on_any_ascii(name, always_by_word):
+    backend, rng = Tokenizer.from_str(load_tokenizer(name).backend_json.decode()), random.Random(0)
+    backend.add_tokens(["Foo", AddedToken("o.B", normalized=False), "oo"])
+    pieces = [*string.printable, *[" "] * 20, "##", "Foo", "fOO", "o.B", "[sep]", "[SEP]", "playing", "y" * 99]
+    texts = ["".join(rng.choices(pieces, k=rng.randrange(20))) for _ in range(4000)]
+    by_word = words.WordTokenizer(backend)
+    assert by_word._plain
+    assert_same(by_word.tokenize(texts), tokenize_whole(backend, texts))
+
+
+def test_the_wordpiece_shortcut_gives_way_to_unknown_characters(always_by_word):
+    backend = bert_with(model=models.WordPiece({"[UNK]": 0, "a": 1, "##a": 2}, unk_token="[UNK]"))
+    texts = ["a aaa ab aa", "b a"]
+    assert_same(words.WordTokenizer(backend).tokenize(texts), tokenize_whole(backend, texts))
