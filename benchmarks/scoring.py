@@ -61,7 +61,7 @@ def logits_like_a_models(features):
     rows, places = Rows(features).gather(windows, ["token_type_ids", *LABELS]), np.arange(384, dtype=np.float32)
     return [
         random.standard_normal((len(windows), 384), np.float32)
-        + 7 / (1 + np.abs(places - rows[name][:, None].astype(np.float32)))
+        + 4.1 / (1 + np.abs(places - rows[name][:, None].astype(np.float32)))
         - 10 * (rows["token_type_ids"] == 0).astype(np.float32)
         for name in LABELS
     ]

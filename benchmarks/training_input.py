@@ -25,7 +25,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         data = grown_corpus(Path(folder), parser.parse_args().questions)
         arrays = SquadDataModule(data, cache_dir=folder).train_stream().arrays()
-        wait, ours = rate(lambda: SquadDataModule(data, cache_dir=folder).train_dataset(epochs=3))
+        wait, ours = rate(lambda: SquadDataModule(data, cache_dir=folder).train_dataset().repeat(3))
         in_memory = tf.data.Dataset.from_tensor_slices(arrays).shuffle(len(arrays["input_ids"]))
         _, peer = rate(lambda: in_memory.batch(32, drop_remainder=True).repeat(3).prefetch(2))
     print(f"tensors in memory {peer:9,.0f} rows/s")

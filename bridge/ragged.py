@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -78,8 +79,10 @@ class Ragged:
         return self[row].tobytes().decode("utf-8", "surrogatepass")
 
     def texts(self) -> list[str]:
-        data, bounds = memoryview(np.ascontiguousarray(self.values).data), self.offsets.tolist()
-        return [str(data[bounds[row] : bounds[row + 1]], "utf-8", "surrogatepass") for row in range(len(self))]
+        joined = self.values.tobytes().decode("utf-8", "surrogatepass")
+        continuations = np.flatnonzero(self.values & 0xC0 == 0x80)
+        bounds = (self.offsets - np.searchsorted(continuations, self.offsets)).tolist()
+        return [joined[start:stop] for start, stop in pairwise(bounds)]
 
     def take(self, rows: Array) -> Ragged:
         starts = self.offsets[rows]

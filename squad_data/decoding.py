@@ -5,7 +5,7 @@ The search is exact, not over the top twenty starts and ends, and takes the logi
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -46,6 +46,8 @@ class Decoded:
     """A question: its lowest no-answer score over its windows, less its best span's score."""
 
     def best_texts(self) -> list[str]:
+        if (np.diff(self.offsets) == 1).all():
+            return self.texts
         bounds = self.offsets.tolist()
         return [self.texts[start] if start < stop else "" for start, stop in pairwise(bounds)]
 
@@ -70,7 +72,7 @@ def decode(
         context_at, null_at = (place.row * rows.length + place.column + at for at in features.landmarks(place.windows))
         np.minimum.at(null_scores, questions, start_logits.ravel()[null_at] + end_logits.ravel()[null_at])
         lengths = features.columns["window_length"][place.windows]
-        starts, ends = (_context_logits(logits, context_at, lengths) for logits in (start_logits, end_logits))
+        starts, ends = _context_logits((start_logits, end_logits), context_at, lengths)
         first, last, scores = _best_spans(starts, ends, min(max_answer_length, starts.shape[1]), n_best)
         window, rank = np.nonzero(scores > -np.inf)
         base = features.first_tokens(place.windows)[window]
@@ -83,13 +85,16 @@ def decode(
     return _ranked(features, questions, characters, scores, null_scores, n_best)
 
 
-def _context_logits(logits: Array, starts: Array, lengths: Array) -> Array:
+def _context_logits(sides: Iterable[Array], starts: Array, lengths: Array) -> Iterator[Array]:
     """Each window's context logits from column 0 on, with -inf after them."""
     width = max(int(lengths.max()), 1)
-    flat = np.concatenate([logits.ravel(), np.zeros(width, np.float32)])
-    context: Array = sliding_window_view(flat, width)[starts]
-    context[np.arange(width) >= lengths[:, None]] = -np.inf
-    return context
+    ceiling = sliding_window_view(np.repeat(np.array([np.inf, -np.inf], np.float32), width), width)[width - lengths]
+    for logits in sides:
+        flat = logits.ravel()
+        if starts.max() + width > len(flat):
+            flat = np.concatenate([flat, np.zeros(width, np.float32)])
+        context = sliding_window_view(flat, width)[starts]
+        yield np.minimum(context, ceiling, out=context)
 
 
 def _best_spans(starts: Array, ends: Array, longest: int, count: int) -> tuple[Array, Array, Array]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 
@@ -60,6 +60,18 @@ def question_scores(
 ) -> tuple[Array, Array]:
     """Each question's exact match and F1, from 0 to 1, against the gold answer that suits it best."""
     _check_count(len(gold), len(predictions), "predictions")
+    # Most answers of a good model are the gold text itself, and need no normalizing.
+    differs = [
+        not answers or answers.count(text) < len(answers) for answers, text in zip(gold, predictions, strict=True)
+    ]
+    scores = np.ones((2, len(gold)))
+    scores[:, np.array(differs, bool)] = _normalized_scores(
+        list(compress(gold, differs)), list(compress(predictions, differs)), language
+    )
+    return scores[0], scores[1]
+
+
+def _normalized_scores(gold: list[Sequence[str]], predictions: list[str], language: str | None) -> tuple[Array, Array]:
     texts = list(dict.fromkeys(chain(predictions, chain.from_iterable(gold))))
     normal = dict(zip(texts, normalize(texts, language), strict=True)).__getitem__
     exact, f1 = [0.0] * len(gold), [0.0] * len(gold)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -79,10 +80,10 @@ class Features:
             self._ragged[name] = Ragged.from_lengths(self.columns[name], self.columns[f"{name}_lengths"])
         return self._ragged[name]
 
-    def gold_answers(self) -> list[list[str]]:
+    def gold_answers(self) -> list[tuple[str, ...]]:
         """Each question's gold texts, as the source had them."""
-        texts, bounds = self.ragged("answer_text").texts(), offsets_of(self.columns["answer_counts"]).tolist()
-        return [texts[bounds[question] : bounds[question + 1]] for question in range(len(bounds) - 1)]
+        texts, bounds = tuple(self.ragged("answer_text").texts()), offsets_of(self.columns["answer_counts"]).tolist()
+        return [texts[start:stop] for start, stop in pairwise(bounds)]
 
     def slot_lengths(self, windows: Array) -> Array:
         """`(windows, slots)`: the tokens in each of the template's slots."""
