@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +13,15 @@ from pathlib import Path
 CHECKOUT = Path(__file__).resolve().parent.parent
 SQUAD_DATA = [sys.executable, str(CHECKOUT / "cli.py")]
 
-# Linux starts a child's peak memory at its parent's, so the command is started from a small process.
+# Linux starts a child's peak memory at its parent's, so the command is started, and timed, from a small process.
 _LAUNCHER = """
-import os, subprocess, sys
+import os, subprocess, sys, time
+started = time.perf_counter()
 child = subprocess.Popen(sys.argv[2:])
 _, status, usage = os.wait4(child.pid, 0)
+seconds = time.perf_counter() - started
 with open(sys.argv[1], "w") as report:
-    report.write(str(usage.ru_maxrss))
+    report.write(f"{seconds} {usage.ru_maxrss}")
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
@@ -53,12 +54,11 @@ def measure(
         before()
         with tempfile.NamedTemporaryFile("r") as report:
             launch = [sys.executable, "-S", "-c", _LAUNCHER, report.name, *map(str, command)]
-            started = time.perf_counter()
             finished = subprocess.run(launch, capture_output=True, text=True, cwd=cwd, env=environment, check=False)
-            seconds = time.perf_counter() - started
             if finished.returncode:
                 sys.exit(f"{' '.join(map(str, command))} failed:\n{finished.stderr[-3000:]}")
-            runs.append(Measurement(seconds, int(report.read()) / 1024, finished.stdout))
+            seconds, kilobytes = map(float, report.read().split())
+            runs.append(Measurement(seconds, kilobytes / 1024, finished.stdout))
     return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 BLOCK_BYTES = 1 << 20
+_HASHED_BLOCK_BYTES = 1 << 17
 
 
 class FileRecord(TypedDict):
@@ -32,9 +33,12 @@ def file_blocks(path: Path, start: int = 0) -> Iterator[bytes]:
 
 def record_of(path: Path) -> FileRecord:
     digest, size = hashlib.sha256(), 0
-    for block in file_blocks(path):
-        digest.update(block)
-        size += len(block)
+    with open(path, "rb", buffering=0) as file:
+        # One small buffer stays in the processor's cache, where a new block for each read would be paged in.
+        block = memoryview(bytearray(_HASHED_BLOCK_BYTES))
+        while count := file.readinto(block):
+            digest.update(block[:count])
+            size += count
     return {"bytes": size, "sha256": digest.hexdigest()}
 
 

@@ -14,7 +14,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +107,9 @@ def _files_folder(name: str) -> Path:
 def _resolved_folder(name: str, trust_remote_code: bool) -> Path:
     paths = [path for path in _files_folder(name).iterdir() if _TOKENIZER_FILE.search(path.name) and path.is_file()]
     files = {path.name: record_of(path) for path in paths}
-    key = fingerprint_of([files, metadata.version("transformers"), trust_remote_code])
+    # This file holds the version, and is quicker to reach than the installed packages' metadata.
+    release = record_of(Path(getattr(find_spec("transformers"), "origin", "")))
+    key = fingerprint_of([files, release, trust_remote_code])
     return resolved_tokenizers_folder() / key[:32]
 
 

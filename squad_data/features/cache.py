@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -71,7 +72,8 @@ class _Unusable(Exception):
 def _checked(folder: Path, key: str) -> Features:
     try:
         manifest = read_manifest(folder, "features")
-        require_intact(folder, manifest, FILES)
+        with ThreadPoolExecutor(Compute().threads) as pool:
+            list(pool.map(lambda name: require_intact(folder, manifest, [name]), FILES))
         if manifest.get("key") != key:
             raise DataError(f"{folder} holds the features of other data")
         return Features.open(folder, manifest)

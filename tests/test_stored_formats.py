@@ -1,0 +1,63 @@
+"""Folders that earlier releases wrote, in tests/stored/, must open whole for ever. Never write them again.
+
+A new format version gets a folder of its own beside them.
+"""
+
+import json
+import shutil
+
+import datasets
+import pytest
+
+import bridge
+from bridge.manifest import FORMAT_VERSIONS, read_manifest
+from squad_data.features.columns import Features
+from squad_data.rows import INPUTS, LABELS, Rows
+from tests.helpers import CHECKOUT
+
+STORED = CHECKOUT / "tests/stored/v1"
+FOLDERS = sorted(path.parent for path in STORED.rglob("manifest.json"))
+CACHED = next(STORED.glob("cache/features/*"))
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+
+
+def as_lists(arrays):
+    return {name: array.tolist() for name, array in arrays.items()}
+
+
+def test_every_kind_that_users_keep_has_a_fixture():
+    assert {read_manifest(folder)["kind"] for folder in FOLDERS} == FORMAT_VERSIONS.keys() - {"tokenizer"}
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_it_verifies_and_a_newer_version_is_refused_by_name(cli, tmp_path, folder):
+    cli("verify", folder)
+    manifest = json.loads((folder / "manifest.json").read_text())
+    newer = shutil.copytree(folder, tmp_path / "newer")
+    (newer / "manifest.json").write_text(json.dumps(manifest | {"format_version": 99}))
+    for command in ("verify", "inspect"):
+        assert f"{manifest['kind']} format version 99" in cli(command, newer, status=1).err
+
+
+def test_the_cache_opens(cli):
+    rows = Rows(Features.open(CACHED, read_manifest(CACHED, "features")))
+    assert as_lists(rows.stream(INPUTS + LABELS, 2).arrays()) == EXPECTED["export"]
+    assert "rows of dev.json" in cli("cache", "list", "--cache-dir", STORED / "cache").out
+
+
+@pytest.mark.parametrize("name", ["export", "export-packed"])
+def test_an_export_opens_and_scores(cli, tmp_path, name):
+    assert as_lists(bridge.read_export(STORED / name)) == EXPECTED[name]
+    assert "Row 0" in cli("inspect", STORED / name).out
+    cli("score", STORED / name, STORED / f"{name}-results", "--predictions", tmp_path / "answers.json")
+    assert json.loads((tmp_path / "answers.json").read_text()) == EXPECTED["answers"]
+
+
+def test_the_tfrecords_open():
+    assert as_lists(bridge.from_tfrecord(STORED.glob("tfrecord/*.tfrecord")).arrays()) == EXPECTED["tfrecord"]
+
+
+def test_the_packed_folder_opens(cli):
+    assert as_lists(bridge.from_packed(STORED / "pack").arrays()) == EXPECTED["pack"]
+    assert datasets.load_from_disk(str(STORED / "pack")).to_dict()["labels"] == EXPECTED["pack"]["labels"]
+    cli("inspect", STORED / "pack")
