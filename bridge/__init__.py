@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from .adapters.mindspore import from_mindspore, to_mindspore
     from .adapters.numpy import from_numpy
     from .adapters.tensorflow import from_tf, to_tf
-    from .exports.layouts import Layout
     from .exports.reader import read_export
     from .exports.results import read_results
     from .exports.writer import export
@@ -39,7 +38,6 @@ _HOMES = {
     "Batch": "stream",
     "BatchStream": "stream",
     "Column": "stream",
-    "Layout": "exports.layouts",
     "export": "exports.writer",
     "from_huggingface": "adapters.huggingface",
     "from_mindrecord": "formats.mindrecord",
@@ -64,7 +62,6 @@ __all__ = [
     "Column",
     "DataError",
     "DataWarning",
-    "Layout",
     "MissingExtraError",
     "OutputError",
     "SettingsError",

@@ -50,7 +50,7 @@ def test_an_export_opens_and_scores(cli, tmp_path, name):
     assert as_lists(bridge.read_export(STORED / name)) == EXPECTED[name]
     assert "Row 0" in cli("inspect", STORED / name).out
     cli("score", STORED / name, STORED / f"{name}-results", "--predictions", tmp_path / "answers.json")
-    assert json.loads((tmp_path / "answers.json").read_text()) == EXPECTED["answers"]
+    assert json.loads((tmp_path / "answers.json").read_text()) == EXPECTED[f"{name}-answers"]
 
 
 def test_the_tfrecords_open():

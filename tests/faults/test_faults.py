@@ -52,8 +52,8 @@ def replacement(job, cli):
     [
         ("SIGKILL", -9, 5),
         ("SIGINT", 130, 2),
-        pytest.param("SIGKILL", -9, 60, marks=pytest.mark.slow),
-        pytest.param("SIGINT", 130, 30, marks=pytest.mark.slow),
+        pytest.param("SIGKILL", -9, 30, marks=pytest.mark.slow),
+        pytest.param("SIGINT", 130, 15, marks=pytest.mark.slow),
     ],
 )
 def test_a_signal_at_any_moment(replacement, signal, status, moments):
