@@ -99,6 +99,8 @@ class BatchStream:
     def map(self, function: Callable[[Batch], Arrays], spec: Sequence[Column], label: Any = None) -> BatchStream:
         """New columns for the same rows. `label` is JSON that identifies the function, to keep a fingerprint."""
         names = [column.name for column in spec]
+        if not names:
+            raise SettingsError("a stream needs at least one column")
         if repeated := sorted({name for name in names if names.count(name) > 1}):
             raise SettingsError(f"two columns would be named {repeated[0]!r}")
         fingerprint = None if label is None else _derived(self.fingerprint, label)
@@ -151,8 +153,8 @@ def filled(arrays: Arrays, size: int) -> Arrays:
 
 
 def _check_batch_size(batch_size: int) -> None:
-    if batch_size < 1:
-        raise SettingsError(f"the batch size must be at least 1, not {batch_size}")
+    if not isinstance(batch_size, int | np.integer) or batch_size < 1:
+        raise SettingsError(f"the batch size must be a whole number, at least 1, not {batch_size!r}")
 
 
 def _derived(fingerprint: str | None, step: Any) -> str | None:

@@ -39,10 +39,14 @@ def from_huggingface(
 
 def huggingface_stream(dataset: Any, intake: Intake, batch_size: int, place: str) -> BatchStream:
     def read() -> Chunks:
-        done = 0
+        done, earlier = 0, None
         for batch in _batches(dataset, min(_ROWS_A_CHUNK, intake.limit or _ROWS_A_CHUNK)):
             leaves = named_leaves({name: _fields(column) for name, column in batch.items()})
             names = intake.chosen(leaves, place)
+            if odd := set(names) ^ (earlier := earlier or set(names)):
+                raise DataError(
+                    f"{place}: column {min(odd)!r} comes or goes at about row {done:,}; name the columns to read"
+                )
             chunk = batch_chunk({name: _values(leaves[name], name, done) for name in names}, done, None)
             yield chunk
             done += len(chunk)
@@ -55,7 +59,9 @@ def _is_endless(step: Any) -> bool:
     if step is None or kind == "TakeExamplesIterable":
         return False
     repeats_for_ever = kind == "RepeatExamplesIterable" and step.num_times is None
-    return repeats_for_ever or _is_endless(getattr(step, "ex_iterable", None))
+    # Interleaving may stop with its shortest part; joining end to end never does.
+    joined = step.ex_iterables if kind.startswith("VerticallyConcatenated") else ()
+    return repeats_for_ever or any(map(_is_endless, [getattr(step, "ex_iterable", None), *joined]))
 
 
 def _batches(dataset: Any, size: int) -> Iterator[Mapping[str, Any]]:

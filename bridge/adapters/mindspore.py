@@ -104,7 +104,8 @@ def to_mindspore(stream: BatchStream | Callable[[int], BatchStream], *, num_shar
     dataset = datasets.GeneratorDataset(source, list(first.names), shuffle=False, python_multiprocessing=False)
     own = range(shard_id, count, num_shards)
     real = len(own) * first.batch_size - (count * first.batch_size - rows if count - 1 in own else 0)
-    RealRows(real, real < len(source) * first.batch_size).attach(dataset)
+    total = len(source) * first.batch_size
+    RealRows(real, real < total, total).attach(dataset)
     return dataset
 
 

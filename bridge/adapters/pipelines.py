@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import SettingsError, warn
+from ..errors import DataError, SettingsError, warn
 from .intake import Chunks
 
 _NOTE = "_squad_data_real_rows"
@@ -20,6 +20,8 @@ class RealRows:
     count: int | None
     """None until the filler is reached, for a stream of unknown length."""
     may_have_filler: bool = True
+    total: int | None = None
+    """Rows with the filler, if known. More than that means that a later step has multiplied them."""
 
     def attach(self, dataset: Any) -> None:
         setattr(dataset, _NOTE, self)
@@ -28,6 +30,11 @@ class RealRows:
         """The chunks without their filler."""
         with closing(chunks):
             for chunk in chunks:
+                if self.total is not None and chunk.first_row + len(chunk) > self.total:
+                    raise DataError(
+                        f"a step made more than the {self.total:,} rows that this data set began with, so its filler "
+                        "rows cannot be told apart; build it with a short last batch (remainder 'keep')"
+                    )
                 yield chunk if self.count is None else chunk.rows(0, max(0, self.count - chunk.first_row))
 
 
@@ -65,10 +72,12 @@ class Steps:
 
     def real_rows(self, dataset: Any) -> RealRows:
         """The note on this data set, or on one that it comes from by steps that leave the filler at the end."""
+        given = dataset
         while not hasattr(dataset, _NOTE) and kind_of(dataset) in self.keeping_order:
             (dataset,) = self.inputs(dataset)
         if note := note_on(dataset):
-            return note
+            # Without filler there is nothing to cut, and a `map` is free to change the number of rows.
+            return note if note.may_have_filler or dataset is given else RealRows(None)
         if any(note.may_have_filler for note in map(note_on, self.walk(dataset)) if note):
             warn(
                 f"after its {kind_of(dataset)} step, the filler rows of this data set's last batch count as real "

@@ -88,7 +88,8 @@ def to_tf(stream: BatchStream) -> Any:
         )
         for column in stream.spec
     }
-    real = RealRows(stream.rows, full and (stream.rows is None or stream.rows % stream.batch_size > 0))
+    total = None if stream.count is None else stream.count * stream.batch_size
+    real = RealRows(stream.rows, full and (stream.rows is None or stream.rows % stream.batch_size > 0), total)
 
     def batches() -> Iterator[Arrays]:
         done = 0
@@ -96,6 +97,7 @@ def to_tf(stream: BatchStream) -> Any:
             done += batch.rows
             if batch.rows < len(batch.arrays[stream.names[0]]):
                 real.count, real.may_have_filler = done, True
+                real.total = done - batch.rows + len(batch.arrays[stream.names[0]])
             yield batch.arrays
 
     dataset = tf.data.Dataset.from_generator(batches, output_signature=signature)
@@ -108,7 +110,9 @@ def to_tf(stream: BatchStream) -> Any:
 def remember_rows(dataset: Any, rows: int) -> Any:
     """Note on a batched data set that only its first `rows` rows are real, so that `from_tf` leaves out the filler."""
     size = next(iter(named_leaves(dataset.element_spec).values())).shape[0]
-    RealRows(rows, size is not None and rows % size > 0).attach(dataset)
+    batches = int(dataset.cardinality())
+    total = batches * size if size is not None and batches >= 0 else None
+    RealRows(rows, size is not None and (rows % size > 0 or rows < (total or 0)), total).attach(dataset)
     return dataset
 
 

@@ -67,11 +67,18 @@ def values_of(rows: Any, name: str) -> Values:
             raise DataError(f"column {name!r} mixes lists with single or missing values; give every row one form")
         lengths.append(np.fromiter(map(len, rows), np.int64, len(rows)))
         filled = [row for row in rows if len(row)] or rows[:1]
-        if all(isinstance(row, np.ndarray) and row.shape[1:] == filled[0].shape[1:] for row in filled):
+        if any(hasattr(row, "recordmask") and np.any(row.mask) for row in filled):
+            raise DataError(f"column {name!r} has masked values; fill them in first")
+        # Joining arrays of different kinds would round integers, or turn them into text.
+        if all(isinstance(row, np.ndarray) and _form(row) == _form(filled[0]) for row in filled):
             rows = np.concatenate(filled)
         else:
             rows = list(itertools.chain.from_iterable(filled))
     return Values(np.asarray(rows), tuple(lengths))
+
+
+def _form(row: Array) -> tuple[str, tuple[int, ...]]:
+    return row.dtype.kind, row.shape[1:]
 
 
 def normalized(values: Values, name: str, locate: Locate) -> Values:
@@ -147,7 +154,9 @@ def _scalars(items: list[Any], name: str) -> Array:
     if any(isinstance(item, str | bytes) or _is_sequence(item) for item in items):
         return objects(items)
     array = np.array(items)
-    if array.dtype.kind == "f" and any(isinstance(item, int) and float(item) != item for item in items):
+    if array.dtype.kind == "f" and any(
+        isinstance(item, int | np.integer) and float(item) != int(item) for item in items
+    ):
         raise DataError(f"column {name!r} has values that no one dtype holds exactly; give it as an array")
     return array
 

@@ -76,7 +76,10 @@ def admit(samples: Samples, first: int, settings: PackSettings, already_shifted:
     offsets, lengths, longest = samples.ids.offsets, samples.ids.lengths, settings.longest
     targets = np.array(samples.labels, np.int32) if already_shifted else np.roll(samples.labels, -1).astype(np.int32)
     np.putmask(targets, targets < 0, settings.ignore_token)
-    targets[offsets[1:][lengths > 0] - 1] = settings.ignore_token
+    lasts = offsets[1:][lengths > 0] - 1
+    # A last label that came shifted is the sample's own end token; one that was just rolled in is the next sample's.
+    if not already_shifted:
+        targets[lasts] = settings.ignore_token
 
     is_long = (lengths > longest) & (settings.mode != "truncate")
     dropped, cut, split = (is_long & (settings.overlong == choice) for choice in ("drop", "cut", "split"))
@@ -89,6 +92,7 @@ def admit(samples: Samples, first: int, settings: PackSettings, already_shifted:
 
     kept = np.bincount(pieces[:, 0] - first, pieces[:, 2], len(lengths)).astype(np.int64)
     differs = (targets >= 0) & (targets != np.roll(samples.ids.values, -1))
+    differs[lasts] = False
     members = {
         "empty": lengths == 0,
         "nothing_to_learn": (kept == 0) & (lengths > 0) & ~dropped,

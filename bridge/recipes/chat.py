@@ -45,6 +45,10 @@ def render_chat(record: Record, tokenizer: TokenizerDefinition) -> Rendered:
     tools = _without_nulls(_list_of(record["tools"], "tools")) if record.get("tools") else None
     render = functools.partial(_rendered, tokenizer, tools or None)
     text = render(messages, False)
+    if any(messages[turn].get("tool_calls") for turn in turns):
+        without_calls = [{key: value for key, value in turn.items() if key != "tool_calls"} for turn in messages]
+        if render(without_calls, False) == text:
+            raise DataError("the chat template leaves out tool_calls, so they would be lost; use one that renders them")
     marks = _marks(messages, turns, text, render)
     spans, is_closed = [], False
     for turn in turns:

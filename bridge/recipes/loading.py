@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..errors import DataError, first_line, require, suggest
+from ..errors import BridgeError, DataError, SettingsError, first_line, require, suggest
+from .data_files import file_options, folder_options, loader_for
 from .recipe import Recipe, Step
 from .templates import Template
 
@@ -21,15 +22,6 @@ LOAD_KEYS = {
     *("keep_linebreaks", "chunksize"),
 }
 
-_FORMATS = {
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
-    **dict.fromkeys((".csv", ".tsv"), "csv"),
-    ".txt": "text",
-    ".parquet": "parquet",
-    ".arrow": "arrow",
-}
-_COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
-_HEADER_BYTES = 1 << 16
 _NO_RECORDS = ("corresponds to no data", "No columns to parse")
 
 
@@ -46,18 +38,24 @@ def load(recipe: Recipe, renamed: Mapping[str, str]) -> Any:
     split, templates = arguments.pop("split", None), [step.template for step in recipe.steps if step.template]
     if recipe.load_func == "template" and templates[0].load:
         return templates[0].load(arguments["path"], split, renamed)
-    if arguments["path"] == "csv" and templates:
+    if split is not None and not isinstance(split, str) and recipe.load_func == "load_from_disk":
+        raise SettingsError(f"{recipe.source}: split must be one name, not {split!r}")
+    if arguments["path"] == "csv" and (texts := _text_columns(recipe.steps, renamed)):
         # Left to itself, the reader makes 7 of "007" and nothing of "None".
-        fields = [name for each in templates for name in each.required + each.optional]
-        as_text = {"converters": dict.fromkeys([*fields, *renamed.values()], str), "keep_default_na": False}
-        arguments = as_text | arguments
+        arguments = {"converters": dict.fromkeys(texts, str), "keep_default_na": False} | arguments
+    if arguments["path"] == "text":
+        arguments.setdefault("encoding", "utf-8-sig")
     try:
         if recipe.load_func == "load_from_disk":
             loaded = datasets.load_from_disk(arguments["path"])
         else:
             if isinstance(arguments.get("features"), dict):
                 arguments["features"] = datasets.Features.from_dict(arguments["features"])
+            if os.path.isdir(arguments["path"]) and arguments.keys() == {"path"}:
+                arguments = folder_options(Path(arguments["path"])) | arguments
             loaded = datasets.load_dataset(**arguments, split=split or "train")
+    except BridgeError:
+        raise
     except Exception as error:  # the hub client and each file parser raise their own
         cause = error.__cause__ if isinstance(error, datasets.exceptions.DatasetGenerationError) else None
         reason = first_line(cause or error)
@@ -67,6 +65,9 @@ def load(recipe: Recipe, renamed: Mapping[str, str]) -> Any:
     if arguments["path"] == "csv" and "__index_level_0__" in loaded.column_names:
         raise DataError(f"{recipe.source} has more cells in a row than in its first line, which must name the columns")
     if not isinstance(loaded, datasets.DatasetDict):
+        # Configs say `split: train` whatever they load.
+        if recipe.load_func == "load_from_disk" and split not in (None, "train"):
+            raise SettingsError(f"{recipe.source} has no splits, so split {split!r} would still read all of it")
         return loaded
     if (split := split or "train") not in loaded:
         raise DataError(f"{recipe.source} has no split {split!r}; {suggest(str(split), loaded)}")
@@ -106,21 +107,24 @@ def _located(data: str) -> tuple[str, dict[str, Any]]:
         return "load_from_disk" if is_saved else "load_dataset", {"path": os.path.abspath(path)}
     if not path.exists():
         raise DataError(f"{data} does not exist; for a data set on the hub, write hf:NAME")
-    suffix = (Path(path.stem) if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
-    if suffix not in _FORMATS:
-        raise DataError(f"cannot tell the format of {data} from its name; {suggest(suffix, _FORMATS)}")
-    dialect = _dialect(path) if _FORMATS[suffix] == "csv" else {}
-    return "load_dataset", {"path": _FORMATS[suffix], "data_files": glob.escape(os.path.abspath(path)), **dialect}
+    return "load_dataset", {
+        "path": loader_for(path),
+        "data_files": glob.escape(os.path.abspath(path)),
+        **file_options([path]),
+    }
 
 
-def _dialect(path: Path) -> dict[str, Any]:
-    """A table's separator, from its first line. Every cell is read as text."""
-    codec = require("fsspec.compression", "hf").compr[_COMPRESSED.get(path.suffix.lower())]
-    try:
-        with open(path, "rb") as raw, codec(raw, mode="rb") as file:
-            header = file.read(_HEADER_BYTES).lstrip().partition(b"\n")[0].decode(errors="replace")
-    except Exception as error:  # each decompressor raises its own
-        raise DataError(f"cannot load {path}: {first_line(error)}") from None
-    separator = max(",;\t", key=header.count)
-    converters = dict.fromkeys(range(header.count(separator) + 1), str)
-    return {"sep": separator, "skipinitialspace": f"{separator} " in header, "converters": converters}
+def _text_columns(steps: Sequence[Step], renamed: Mapping[str, str]) -> list[str]:
+    """The columns that may reach a template, under any name that the steps give them on the way."""
+    names: list[Any] = list(renamed.values())
+    for step in steps:
+        if step.template:
+            columns = step.settings.get("columns")
+            names += [*step.template.required, *step.template.optional]
+            names += columns.values() if isinstance(columns, dict) else ()
+        elif step.name == "AdgenInstructDataHandler":
+            names += ["content", "summary"]
+        elif step.name in ("rename_column", "rename_columns"):
+            mapping = step.settings.get("column_mapping")
+            names += mapping if isinstance(mapping, dict) else [step.settings.get("original_column_name")]
+    return [name for name in names if isinstance(name, str)]

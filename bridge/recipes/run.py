@@ -23,7 +23,7 @@ from .recipe import Options, Recipe, Step
 from .steps import METHODS, call_method, chosen_rows, rename_adgen
 from .templates import HANDLERS
 from .tokenizer_blocks import tokenizer_for
-from .user_handlers import find_handler, run_handler
+from .user_handlers import check_not_shadowed, find_handler, run_handler
 
 Apply = Callable[[Any], Any]
 
@@ -33,6 +33,9 @@ _BUILT_IN = {"AdgenInstructDataHandler": rename_adgen, **dict.fromkeys(METHODS, 
 def run_recipe(recipe: Recipe, options: Options, target: Target) -> Manifest:
     """Whatever can be checked without the data is checked before it is loaded."""
     check_target(target.folder, "pack", overwrite=target.overwrite)
+    for step in recipe.steps:
+        if (step.template or step.name in _BUILT_IN) and "auto_register" not in step.settings:
+            check_not_shadowed(step, options.register_path)
     tokenizers = {step.place: tokenizer_for(step, recipe.model_dir, options) for step in recipe.steps if step.template}
     tokenizer = list(tokenizers.values())[-1] if tokenizers else _named_tokenizer(options)
     settings = _settings(recipe, options, tokenizer)

@@ -51,6 +51,16 @@ def find_handler(step: Step, register_path: str | None, built_in: Iterable[str])
     raise SettingsError(f"{step.place}: unknown handler {step.name!r}; {hint}")
 
 
+def check_not_shadowed(step: Step, register_path: str | None) -> None:
+    """A built-in handler must not run in silence where the user has one of the same name."""
+    for path in sorted(Path(register_path).glob("*.py")) if register_path else ():
+        if step.name in _defined_in(path):
+            raise SettingsError(
+                f"{step.place}: {step.name} is built in, and {path} defines it too; to run yours, add "
+                f"auto_register: {path.stem}.{step.name}, and otherwise rename it"
+            )
+
+
 def run_handler(
     dataset: Any,
     step: Step,

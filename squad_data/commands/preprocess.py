@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..settings import MAX_LENGTH_LIMIT
 from .console import say_json
 from .export_report import export_summary, report_export
 from .options import PATH, POSITIVE, Command, json_flag, overwrite_flag
@@ -63,8 +64,10 @@ def tinybert(
 @click.option("--chars_dict_path", type=PATH, required=True, help="The dictionary: one symbol a line.")
 @click.option("--result_path", type=PATH, default=_RESULT_PATH, help="The folder to write: new, or empty.")
 @click.option("--batch_size", type=POSITIVE, default=1, help="Utterances in a file.")
-@click.option("--lfr_m", type=POSITIVE, default=4, help="Frames stacked into a row.")
-@click.option("--lfr_n", type=POSITIVE, default=3, help="Frames from the start of one row to the next.")
+@click.option("--lfr_m", type=click.IntRange(1, MAX_LENGTH_LIMIT), default=4, help="Frames stacked into a row.")
+@click.option(
+    "--lfr_n", type=click.IntRange(1, MAX_LENGTH_LIMIT), default=3, help="Frames from the start of one row to the next."
+)
 @click.option("--seq_length", type=POSITIVE, default=512, help="Rows that an utterance is padded to.")
 @_output_options
 def speech(

@@ -60,7 +60,7 @@ class PlainWordPiece:
         at = 0
         while match := self.added.search(text, at):
             unsuited[match.start()], at = True, match.start() + 1
-        suited = np.diff(offsets) <= self.bare.model.max_input_chars_per_word
+        suited: Array = np.diff(offsets) <= self.bare.model.max_input_chars_per_word
         suited[np.searchsorted(offsets, np.flatnonzero(unsuited), "right") - 1] = False
         return suited
 

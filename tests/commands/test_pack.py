@@ -192,3 +192,52 @@ def test_real_instruction_data_with_a_real_tokenizer(cli, shared):
     outputs = [record["output"] for record in json.loads(source.read_bytes())]
     expected = sorted(f"{output.lstrip(' ')}<|endoftext|>" for output in outputs if output.strip())
     assert sorted(labels.lstrip(" ") for _, labels in texts("out")) == expected
+
+
+def test_a_folders_tables_keep_their_text_and_its_unread_files_are_counted(pack):
+    Path("data").mkdir()
+    Path("data/train.csv").write_text("instruction,input,output\nAgent?,N/A,007\n")
+    Path("data/more.csv").write_text("instruction,input,output\nZip?,None,02134\n")
+    assert "1 of 2 data files" in pack("data", "alpaca").err
+    assert learned() == ["007"]
+    assert "N/A" in texts("out")[0][0]
+
+
+def test_a_column_that_a_config_renames_stays_text(cli, tokenizer):
+    Path("data.csv").write_text("instruction,code\nAgent?,007\n")
+    handlers = [
+        {"type": "rename_column", "original_column_name": "code", "new_column_name": "output"},
+        {"type": "AlpacaInstructDataHandler"},
+        {"type": "PackingHandler", "seq_length": 1024},
+    ]
+    config = write_config({"type": "HFDataLoader", "path": "csv", "data_files": "data.csv", "handler": handlers})
+    cli("pack", "--config", config, "--tokenizer", tokenizer, "--out", "out")
+    assert learned() == ["007"]
+    Path("mine.py").write_text("class AlpacaInstructDataHandler: pass")
+    assert "auto_register" in cli("pack", "--config", config, "--register_path", ".", status=2).err
+
+
+def test_a_stray_quote_is_refused_and_a_byte_order_mark_is_not_text(pack):
+    Path("data.tsv").write_text('instruction\toutput\nA\tb\nInch?\t"open\nMid\tlost\nEnd\tclose" x\n')
+    assert "line 3 has a cell" in pack("data.tsv", "alpaca", status=1).err
+    Path("data.txt").write_text("the sum", "utf-8-sig")
+    pack("data.txt", "text")
+    assert learned() == ["the sum"]
+
+
+def test_labels_that_come_shifted_keep_their_end_token(cli):
+    datasets.Dataset.from_dict({"input_ids": [[1, 5, 6, 7]], "labels": [[-100, 6, 7, 2]]}).save_to_disk("saved")
+    cli("pack", "saved", "--seq-length", 4, "--out", "out")
+    assert packing_support.unpacked("out") == [([1, 5, 6, 7], [-100, 6, 7, 2])]
+    assert "no splits" in cli("pack", "saved", "--split", "test", "--seq-length", 4, status=2).err
+
+
+def test_tool_calls_that_the_template_would_lose_are_an_error(cli):
+    folder = packing_support.save_tokenizer(Path("tokenizer"))
+    (folder / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}</s>{% endfor %}")
+    turns = [
+        {"role": "user", "content": "Sum?"},
+        {"role": "assistant", "content": "so", "tool_calls": [{"name": "add"}]},
+    ]
+    options = ["--template", "chat", "--tokenizer", folder, "--seq-length", 99]
+    assert "tool_calls" in cli("pack", write_jsonl("chat.jsonl", [{"messages": turns}]), *options, status=1).err
