@@ -80,7 +80,7 @@ def test_the_main_job_runs(origin, extra, lagging, wheel, clone, tmp_path):
         tmp_path / "env",
     )
     python, program = tmp_path / "env/bin/python", tmp_path / "env/bin/squad-data"
-    place = wheel.as_uri() if origin == "wheel" else f"git+{clone.as_uri()}"
+    place = wheel.as_uri() if origin == "wheel" else f"git+file://localhost{clone}"
     wanted = [f"squad-data{f'[{extra}]' if extra else ''} @ {place}", *["numpy==1.26.*"] * lagging]
     call(python, "-m", "pip", "install", "--quiet", "--no-compile", *wanted)
 
