@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,25 @@ from .artifacts import Stage
 from .checksums import FileRecord, file_blocks, write_file
 from .errors import DataError, first_line
 from .ragged import Array
+
+_MAX_HEADER_BYTES = 10_000
+_PREAMBLE = re.compile(rb"\x93NUMPY(?:\x01\x00(..)|[\x02\x03]\x00(....))", re.DOTALL)
+_FIELDS = [
+    re.compile(rf"""['"]{name}['"]\s*:\s*{value}""", re.ASCII)
+    for name, value in {
+        "descr": r"""['"]([<>|=]?[biufcmMSU]\d+(?:\[\w+\])?)['"]""",
+        "fortran_order": "(True|False)",
+        "shape": r"\(([\d\s,L]*)\)",
+    }.items()
+]
+
+
+@dataclass(frozen=True)
+class _Header:
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    fortran_order: bool
+    size: int
 
 
 def raw_bytes(array: Array) -> memoryview:
@@ -32,8 +53,10 @@ def write_npy(path: str | Path, array: Array) -> FileRecord:
 def open_npy(path: Path) -> Array:
     """Memory-mapped and read-only. Nothing is ever unpickled."""
     try:
-        return np.asarray(np.lib.format.open_memmap(path, mode="r"))  # type: ignore[no-untyped-call,unused-ignore]
-    except Exception as error:  # numpy's header parser lets errors of many kinds through
+        header = _read_header(path)
+        order: Any = "F" if header.fortran_order else "C"
+        return np.asarray(np.memmap(path, header.dtype, "r", header.size, header.shape, order))
+    except (OSError, OverflowError, TypeError, ValueError) as error:
         raise DataError(f"{path} is not a readable .npy array: {first_line(error)}") from None
 
 
@@ -69,14 +92,24 @@ def _npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     return header.getvalue()
 
 
+def _read_header(path: Path) -> _Header:
+    """numpy's own reader calls `ast.parse`, which on Python 3.11 fails at random when two threads are in it."""
+    with open(path, "rb") as file:
+        start = file.read(_MAX_HEADER_BYTES)
+    if not (preamble := _PREAMBLE.match(start)):
+        raise ValueError("it does not start as one")
+    size = preamble.end() + int.from_bytes(preamble[1] or preamble[2], "little")
+    text = start[preamble.end() : size].decode("latin-1")
+    fields = [found[1] for field in _FIELDS if (found := field.search(text))]
+    if size > len(start) or len(fields) < len(_FIELDS):
+        raise ValueError("its header is cut, or describes neither numbers nor text")
+    descr, fortran_order, shape = fields
+    return _Header(np.dtype(descr), tuple(map(int, re.findall(r"\d+", shape))), fortran_order == "True", size)
+
+
 def _joined_blocks(parts: Sequence[Path], with_header: bool) -> Iterator[bytes]:
-    headers = []
-    for part in parts:
-        with open(part, "rb") as file:
-            np.lib.format.read_magic(file)  # type: ignore[no-untyped-call,unused-ignore]
-            shape, _, dtype = np.lib.format.read_array_header_1_0(file)  # type: ignore[no-untyped-call,unused-ignore]
-            headers.append((shape[0], file.tell()))
+    headers = [_read_header(part) for part in parts]
     if with_header:
-        yield _npy_header(dtype, (sum(length for length, _ in headers), *shape[1:]))
-    for part, (_, start) in zip(parts, headers, strict=True):
-        yield from file_blocks(part, start)
+        yield _npy_header(headers[-1].dtype, (sum(header.shape[0] for header in headers), *headers[-1].shape[1:]))
+    for part, header in zip(parts, headers, strict=True):
+        yield from file_blocks(part, header.size)

@@ -1,7 +1,10 @@
 """What many tests share: tokenizer names, small SQuAD files, and a perfect model."""
 
+import ast
+import gc
 import json
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -44,3 +47,16 @@ def perfect_logits(labels, length):
     logits = np.random.default_rng(0).normal(size=(len(labels), length + 1)).astype(np.float32) / 10
     np.put_along_axis(logits, labels.reshape(len(labels), -1), 9.0, axis=1)
     return np.ascontiguousarray(logits[:, :length])
+
+
+@contextmanager
+def interrupted_ast():
+    """Does at every garbage collection what another thread may do at one, which fails `ast.parse` on Python 3.11."""
+    threshold = gc.get_threshold()
+    gc.callbacks.append(lambda phase, info: ast.parse("0"))
+    gc.set_threshold(1, 10**9, 10**9)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*threshold)
+        gc.callbacks.pop()

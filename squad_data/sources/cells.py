@@ -5,10 +5,8 @@
 
 from __future__ import annotations
 
-import ast
 import json
 import re
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,6 +24,7 @@ _TOKEN = re.compile(
       | (?P<other>.)""",
     re.VERBOSE | re.DOTALL,
 )
+_ESCAPE = re.compile(r"""\\(?:[\\'"abfnrtv\n]|[0-3][0-7]{2}|[0-7]{1,2}|x.{0,2}|u.{0,4}|U.{0,8})""")
 _WORDS = {"None": None, "nan": None, "True": True, "False": False}
 _CLOSERS = {"[": "]", "{": "}", "(": ")"}
 
@@ -42,7 +41,7 @@ def parse_cell(cell: str) -> Any:
         except json.JSONDecodeError:
             (value,) = _values(_TOKEN.finditer(cell), closer=None, depth=0)
             return value
-    except (ValueError, TypeError, SyntaxError, RecursionError):
+    except (ValueError, TypeError, RecursionError):
         raise Malformed(f"the cell {shown(cell)} is not a whole JSON or Python list or object") from None
 
 
@@ -76,6 +75,5 @@ def _values(tokens: Iterator[re.Match[str]], closer: str | None, depth: int) -> 
 def _unquoted(literal: str) -> Any:
     if "\\" not in literal:
         return literal.removeprefix("b")[1:-1]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return ast.literal_eval(literal)
+    text = _ESCAPE.sub(lambda escape: escape[0].encode().decode("unicode_escape"), literal.removeprefix("b")[1:-1])
+    return text.encode("latin-1") if literal.startswith("b") else text

@@ -10,6 +10,7 @@ from bridge.errors import DataError, SettingsError
 from squad_data.examples import Gold
 from squad_data.sources import questions, sharding
 from squad_data.sources.cells import parse_cell
+from tests.helpers import interrupted_ast
 from tests.squad_data.sources.samples import ROWS, flat, frame, lines, nested, notes, read, saved, table
 
 CONTEXT = "It cost 2.50 in 1990, said agent 007."
@@ -250,3 +251,15 @@ def test_the_quick_path_agrees_with_the_tolerant_one(monkeypatch):
     quick = list(map(outcome, records))
     monkeypatch.setattr(questions, "standard_questions", lambda _record, _title: None)
     assert list(map(outcome, records)) == quick
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        (r"['C:\data\中', 'a\\n\n']", ["C:\\data\\中", "a\\n\n"]),
+        (r"['\xa0\u200b\U000e0001\0', b'\xc3\xa9']", ["\xa0\u200b\U000e0001\0", b"\xc3\xa9"]),
+    ],
+)
+def test_escapes_in_a_cell_are_read_while_other_code_parses_python(cell, value):
+    with interrupted_ast():
+        assert parse_cell(cell) == value
