@@ -6,6 +6,8 @@ To add to the surface, run `python -m tests.test_public_surface`. It only ever a
 import dataclasses
 import importlib
 import inspect
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 
 import click
 
@@ -75,9 +77,11 @@ def surface():
 
 
 def test_the_public_surface_is_the_pinned_one():
-    pinned, found = set(PINNED.read_text().splitlines()), surface()
-    assert not pinned - found, "these are released, and must keep working"
-    assert not found - pinned, "these are new; if they are meant to be public, pin them"
+    # In a new process, since Keras rewrites a model class's bases once the class has been used.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        pinned, found = set(PINNED.read_text().splitlines()), fresh.submit(surface).result()
+    assert sorted(pinned - found) == [], "these are released, and must keep working"
+    assert sorted(found - pinned) == [], "these are new; if they are meant to be public, pin them"
 
 
 if __name__ == "__main__":
