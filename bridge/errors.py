@@ -77,6 +77,12 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names) or '(none)'}"
 
 
+def counted(count: int, noun: str) -> str:
+    """A number with its noun, for a message: "1 batch", "1,200 batches"."""
+    ending = "" if count == 1 else "es" if noun.endswith(("ch", "sh", "s", "x")) else "s"
+    return f"{count:,} {noun}{ending}"
+
+
 def first_line(error: BaseException) -> str:
     """Another library's message, cut down to fit inside one of ours."""
     return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)[:300]
