@@ -4,13 +4,11 @@ import os
 import shutil
 import signal
 import socket
-from contextlib import contextmanager
 
 import distributed
 import pytest
 
-from bridge import cluster
-from squad_data.commands import console
+from bridge import cluster, shards
 
 sharded_jobs = pytest.mark.parametrize("job", ["prepare", "export", "pack"], indirect=True)
 
@@ -39,21 +37,16 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bytes(job, cli, client, mo
     expected = job.outputs()
     shutil.rmtree(job.folder)
     client.wait_for_workers(2, timeout=60)
-    victim, killed = min(client.run(os.getpid).values()), []
+    victim, killed, finished = min(client.run(os.getpid).values()), [], shards._finished
 
-    @contextmanager
-    def kill_midway(*_):
-        def advance(_done):
-            if distributed_tasks() and not killed:
-                os.kill(victim, signal.SIGKILL)
-                killed.append(victim)
+    def kill_midway(stage, index):
+        """Runs as each shard is handed out. An export's own shards come after those of its features."""
+        if index == 3 and not killed and (job.name != "export" or stage.kind == "export"):
+            os.kill(victim, signal.SIGKILL)
+            killed.append(victim)
+        return finished(stage, index)
 
-        yield advance
-
-    def distributed_tasks():
-        return [key for key in client.cluster.scheduler.tasks if "call" in str(key)]
-
-    monkeypatch.setattr(console, "_progress_bar", kill_midway)
+    monkeypatch.setattr(shards, "_finished", kill_midway)
     cli(*job.arguments, "--scheduler", client.scheduler.address)
     assert killed
     assert (job.outputs(), job.leftovers()) == (expected, [])
