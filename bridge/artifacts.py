@@ -190,13 +190,14 @@ def check_file_targets(targets: Iterable[Path | None], inputs: Iterable[str | Pa
     """Refuse to write a file over an input or into one, twice, or over any other file unless asked to."""
     taken = {Path(source).expanduser().resolve() for source in inputs}
     for target in filter(None, targets):
-        if target.exists() and not target.is_file():
+        exists, real = target.exists(), target.resolve()
+        if exists and not target.is_file():
             continue
-        if not taken.isdisjoint([target.resolve(), *target.resolve().parents]):
+        if not taken.isdisjoint([real, *real.parents]):
             raise SettingsError(f"{target} is also an input or another output, or inside one; name a new file")
-        if target.exists() and target.stat().st_size and not overwrite:
+        if exists and target.stat().st_size and not overwrite:
             raise OutputError(f"{target} exists; pass --overwrite to replace it")
-        taken.add(target.resolve())
+        taken.add(real)
 
 
 @contextmanager

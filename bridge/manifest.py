@@ -87,13 +87,16 @@ def trusting_manifest(folder: str | os.PathLike[str]) -> Iterator[None]:
 
 def verify(folder: str | os.PathLike[str]) -> list[Problem]:
     """Every missing, extra, cut or changed file. An empty list means that the folder is whole."""
-    files = read_manifest(folder)["files"]
+    return differences(Path(folder), read_manifest(folder)["files"])
+
+
+def differences(folder: Path, files: Mapping[str, FileRecord]) -> list[Problem]:
     problems = []
     with progress.task("Verifying", len(files), "files") as advance:
         for name, record in files.items():
-            problems += check_files(Path(folder), {name: record})
+            problems += check_files(folder, {name: record})
             advance(1)
-    return problems + [Problem("extra", name) for name in extra_files(Path(folder), files)]
+    return problems + [Problem("extra", name) for name in extra_files(folder, files)]
 
 
 def check_files(folder: Path, files: Mapping[str, FileRecord]) -> list[Problem]:

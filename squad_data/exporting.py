@@ -73,11 +73,14 @@ class SquadExport:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> SquadExport:
+        return cls.of(ExportFolder.open(path))
+
+    @classmethod
+    def of(cls, folder: ExportFolder) -> SquadExport:
         """Checks the files that scoring reads; the inputs themselves need not have come along."""
-        folder = ExportFolder.open(path)
         if not is_squad_export(folder.manifest):
-            raise DataError(f"{path} holds no questions: `squad-data export` did not write it")
-        with trusting_manifest(path):
+            raise DataError(f"{folder.path} holds no questions: `squad-data export` did not write it")
+        with trusting_manifest(folder.path):
             description = folder.manifest["details"]["squad"]
             slots = description["windows_per_row"]
             names = [*(f"{_SCORING}/{name}" for name in FILES), *(_PLAN_FILES if slots else ())]

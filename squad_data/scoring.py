@@ -9,7 +9,7 @@ from itertools import compress
 
 import numpy as np
 
-from bridge.errors import DataError, SettingsError, warn
+from bridge.errors import DataError, SettingsError, counted, warn
 from bridge.ragged import Array
 
 from .decoding import Decoded, Span
@@ -82,7 +82,7 @@ def score_labelled(
     if not labelled.any():
         raise DataError("the data has no answers, so there is nothing to score against")
     if not labelled.all():
-        warn(f"{np.count_nonzero(~labelled):,} questions have no labels, and are left out of the scores")
+        warn(f"the scores leave out {counted(int(np.count_nonzero(~labelled)), 'question')} with no labels")
         answers, predictions = list(compress(answers, labelled)), list(compress(predictions, labelled))
         null_odds, tie_order = (None if column is None else column[labelled] for column in (null_odds, tie_order))
     if language is None and (hint := language_hint(texts[0] for texts in answers[:2000] if texts)):

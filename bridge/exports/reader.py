@@ -29,12 +29,15 @@ class ExportFolder:
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> ExportFolder:
-        manifest = read_manifest(folder, "export")
+        return cls.of(Path(folder), read_manifest(folder, "export"))
+
+    @classmethod
+    def of(cls, folder: Path, manifest: Manifest) -> ExportFolder:
         with trusting_manifest(folder):
             rows, batches, size = (int(manifest[key]) for key in ("rows", "batches", "batch_size"))
             if not 0 < batches == -(-rows // size) <= len(manifest["files"]):
                 raise ValueError("its counts disagree")
-            return cls(Path(folder), manifest, rows, batches, size, str(manifest["file_name"]))
+            return cls(folder, manifest, rows, batches, size, str(manifest["file_name"]))
 
     def stem(self, batch: int | str) -> str:
         return stem_of(self.file_name, self.batch_size, batch)

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..casting import NUMERIC_KINDS, parse_dtype
-from ..errors import DataError, SettingsError, first_line, warn
+from ..errors import DataError, SettingsError, counted, first_line, warn
 from ..manifest import MANIFEST
 from ..ordering import natural_key
 from ..ragged import Array
@@ -50,7 +50,7 @@ class ResultFiles:
             infix = "_output_" if "_output_" in example.name.removeprefix(export.stem("")) else "_"
             name = example.with_name(f"{export.stem(batch)}{infix}{output}{example.suffix}")
             more = f", and {missing - 1:,} more" if missing > 1 else ""
-            raise DataError(f"{name} is missing{more}; the device must run all {export.batches:,} batches")
+            raise DataError(f"{name} is missing{more}; the export has {counted(export.batches, 'batch')} to run")
         exported = (export.path / MANIFEST).stat().st_mtime
         if older := sum(path.stat().st_mtime < exported for path in paths.values()):
             warn(
@@ -91,7 +91,7 @@ def read_results(
     files = ResultFiles.find(ExportFolder.open(export), results)
     dtypes: list[Any] = list(dtype) if isinstance(dtype, list | tuple) else [dtype] * files.outputs
     if len(dtypes) != files.outputs:
-        raise SettingsError(f"{results} holds {files.outputs} outputs, and {len(dtypes)} dtypes were given")
+        raise SettingsError(f"{results} holds {counted(files.outputs, 'output')}, and dtype lists {len(dtypes)}")
     return [_read_output(files, output, parse_dtype(dtypes[output])) for output in range(files.outputs)]
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from ..artifacts import Stage, staged
 from ..casting import cast_exactly
 from ..checksums import FileRecord, file_blocks, fingerprint_of, write_file
-from ..errors import DataError, SettingsError, warn
+from ..errors import DataError, SettingsError, counted, warn
 from ..manifest import Manifest, is_inside
 from ..ragged import Array
 from ..shards import Compute, ShardResult, published_files, run_shards
@@ -88,16 +88,17 @@ def export(
         work = partial(_write_shard, plan)
         shards = run_shards(work, _jobs(stream), stage, compute, label="Exporting", unit="batches", total=stream.count)
         rows, dropped = (sum(shard.info[key] for shard in shards) for key in ("rows", "dropped"))
+        left_over = f"{counted(dropped, 'row')}, too few for a batch of {size}"
         if not rows:
-            cause = f"{dropped} rows do not fill a batch of {size}; pad the remainder" if dropped else "it has no rows"
-            raise DataError(f"there is nothing to export: {cause}")
+            found = f"{left_over}; pad the remainder" if dropped else "no rows"
+            raise DataError(f"there is nothing to export: the data has {found}")
         files = published_files(shards)
         filled_shards = sum(bool(shard.info["rows"]) for shard in shards)
         files |= join_parts(stage, [slot.path for slot in chosen.gather], filled_shards)
         files |= _attach(stage, attachments)
         manifest = stage.publish(_description(plan, stream, rows, dropped) | {"details": details or {}}, files)
     if dropped:
-        warn(f"dropped the last {dropped:,} rows, which do not fill a batch of {size}; --remainder pad keeps them")
+        warn(f"dropped the last {left_over}; --remainder pad keeps every row")
     return manifest
 
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from bridge.errors import counted
+
 from .console import say, say_table, warning
 from .options import PATH, Command, overwrite_flag
 
@@ -34,7 +36,7 @@ def export_summary(manifest: dict[str, Any]) -> dict[str, Any]:
 
 def report_export(out: Path, manifest: dict[str, Any]) -> None:
     rows, batches, size = manifest["rows"], manifest["batches"], manifest["batch_size"]
-    say(f"Exported {rows:,} rows to {out}, in the {manifest['layout']} layout")
+    say(f"Exported {counted(rows, 'row')} to {out}, in the {manifest['layout']} layout")
     counts = [("filler rows", batches * size - rows), ("dropped rows", manifest["dropped_rows"])]
     arrays = [
         (entry["path"], f"{entry['dtype']} {tuple(entry['shape'])}")

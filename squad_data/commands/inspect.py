@@ -2,8 +2,11 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
+
+from bridge.errors import DataError
 
 from . import options
 from .console import say, say_json, say_table
@@ -19,15 +22,18 @@ def command(folder: Path, row: int, as_json: bool) -> None:
     """Show one row of an export or a packed folder, with its answer marked."""
     from bridge.manifest import read_manifest
 
-    if read_manifest(folder)["kind"] == "pack":
+    manifest = read_manifest(folder)
+    if manifest["kind"] == "pack":
         from .inspect_pack import show_packed_row
 
         show_packed_row(folder, row, as_json)
+    elif manifest["kind"] == "export":
+        _show_exported_row(folder, manifest, row, as_json)
     else:
-        _show_exported_row(folder, row, as_json)
+        raise DataError(f"{folder} is of kind {manifest['kind']!r}, and inspect shows exports and packed folders")
 
 
-def _show_exported_row(folder: Path, row: int, as_json: bool) -> None:
+def _show_exported_row(folder: Path, manifest: dict[str, Any], row: int, as_json: bool) -> None:
     import numpy as np
 
     from bridge.exports.reader import ExportFolder
@@ -35,12 +41,12 @@ def _show_exported_row(folder: Path, row: int, as_json: bool) -> None:
     from ..exporting import SquadExport, is_squad_export
     from ..row_text import row_text
 
-    export = ExportFolder.open(folder)
+    export = ExportFolder.of(folder, manifest)
     arrays = {
         name: np.char.decode(array.astype(bytes), "utf-8", "replace") if array.dtype.kind == "O" else array
         for name, array in export.row(row).items()
     }
-    windows = row_text(SquadExport.open(folder).rows, row) if is_squad_export(export.manifest) else []
+    windows = row_text(SquadExport.of(export).rows, row) if is_squad_export(export.manifest) else []
     if as_json:
         columns = {name: array.tolist() for name, array in arrays.items()}
         say_json({"row": row, "rows": export.rows, "windows": list(map(asdict, windows)), "columns": columns})

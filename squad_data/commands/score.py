@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import click
 from click.core import ParameterSource
 
+from bridge.errors import counted
+
 from ..settings import DEFAULT_MAX_ANSWER_LENGTH, ReadOptions
 from . import options
 from .console import say, say_json, say_table, warning
@@ -123,7 +125,7 @@ def _report(scores: dict[str, float], as_json: bool) -> None:
     if as_json:
         say_json(scores)
         return
-    say(f"{'Scored' if 'f1' in scores else 'Answered'} {scores['total']:,} questions")
+    say(f"{'Scored' if 'f1' in scores else 'Answered'} {counted(int(scores['total']), 'question')}")
     rows = [(label, f"{scores[key]:.2f}") for label, key in (("EM", "exact"), ("F1", "f1")) if key in scores]
     if "NoAns_total" in scores:
         for label, key in (("answerable", "HasAns_"), ("unanswerable", "NoAns_")):

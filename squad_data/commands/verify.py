@@ -5,6 +5,8 @@ from pathlib import Path
 
 import click
 
+from bridge.errors import counted
+
 from . import options
 from .console import error, say, say_json
 
@@ -14,15 +16,16 @@ from .console import error, say, say_json
 @options.json_flag
 def command(folder: Path, as_json: bool) -> int:
     """Name any missing, extra, cut or changed file in an output folder."""
-    from bridge.manifest import read_manifest, verify
+    from bridge.manifest import differences, read_manifest
 
-    problems, files = verify(folder), len(read_manifest(folder)["files"])
+    files = read_manifest(folder)["files"]
+    problems = differences(folder, files)
     if as_json:
-        say_json({"whole": not problems, "files": files, "problems": list(map(asdict, problems))})
+        say_json({"whole": not problems, "files": len(files), "problems": list(map(asdict, problems))})
     elif problems:
         for problem in problems:
             say(str(problem))
-        error(f"{folder} differs from its manifest in {len(problems):,} file(s)")
+        error(f"{folder} differs from its manifest in {counted(len(problems), 'file')}")
     else:
-        say(f"{folder} is whole: all {files:,} files match the manifest")
+        say(f"{folder} is whole: {counted(len(files), 'file')} checked against the manifest")
     return 1 if problems else 0

@@ -137,7 +137,7 @@ def test_a_dropped_remainder_is_counted(tmp_path):
     with pytest.warns(DataWarning, match="last 3 rows"):
         manifest = bridge.export(simple(), tmp_path / "out", remainder="drop")
     assert (manifest["rows"], manifest["dropped_rows"], len(bridge.read_export(tmp_path / "out")["y"])) == (44, 3, 44)
-    with pytest.raises(DataError, match="47 rows do not fill a batch of 50"):
+    with pytest.raises(DataError, match="47 rows, too few for a batch of 50"):
         bridge.export(simple(), tmp_path / "none", remainder="drop", batch_size=50)
 
 
