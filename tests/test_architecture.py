@@ -1,6 +1,7 @@
 """Imports go one way, and nothing heavy loads until it is needed."""
 
 import ast
+import functools
 import graphlib
 import importlib.util
 import os
@@ -46,15 +47,25 @@ def test_imports_go_one_way():
             assert not any(name.startswith("squad_data.commands") for name in imported), module
 
 
+@functools.cache
+def names_in(module):
+    nodes = ast.walk(ast.parse(SOURCES[module].read_text()))
+    return {ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute | ast.Name)}
+
+
+def users_of(*names):
+    return {module for module in SOURCES if names_in(module) & set(names)}
+
+
 def test_only_the_command_layer_prints():
-    for module, path in SOURCES.items():
-        if not module.startswith("squad_data.commands"):
-            used = {
-                ast.unparse(node)
-                for node in ast.walk(ast.parse(path.read_text()))
-                if isinstance(node, ast.Attribute | ast.Name)
-            }
-            assert not used & {"print", "click", "tqdm", "sys.stdout", "sys.stderr"}, module
+    printing = users_of("print", "click", "tqdm", "sys.stdout", "sys.stderr")
+    assert {".".join(module.split(".")[:2]) for module in printing} == {"squad_data.commands"}
+
+
+def test_data_is_never_parsed_as_python():
+    """numpy's .npy readers do that too, and on Python 3.11 it fails at random when two threads do it."""
+    npy_readers = ("np.load", "np.lib.format.open_memmap", "np.lib.format.read_array_header_1_0")
+    assert users_of("ast", "eval", "exec", *npy_readers) == {"bridge.recipes.user_handlers"}
 
 
 def loaded_by(*arguments):
