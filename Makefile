@@ -48,8 +48,9 @@ $(VENV)/base: setup.cfg constraints.txt | $(BIN)/python
 	$(INSTALL) $(PINS) -e .
 	touch $@
 
+# Most of the frameworks' modules are never imported, so compiling them all would only cost time.
 $(VENV)/dev: setup.cfg constraints.txt | $(BIN)/python
-	$(INSTALL) $(PINS) -e '.[dev]'
+	$(INSTALL) $(PINS) --no-compile -e '.[dev]'
 	touch $@
 
 $(VENV)-mindformers/installed:
