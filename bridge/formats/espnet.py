@@ -6,8 +6,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import DataError
-from .files import InputFile, PathName
+from ..errors import DataError, counted
+from ..inputs import InputFile, PathName
+from .files import read_json, read_text
 from .kaldi import split_location
 
 MAX_DATA_JSON_BYTES = 1 << 30
@@ -40,7 +41,7 @@ def read_dictionary(name: PathName) -> Dictionary:
     """A symbol's id is its line number from 0, whatever else the line holds."""
     file = InputFile.of(name)
     # Only these end a line: `splitlines` would also split at symbols such as U+2028.
-    lines = re.split(r"\r\n|\r|\n", file.text(MAX_DICTIONARY_BYTES).rstrip("\r\n \t"))
+    lines = re.split(r"\r\n|\r|\n", read_text(file, MAX_DICTIONARY_BYTES).rstrip("\r\n \t"))
     symbols = [re.split(r"[ \t]", line, maxsplit=1)[0] for line in lines]
     for symbol in ("<sos>", "<eos>"):
         if symbol not in symbols:
@@ -55,7 +56,7 @@ def read_dictionary(name: PathName) -> Dictionary:
 def read_utterances(name: PathName, dictionary: Dictionary) -> list[Utterance]:
     """In the file's order. Paths in it are relative to the working folder."""
     file = InputFile.of(name)
-    document = file.json(MAX_DATA_JSON_BYTES)
+    document = read_json(file, MAX_DATA_JSON_BYTES)
     entries = document.get("utts") if isinstance(document, dict) else None
     if not isinstance(entries, dict) or not entries:
         raise DataError(f'{file.name} has no utterances; an ESPnet data.json has them under "utts"')
@@ -71,7 +72,7 @@ def read_utterances(name: PathName, dictionary: Dictionary) -> list[Utterance]:
             shape, stated = _shape(entry, "input"), _shape(entry, "output")[0]
             if not len(tokens) <= stated <= MAX_TARGET_TOKENS:
                 raise DataError(
-                    f"output[0].shape says {stated:,} tokens; it must be from the {len(tokens):,} of tokenid "
+                    f"output[0].shape says {counted(stated, 'token')}; it must be from the {len(tokens):,} of tokenid "
                     f"to the limit of {MAX_TARGET_TOKENS:,}"
                 )
         except DataError as error:

@@ -1,84 +1,41 @@
-"""Input files: which ones, in what order, and whether they stay as they were while they are read."""
+"""Input files: which ones, in what order, and small ones read whole."""
 
 from __future__ import annotations
 
 import itertools
 import json
 import os
-import stat
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from ..checksums import fingerprint_of, record_of
 from ..errors import DataError, SettingsError, first_line
+from ..inputs import InputFile, PathName
 from ..ordering import natural_key
 
 MAX_FINGERPRINTED_BYTES = 256 << 20
 """Larger inputs get no fingerprint, because hashing them would hold up the start."""
 
-PathName = str | os.PathLike[str]
 PathNames = PathName | Iterable[PathName]
 
 
-@dataclass(frozen=True)
-class InputFile:
-    """A regular file, as it was when first seen."""
-
-    name: str
-    """As the user gave it, for messages."""
-    path: Path
-    size: int
-    modified: int
-
-    @classmethod
-    def of(cls, name: PathName) -> InputFile:
+def read_text(source: InputFile, max_bytes: int) -> str:
+    if source.size > max_bytes:
+        raise DataError(f"{source.name} is larger than the limit of {max_bytes:,} bytes")
+    with source.opened() as file:
         try:
-            status = os.stat(name)
-        except (OSError, ValueError) as error:
-            raise DataError(f"cannot read {os.fspath(name)}: {getattr(error, 'strerror', error)}") from None
-        if not stat.S_ISREG(status.st_mode):
-            kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
-            raise DataError(f"{os.fspath(name)} is {kind}; name a regular file")
-        return cls(os.fspath(name), Path(name).absolute(), status.st_size, status.st_mtime_ns)
+            return file.read().decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise DataError(f"{source.name}, byte {error.start}: not UTF-8 text; save it as UTF-8") from None
 
-    def require_unchanged(self) -> None:
-        now = InputFile.of(self.path)
-        if (now.size, now.modified) != (self.size, self.modified):
-            raise DataError(f"{self.name} changed while it was being read; run again once it is complete")
 
-    @contextmanager
-    def opened(self) -> Iterator[BinaryIO]:
-        """If the file has changed by the end, that is reported in place of any damage that the change caused."""
-        self.require_unchanged()
-        try:
-            with open(self.path, "rb", buffering=1 << 16) as file:
-                yield file
-        except OSError as error:
-            raise DataError(f"cannot read {self.name}: {error.strerror}") from None
-        except DataError:
-            self.require_unchanged()
-            raise
-        self.require_unchanged()
-
-    def text(self, max_bytes: int) -> str:
-        if self.size > max_bytes:
-            raise DataError(f"{self.name} is larger than the limit of {max_bytes:,} bytes")
-        with self.opened() as file:
-            try:
-                return file.read().decode("utf-8-sig")
-            except UnicodeDecodeError as error:
-                raise DataError(f"{self.name}, byte {error.start}: not UTF-8 text; save it as UTF-8") from None
-
-    def json(self, max_bytes: int) -> Any:
-
-        text = self.text(max_bytes)
-        try:
-            return json.loads(text, object_pairs_hook=_without_repeats)
-        except (ValueError, RecursionError) as error:
-            raise DataError(f"{self.name} is not valid JSON: {first_line(error)}") from None
+def read_json(source: InputFile, max_bytes: int) -> Any:
+    text = read_text(source, max_bytes)
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{source.name} is not valid JSON: {first_line(error)}") from None
 
 
 def input_files(names: PathNames) -> list[InputFile]:

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from ..adapters.intake import Chunks, Intake, PadTo, PadValue
 from ..adapters.mindspore import elements_of, row_chunks
 from ..adapters.values import objects
-from ..errors import DataError, require, warn
+from ..errors import DataError, counted, require, warn
+from ..inputs import InputFile
 from ..stream import Arrays, BatchStream
-from .files import InputFile, PathNames, content_fingerprint, described, input_files
+from .files import PathNames, content_fingerprint, described, input_files
 
 MAX_HEADER_BYTES = 128 << 20
 
@@ -53,7 +54,7 @@ def mindrecord_stream(files: PathNames, intake: Intake, batch_size: int) -> Batc
                 raise DataError(f"{source.name} and {sources[0].name} differ in column {name!r}; name those they share")
     shards = {source.path.with_name(name) for source, header in headers.items() for name in header.shards}
     if absent := sorted(shards - {source.path for source in sources}):
-        warn(f"{len(absent)} of the set's {len(shards)} shards were not named and are not read, as is {absent[0].name}")
+        warn(f"left out {counted(len(absent), 'unnamed shard')} of the set's {len(shards):,}, such as {absent[0].name}")
     datasets = require("mindspore.dataset", "mindspore")
 
     def read() -> Chunks:
@@ -66,7 +67,8 @@ def mindrecord_stream(files: PathNames, intake: Intake, batch_size: int) -> Batc
                     yield chunk
                     done += len(chunk)
             if done != headers[source].rows:
-                raise DataError(f"{source.name} gave {done:,} of its {headers[source].rows:,} records; copy it again")
+                stated = counted(headers[source].rows, "record")
+                raise DataError(f"{source.name} gave {done:,} of its {stated}; copy it again")
 
     rows = sum(header.rows for header in headers.values())
     fingerprint = content_fingerprint(sources, "mindrecord")

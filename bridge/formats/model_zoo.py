@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..adapters.intake import Intake
-from ..errors import DataError, SettingsError, warn
+from ..errors import DataError, SettingsError, counted, warn
 from ..stream import BatchStream
 from ..yaml_files import read_yaml
 from .files import input_files, records_in
@@ -31,7 +31,7 @@ def tinybert_stream(data: Path, schema: str, dataset_type: str, batch_size: int)
         files = [file for file in files if file.name not in skipped]
         if not files:
             raise DataError(f"the script skips names with 'db' in them, which leaves none in {data}; name the file")
-        warn(f"like the script, skipped {len(skipped)} files for the 'db' in their names, such as {skipped[0]}")
+        warn(f"like the script, skipped {counted(len(skipped), 'file')} with 'db' in the name, such as {skipped[0]}")
     if dataset_type == "mindrecord":
         return mindrecord_stream(files, _TINYBERT, batch_size)
     if read_header(first := input_files(files)[0]):

@@ -10,9 +10,10 @@ import numpy as np
 
 from ..adapters.intake import MAX_PADDED_VALUES
 from ..adapters.values import Locate, Values, cast
-from ..errors import DataError, suggest
+from ..errors import DataError, counted, suggest
+from ..inputs import InputFile, PathName
 from ..ragged import Ragged, offsets_of
-from .files import InputFile, PathName
+from .files import read_json
 
 MAX_SCHEMA_BYTES = 1 << 20
 MAX_RANK = 8
@@ -44,8 +45,8 @@ class Declared:
         if wrong.any():
             row = int(wrong.argmax())
             raise DataError(
-                f"{locate(row)}: column {self.name!r} has {counts[row]} values, "
-                f"which do not make the schema's shape {list(self.shape)}; correct the schema"
+                f"{locate(row)}: column {self.name!r} has {counted(counts[row], 'value')}, "
+                f"which cannot make the schema's shape {list(self.shape)}; correct the schema"
             )
         lengths, items = [], np.ones(len(rows), np.int64)
         for size in self.shape:
@@ -64,7 +65,7 @@ class Schema:
 
 def read_schema(name: PathName) -> Schema:
     file = InputFile.of(name)
-    document = file.json(MAX_SCHEMA_BYTES)
+    document = read_json(file, MAX_SCHEMA_BYTES)
     columns = document.get("columns") if isinstance(document, dict) else None
     if isinstance(columns, list) and all(isinstance(entry, dict) and "name" in entry for entry in columns):
         columns = {str(entry["name"]): entry for entry in columns}

@@ -10,9 +10,10 @@ from ..adapters.huggingface import huggingface_stream
 from ..adapters.intake import Chunk, Chunks, Intake
 from ..adapters.values import Values
 from ..errors import DataError, SettingsError, first_line, require, suggest
+from ..inputs import InputFile, unchanged
 from ..manifest import MANIFEST, read_manifest, require_intact
 from ..stream import Batch, BatchStream
-from .files import InputFile, input_files, records_in
+from .files import input_files, records_in
 from .mindrecord import mindrecord_stream, read_header
 from .tfrecord import tfrecord_stream
 
@@ -85,8 +86,7 @@ def _saved(folder: Path, split: str | None, intake: Intake, batch_size: int) -> 
     stream = huggingface_stream(dataset, intake, batch_size, str(folder))
 
     def read(start: int) -> Iterator[Batch]:
-        yield from stream.read(start)
-        for file in files:
-            file.require_unchanged()
+        with unchanged(files):
+            yield from stream.read(start)
 
     return replace(stream, read=read)

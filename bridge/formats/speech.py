@@ -10,11 +10,11 @@ import numpy as np
 
 from ..adapters.intake import MAX_PADDED_VALUES
 from ..adapters.values import objects
-from ..errors import DataError
+from ..errors import DataError, counted
+from ..inputs import PathName
 from ..ragged import Array, Ragged
 from ..stream import Batch, BatchStream, Column
 from .espnet import Dictionary, Utterance, read_dictionary, read_utterances
-from .files import PathName
 from .kaldi import read_matrix
 
 _IGNORED = -1
@@ -51,7 +51,7 @@ def from_speech(data: PathName, dictionary: PathName, stacking: Stacking, batch_
     features = _frames(utterances[0], stacking, None).shape[1]
     width = features * stacking.stack
     if width * stacking.max_rows > MAX_PADDED_VALUES:
-        raise DataError(f"{stacking.max_rows:,} rows of {width:,} features pass the limit of {MAX_PADDED_VALUES:,}")
+        raise DataError(f"an utterance of {stacking.max_rows:,} by {width:,} is over {MAX_PADDED_VALUES:,} values")
     length = max(utterance.stated_tokens for utterance in utterances) + 1
     spec = (
         Column("source_eos_features", np.dtype(np.float32), (stacking.max_rows, width)),
@@ -74,7 +74,7 @@ def _frames(utterance: Utterance, stacking: Stacking, features: int | None) -> A
     elif frames.shape[: len(utterance.shape)] != utterance.shape:
         fault = f"its matrix is {list(frames.shape)}, not {list(utterance.shape)}; data.json and the archive disagree"
     elif features not in (None, frames.shape[1]):
-        fault = f"it has {frames.shape[1]} features a frame, where the first utterance has {features}"
+        fault = f"it has {counted(frames.shape[1], 'feature')} a frame, where the first utterance has {features}"
     elif rows > stacking.max_rows:
         fault = f"its {len(frames):,} frames make {rows:,} rows, over {stacking.max_rows:,}; raise --seq_length"
     else:

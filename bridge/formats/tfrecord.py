@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from ..adapters.intake import Chunk, Chunks, Intake, PadTo, PadValue
 from ..adapters.values import Values
-from ..errors import DataError, warn
+from ..errors import DataError, counted, warn
+from ..inputs import InputFile, PathName
 from ..ordering import natural_key
 from ..stream import BatchStream
 from .example_columns import INT64, Features, features_of
-from .files import InputFile, PathName, PathNames, content_fingerprint, described, input_files
+from .files import PathNames, content_fingerprint, described, input_files
 from .framing import record_groups
 from .schema import Declared, Schema, read_schema
 
@@ -76,7 +77,7 @@ def _chunks(sources: Sequence[InputFile], schema: Schema | None, intake: Intake)
         yield replace(place, columns=columns)
         rows += features.count
     if schema and schema.rows not in (None, rows):
-        warn(f"{schema.name} has numRows {schema.rows:,}, but the files hold {rows:,} records; all of them were read")
+        warn(f"{schema.name} has numRows {schema.rows:,}, but the files hold {counted(rows, 'record')}; all were read")
 
 
 def _settled(declared: Declared, features: Features, kind: int) -> Declared:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, first_line
+from ..errors import DataError, counted, first_line
 from ..manifest import MANIFEST, Manifest, read_manifest, require_intact
 from ..ragged import Array, Ragged, offsets_of, owners
 from ..stream import Arrays, Batch, BatchStream, Column
@@ -101,7 +101,8 @@ def _record_batches(folder: Path, contents: Contents, skip: int) -> Iterator[tup
         except (pa.ArrowException, OSError, ValueError) as error:
             raise DataError(f"{path} is not a readable Arrow file: {first_line(error)}") from None
         if len(table) != rows:
-            raise DataError(f"{path} has {len(table):,} rows, and the manifest says {rows:,}; write the folder again")
+            found = counted(len(table), "row")
+            raise DataError(f"{path} has {found}, and the manifest says {rows:,}; write the folder again")
         yield from ((path, batch) for batch in table.slice(skip).to_batches() if len(batch))
         skip = 0
 

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from ..errors import DataError
+from ..errors import DataError, counted
 from ..ragged import Array, Ragged, offsets_of, owners, positions
 from .settings import IGNORE, MAX_ID, PackSettings
 
@@ -52,8 +52,8 @@ def read_tokens(columns: tuple[str, ...], ignore_token: int, table: Any, first: 
     ids, labels = (_integer_lists(table, name, first) for name in columns)
     for row in np.flatnonzero(ids.lengths != labels.lengths)[:1]:
         raise DataError(
-            f"record {first + row + 1:,} has {len(ids[row])} input_ids and {len(labels[row])} labels; "
-            "give each token a label"
+            f"record {first + row + 1:,} has {counted(len(ids[row]), 'token')} "
+            f"and {counted(len(labels[row]), 'label')}; give each token a label"
         )
     for name, column, markers in (("input_ids", ids, ()), ("labels", labels, (IGNORE, ignore_token))):
         is_bad = (column.values < 0) | (column.values > MAX_ID)

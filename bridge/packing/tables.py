@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, first_line, require
+from ..inputs import InputFile, unchanged
 from ..ragged import Array
 
 # Pages read through a memory map count as the process's memory until the map is closed.
@@ -37,14 +38,12 @@ class Slice:
 
 def slices(dataset: Any, size: int) -> Iterator[Slice]:
     """The records in order, about `size` bytes at a time. Fails if the data set's files change meanwhile."""
-    before = file_states(dataset)
-    try:
-        for first, table in _tables(dataset, size):
-            yield from _bounded(first, table, 2 * size)
-    except (ValueError, OSError, IndexError) as error:
-        check_unchanged(dataset, before)
-        raise DataError(f"its Arrow files are damaged: {first_line(error)}") from None
-    check_unchanged(dataset, before)
+    with unchanged(files_of(dataset)):
+        try:
+            for first, table in _tables(dataset, size):
+                yield from _bounded(first, table, 2 * size)
+        except (ValueError, OSError, IndexError) as error:
+            raise DataError(f"its Arrow files are damaged: {first_line(error)}") from None
 
 
 def in_stored_order(dataset: Any) -> tuple[Any, Array]:
@@ -63,18 +62,9 @@ def digest_of(dataset: Any, size: int) -> str:
     return str(digest.hexdigest())
 
 
-def file_states(dataset: Any) -> dict[str, tuple[int, int] | None]:
-    states: dict[str, tuple[int, int] | None] = {}
-    for name in (entry["filename"] for entry in dataset.cache_files):
-        status = os.stat(name) if os.path.exists(name) else None
-        states[name] = status and (status.st_size, status.st_mtime_ns)
-    return states
-
-
-def check_unchanged(dataset: Any, before: dict[str, tuple[int, int] | None]) -> None:
-    for name, state in file_states(dataset).items():
-        if state != before[name]:
-            raise DataError(f"{name} changed while it was being read; run again when nothing is writing it")
+def files_of(dataset: Any) -> list[InputFile]:
+    """A handler may have deleted a file of its own, which its memory map keeps readable."""
+    return [InputFile.of(entry["filename"]) for entry in dataset.cache_files if os.path.exists(entry["filename"])]
 
 
 def _tables(dataset: Any, size: int) -> Iterator[tuple[int, Any]]:

@@ -19,7 +19,7 @@ import numpy as np
 
 from ..artifacts import Stage, staged
 from ..checksums import fingerprint_of, write_file
-from ..errors import DataError, require, warn
+from ..errors import DataError, counted, require, warn
 from ..manifest import FORMAT_VERSIONS, Manifest
 from ..ragged import Array, Ragged
 from ..shards import Compute, ShardResult, run_shards
@@ -29,7 +29,7 @@ from .assemble import assemble
 from .samples import OUTCOMES, TOKEN_COLUMNS, Samples, Tally, admit, are_shifted, read_tokens, total_outcomes
 from .saved import TOKENIZER_FILE, publish, write_data_file
 from .settings import COMPRESSED_MASK_SLOTS, PackSettings
-from .tables import Slice, check_unchanged, digest_of, file_states, in_stored_order, slices
+from .tables import Slice, digest_of, files_of, in_stored_order, slices
 
 TOKEN_SLICE_BYTES = 8 << 20
 TEXT_SLICE_BYTES = 2 << 20
@@ -81,9 +81,8 @@ def write_packed(
         summary = _summary(rows, settings)
         firsts = np.array([shard.info["first"] for shard in shards])
         assembling = partial(_assemble_shard, firsts, partial(_pairs_path, first_pass), settings)
-        files = run_shards(
-            assembling, _files_of(rows, settings), stage, target.compute, label="Packing", unit="rows", total=len(rows)
-        )
+        parts = _rows_by_file(rows, settings)
+        files = run_shards(assembling, parts, stage, target.compute, label="Packing", unit="rows", total=len(rows))
         if target.tokenizer_json:
             write_file(stage.out / TOKENIZER_FILE, [target.tokenizer_json])
         details = {
@@ -113,13 +112,14 @@ def write_records(dataset: Any, target: Target) -> Manifest:
 def _staging(dataset: Any, size: int, target: Target, settings: Any) -> Iterator[Stage]:
     if not len(dataset):
         raise DataError("there are no records to pack")
-    before = file_states(dataset)
+    files = files_of(dataset)
     # Another release of these may plan or tokenize differently, and shards of two plans must not mix.
     libraries = [metadata.version(name) for name in ("numpy", "scipy", "tokenizers")]
     layout = [FORMAT_VERSIONS["pack"], size, TOKENS_PER_FILE]
     fingerprint = fingerprint_of([digest_of(dataset, size), settings, target.details, libraries, layout])
     with staged(target.folder, "pack", overwrite=target.overwrite, fingerprint=fingerprint) as stage:
-        check_unchanged(dataset, before)
+        for file in files:
+            file.require_unchanged()
         yield stage
 
 
@@ -157,7 +157,7 @@ def _copy_shard(stage: Stage, index: int, job: Slice) -> ShardResult:
     return write_data_file(stage, index, [job.table()])
 
 
-def _files_of(rows: Ragged, settings: PackSettings) -> Iterator[Ragged]:
+def _rows_by_file(rows: Ragged, settings: PackSettings) -> Iterator[Ragged]:
     files = min(-(-len(rows) * settings.seq_length // TOKENS_PER_FILE), len(rows))
     return map(rows.take, np.array_split(np.arange(len(rows)), files))
 
@@ -187,7 +187,8 @@ def _summary(rows: Ragged, settings: PackSettings) -> dict[str, Any]:
 
 def _report(outcomes: Mapping[str, Tally], samples: int, is_all_lost: bool) -> None:
     lines = [
-        f"{tally['samples']:,} of {samples:,} samples {OUTCOMES[name]}; the first is record {tally['first_record']:,}"
+        f"{tally['samples']:,} of {counted(samples, 'sample')} {OUTCOMES[name]}; "
+        f"the first is record {tally['first_record']:,}"
         for name, tally in outcomes.items()
     ]
     if is_all_lost:

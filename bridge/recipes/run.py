@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from ..artifacts import check_target
-from ..errors import DataError, SettingsError, require, warn
+from ..errors import DataError, SettingsError, counted, require, warn
 from ..manifest import Manifest
 from ..packing.samples import TOKEN_COLUMNS
 from ..packing.settings import PackSettings
@@ -49,7 +49,7 @@ def run_recipe(recipe: Recipe, options: Options, target: Target) -> Manifest:
         for step, apply in early:
             before, dataset = len(dataset), apply(dataset)
             if len(dataset) < before and step.name not in METHODS:
-                warn(f"{step.name} removed {before - len(dataset):,} of {before:,} records")
+                warn(f"{step.name} removed {before - len(dataset):,} of {counted(before, 'record')}")
         if tokenizer:
             details["tokenizer_sha256"] = tokenizer.fingerprint
         with _naming(recipe):

@@ -8,6 +8,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from bridge.errors import DataError, counted, first_line
+
 from .console import say, say_json, say_table
 
 Decode = Callable[[list[int]], str]
@@ -29,14 +31,15 @@ def show_packed_row(folder: Path, row: int, as_json: bool) -> None:
         say_table((name, str(value)) for name, value in values.items())
     for number, sample in enumerate(samples, 1):
         say()
-        say(f"Sample {number}: tokens {sample['start']:,} to {sample['end'] - 1:,}, with {sample['labels']:,} labels")
+        labels = counted(sample["labels"], "label")
+        say(f"Sample {number}: tokens {sample['start']:,} to {sample['end'] - 1:,}, with {labels}")
         say_table(
             ("loss" if part["in_loss"] else "no loss", part.get("text", " ".join(map(str, part["ids"]))))
             for part in sample["parts"]
         )
     if samples and (padding := len(values["input_ids"]) - samples[-1]["end"]):
         say()
-        say(f"Padding: {padding:,} tokens")
+        say(f"Padding: {counted(padding, 'token')}")
 
 
 def _samples(values: dict[str, Any], shifted: bool, decode: Decode | None) -> list[dict[str, Any]]:
@@ -58,7 +61,6 @@ def _samples(values: dict[str, Any], shifted: bool, decode: Decode | None) -> li
 def _decoder(folder: Path, manifest: dict[str, Any]) -> Decode | None:
     from tokenizers import Tokenizer
 
-    from bridge.errors import DataError, first_line
     from bridge.manifest import require_intact
     from bridge.packing.saved import TOKENIZER_FILE
 

@@ -9,6 +9,8 @@ from typing import Any
 
 import click
 
+from bridge.errors import counted
+
 from .console import say, say_json, say_table
 from .options import PATH, POSITIVE, bundle, compute_options, json_flag, overwrite_flag, pairs, trust_flag
 
@@ -102,7 +104,7 @@ def command(
     if as_json:
         say_json({key: value for key, value in manifest.items() if key != "files"})
     else:
-        say(f"Wrote {manifest['rows']:,} row{'' if manifest['rows'] == 1 else 's'} to {out}")
+        say(f"Wrote {counted(manifest['rows'], 'row')} to {out}")
         say_table(summary_of(manifest))
 
 
@@ -113,19 +115,23 @@ def summary_of(manifest: dict[str, Any]) -> list[tuple[str, object]]:
     lines: list[tuple[str, object]] = [("records loaded", manifest["records"])]
     if not (settings := manifest["settings"]):
         return lines
-    lines.append(("samples", f"{manifest['samples']:,}, with {manifest['tokens']:,} tokens"))
+    lines.append(("samples", _with_tokens(manifest["samples"], manifest["tokens"])))
     for name, tally in manifest["outcomes"].items():
-        lines.append(
-            (OUTCOMES[name].partition(" (")[0], f"{tally['samples']:,}, losing {tally['tokens_lost']:,} tokens")
-        )
+        lost = counted(tally["tokens_lost"], "token")
+        lines.append((OUTCOMES[name].partition(" (")[0], f"{tally['samples']:,}, losing {lost}"))
     if left_out := manifest["planned_rows"] - manifest["rows"]:
         tokens = manifest["planned_tokens"] - manifest["packed_tokens"]
-        lines.append(("rows that later handlers left out", f"{left_out:,}, with {tokens:,} tokens"))
-    lines.append(("written", f"{manifest['packed_samples']:,}, with {manifest['packed_tokens']:,} tokens"))
+        lines.append(("rows that later handlers left out", _with_tokens(left_out, tokens)))
+    lines.append(("written", _with_tokens(manifest["packed_samples"], manifest["packed_tokens"])))
     if manifest["labels_came_shifted"]:
         lines.append(("labels", "came shifted, and were not shifted again"))
     lines.append(("fill", f"{manifest['fill']:.2%} of {settings['seq_length']:,} tokens a row"))
     if settings["mode"] != "single":
         bound, rows = manifest["lower_bound"], manifest["planned_rows"]
-        lines.append(("lower bound", f"{bound:,} rows; this plan has {rows - bound:,} more ({rows / bound - 1:.2%})"))
+        excess = f"{rows - bound:,} more ({rows / bound - 1:.2%})"
+        lines.append(("lower bound", f"{counted(bound, 'row')}; this plan has {excess}"))
     return lines
+
+
+def _with_tokens(count: int, tokens: int) -> str:
+    return f"{count:,}, with {counted(tokens, 'token')}"

@@ -1,15 +1,10 @@
 import gzip
 import json
-import os
-import signal
-import threading
-import time
 from pathlib import Path
 
 import datasets
 import pytest
 
-from bridge.packing import writer
 from tests import packing_support
 from tests.packing_support import ALPACA, contents, texts, tokenized, write_config, write_jsonl
 
@@ -36,7 +31,7 @@ def test_the_report_accounts_for_every_sample_and_gives_the_fill_and_the_bound(c
     report = " ".join(result.out.split())
     assert "Wrote 2 rows to out" in report and "samples 6, with 37 tokens" in report
     assert "dropped: too long 1, losing 20 tokens written 3, with 16 tokens fill 80.00%" in report
-    assert "lower bound 2 rows; this plan has 0 more" in report
+    assert "lower bound 2 rows; this plan has 0 more" in report and "losing 1 token " in report
     assert [line.rpartition(" ")[2] for line in result.err.splitlines()] == ["2", "3", "5"]
     assert contents(Path("saved")) == before
     cli("verify", "out")
@@ -153,35 +148,6 @@ def test_inspect_marks_what_counts_and_shows_text_as_text(pack, cli):
 def test_inspect_shows_ids_where_the_tokenizer_is_unknown(cli):
     cli("pack", write_jsonl("a.jsonl", [{"input_ids": [5, 6, 7], "labels": [-100, 6, 7]}]), "--seq-length", 3)
     assert "no loss  5\n  loss     6 7\n" in cli("inspect", "packed_data").out
-
-
-def test_a_cluster_that_loses_a_worker_gives_the_same_bytes(pack, monkeypatch):
-    from distributed import LocalCluster
-
-    monkeypatch.setattr(writer, "TEXT_SLICE_BYTES", 2000)
-    monkeypatch.setattr(writer, "TOKENS_PER_FILE", 20_000)
-    write_jsonl(
-        "a.jsonl", [{"instruction": f"Count to {n}.", "output": "and so on " * (n % 9 + 1)} for n in range(999)]
-    )
-    pack("a.jsonl", "alpaca", "--out", "local")
-    addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, silence_logs=50, **addresses) as cluster:
-        victim, finished, killed = cluster.workers[0].pid, threading.Event(), threading.Event()
-
-        def kill_midway():
-            while not finished.is_set() and len(list(Path(".out.partial").glob("*/work/samples/work/*.done"))) < 3:
-                time.sleep(0.005)
-            if not finished.is_set():
-                os.kill(victim, signal.SIGKILL)
-                killed.set()
-
-        threading.Thread(target=kill_midway).start()
-        try:
-            pack("a.jsonl", "alpaca", "--scheduler", cluster.scheduler_address)
-        finally:
-            finished.set()
-    assert killed.is_set()
-    assert contents(Path("out")) == contents(Path("local"))
 
 
 def test_real_instruction_data_with_a_real_tokenizer(cli, shared):

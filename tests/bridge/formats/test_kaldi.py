@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from bridge import DataError
-from bridge.formats.files import InputFile
 from bridge.formats.kaldi import read_matrix, split_location
+from bridge.inputs import InputFile
 from tests.bridge.formats.records import mutations
 
 KINDS = ["float", "double", "text", *kaldi.CompressionMethod.__members__]

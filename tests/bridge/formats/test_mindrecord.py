@@ -40,7 +40,7 @@ def test_every_kind_of_field_across_several_pages(tmp_path):
 
 def test_shards_are_read_one_after_another_and_indexes_are_passed_over(tmp_path):
     shards = write_mindrecord(tmp_path / "data", rows(25), SCHEMA, shards=12)
-    with pytest.warns(DataWarning, match="11 of the set's 12 shards were not named"):
+    with pytest.warns(DataWarning, match="11 unnamed shards of the set's 12"):
         each = [from_mindrecord(shard, columns=["n"]).arrays()["n"].tolist() for shard in shards[:2]]
     found = from_mindrecord(sorted(tmp_path.iterdir(), reverse=True), columns=["n"]).arrays()["n"].tolist()
     assert found[: len(each[0] + each[1])] == each[0] + each[1]

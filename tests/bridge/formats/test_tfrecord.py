@@ -220,7 +220,7 @@ def test_a_file_that_changes_midway_is_an_error(path):
     next(batches)
     write_tfrecord(path, ROWS[::-1] * 2)
     for unread in (batches, stream):
-        with pytest.raises(DataError, match="changed while it was being read"):
+        with pytest.raises(DataError, match="changed while in use"):
             list(unread)
 
 

@@ -106,7 +106,7 @@ def test_any_selection_of_records_is_packed_and_saved_in_its_own_order(chosen):
 @pytest.mark.parametrize(
     ("ids", "labels", "message"),
     [
-        ([1, 2], [1], "record 2 has 2 input_ids and 1 labels"),
+        ([1, 2], [1], "record 2 has 2 tokens and 1 label;"),
         ([1, -2], [1, 2], "record 2: input_ids holds -2"),
         ([1, 2**31], [1, 2], "record 2: input_ids holds 2147483648"),
         ([1, 2], [-1, 2], "record 2: labels holds -1"),
@@ -188,7 +188,7 @@ def test_a_source_that_changes_midway_is_an_error(tmp_path, monkeypatch, change)
         return real(*values)
 
     monkeypatch.setattr(writer, "_admit_shard", change_it)
-    with pytest.raises(DataError, match="changed while it was being read"):
+    with pytest.raises(DataError, match="deleted while in use" if change == "delete" else "changed while in use"):
         write_packed(datasets.load_from_disk(tmp_path / "source"), PackSettings(64), Target(tmp_path / "out"))
     assert not (tmp_path / "out").exists()
 
