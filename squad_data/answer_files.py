@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from bridge.artifacts import atomic_file
-from bridge.errors import DataError, first_line, warn
+from bridge.errors import DataError, counted, first_line, warn
 
 from .examples import unique_ids
 from .scoring import score_labelled
 from .sources import Source
+from .sources.records import WithRepeatedKeys, from_pairs
 
 MAX_ANSWER_FILE_BYTES = 1 << 30
 
@@ -24,7 +25,7 @@ def write_by_id(path: Path, ids: Sequence[str], values: Sequence[Any]) -> None:
     keys = unique_ids(ids)
     if renamed := sum(key != original for key, original in zip(keys, ids, strict=True)):
         example = next(key for key, original in zip(keys, ids, strict=True) if key != original)
-        warn(f"{renamed:,} ids repeat, so {path} numbers them, as in {example!r}")
+        warn(f"{path} numbers {counted(renamed, 'repeated id')}, as in {example!r}")
     text = json.dumps(dict(zip(keys, values, strict=True)), ensure_ascii=False, indent=1)
     with atomic_file(path) as file:
         # A lone surrogate becomes its JSON escape.
@@ -38,7 +39,7 @@ def score_answer_file(
     answers: list[list[str]] = []
     gold = []
     notes: Counter[str] = Counter()
-    for examples in source.shards():
+    for examples in source.shown_shards("Reading"):
         bounds = examples.answer_offsets.tolist()
         answers += [examples.answer_texts[bounds[at] : bounds[at + 1]] for at in range(len(examples))]
         ids += examples.ids
@@ -60,21 +61,25 @@ def _read_by_id(path: Path, ids: list[str], types: tuple[type, ...], what: str) 
     if len(content) > MAX_ANSWER_FILE_BYTES:
         raise DataError(f"{path} is larger than the limit of {MAX_ANSWER_FILE_BYTES:,} bytes")
     try:
-        values = json.loads(content, parse_int=float)
+        values = json.loads(content, parse_int=float, object_pairs_hook=from_pairs)
     except (ValueError, RecursionError) as error:
         raise DataError(f"{path} is not valid JSON: {first_line(error)}") from None
     if not isinstance(values, dict):
         raise DataError(f"{path} must be one JSON object, from question id to {what}")
+    if isinstance(values, WithRepeatedKeys) and values.repeated:
+        ids_twice = counted(len(values.repeated), "id")
+        warn(f"{path} has differing entries for {ids_twice}, such as {values.repeated[0]!r}; the last one is scored")
     numbered = unique_ids(ids)
     keys = [key if key in values else original for key, original in zip(numbered, ids, strict=True)]
     if missing := [key for key in keys if key not in values]:
-        raise DataError(f"{path} has no entry for {len(missing):,} of {len(ids):,} questions, such as {missing[0]!r}")
+        questions = counted(len(ids), "question")
+        raise DataError(f"{path} has no entry for {len(missing):,} of {questions}, such as {missing[0]!r}")
     for key in keys:
         if type(values[key]) not in types:
             raise DataError(f"{path}: the entry for {key!r} must be {what}, not {json.dumps(values[key])[:60]}")
     if shared := len(keys) - len(set(keys)):
-        warn(f"{shared:,} questions repeat an id, and share its entry in {path}")
+        warn(f"{path}: questions that repeat an id, and share its entry: {shared:,}")
     if extra := len(values) - len(set(keys)):
-        warn(f"{extra:,} entries of {path} match no question, and are ignored")
+        warn(f"{path}: entries that match no question, and are ignored: {extra:,}")
     places = {key: place for place, key in enumerate(values)}
     return [values[key] for key in keys], [places[key] for key in keys]

@@ -33,7 +33,7 @@ def write_fixed(source: Source, path: Path) -> Fixed:
     ids: list[str] = []
     left_out: list[str] = []
     dropped = 0
-    for examples in source.shards():
+    for examples in source.shown_shards("Repairing"):
         alignment = align(examples)
         dropped += int(np.count_nonzero(alignment.starts < 0))
         for key, outcome in zip(examples.ids, alignment.outcomes.tolist(), strict=True):
@@ -42,7 +42,7 @@ def write_fixed(source: Source, path: Path) -> Fixed:
         raise DataError(f"no answer in {source.name} is in its context, so {path} is not written; check the columns")
     unique = unique_ids(ids)
     remaining = iter(unique)
-    write_squad((_repaired(examples, remaining) for examples in source.shards()), path)
+    write_squad((_repaired(examples, remaining) for examples in source.shown_shards("Writing")), path)
     return Fixed(len(ids), sum(old != new for old, new in zip(ids, unique, strict=True)), dropped, left_out)
 
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ..alignment import Reason
-from ..features.account import Account
+from ..features.account import PHRASES, Account
 from ..settings import FeatureSettings
 
 MAX_FINDINGS = 2000
@@ -55,10 +55,10 @@ class Tally:
 
 
 CHECKS = {
-    "unplaced": "questions with no usable answer",
+    "unplaced": PHRASES["unplaced"],
     "repeated_ids": "questions that repeat an id",
-    "questions_cut": "questions cut to the limit",
-    "in_no_window": "answers that fit no window",
+    "questions_cut": PHRASES["questions_cut"],
+    "in_no_window": PHRASES["in_no_window"],
     "too_long": "answers over the longest span",
     "off_token_boundaries": "answers off token boundaries",
     "shared_contexts": "contexts shared with the other split",

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from bridge import progress
 from bridge.errors import SettingsError
 from bridge.ragged import Array, owners
 from bridge.tokenizer_files import TokenizerDefinition
@@ -45,7 +44,8 @@ def survey(
     template = template_for(tokenizer, settings)
     accounts: dict[FeatureSettings, list[dict[str, Any]]] = {one: [] for one in _compared(settings, tokenizer)}
     checks = {name: Tally() for name in CHECKS if against or name != "shared_contexts"}
-    elsewhere = {_digest(text) for shard in against.shards() for text in shard.contexts} if against else set()
+    other_shards = against.shown_shards("Reading the other split") if against else ()
+    elsewhere = {_digest(text) for shard in other_shards for text in shard.contexts}
     answers: Counter[Reason] = Counter()
     findings: dict[Reason, list[Finding]] = defaultdict(list)
     token_counts: dict[str, Counter[int]] = defaultdict(Counter)
@@ -53,32 +53,30 @@ def survey(
     scores: list[Array] = []
     hint = None
 
-    with progress.task("Auditing", None, "questions") as advance:
-        for examples in source.shards():
-            alignment = align(examples, strict=settings.alignment == "strict")
-            contexts, questions = tokens = tokenize_examples(examples, tokenizer)
-            features = featurize(examples, alignment, tokens, settings, template)
-            for other, parts in accounts.items():
-                # A length that is too short for some question gets no account, and so stays out of the comparison.
-                with suppress(SettingsError):
-                    cut = features if other == settings else featurize(examples, alignment, tokens, other, template)
-                    parts.append(asdict(cut.account))
+    for examples in source.shown_shards("Auditing"):
+        alignment = align(examples, strict=settings.alignment == "strict")
+        contexts, questions = tokens = tokenize_examples(examples, tokenizer)
+        features = featurize(examples, alignment, tokens, settings, template)
+        for other, parts in accounts.items():
+            # A length that is too short for some question gets no account, and so stays out of the comparison.
+            with suppress(SettingsError):
+                cut = features if other == settings else featurize(examples, alignment, tokens, other, template)
+                parts.append(asdict(cut.account))
 
-            answers.update(map(Reason, alignment.reasons.tolist()))
-            _collect_findings(examples, alignment, findings)
-            for name, flagged in _token_checks(examples, alignment, tokens, features, max_answer_length).items():
-                checks[name].add([examples.ids[question] for question in np.flatnonzero(flagged)])
-            checks["repeated_ids"].add(list(_repeated(examples.ids, seen_ids)))
-            if against:
-                checks["shared_contexts"].add(list(_shared(examples, elsewhere)))
-            first, last = features.columns["answer_tokens"].T
-            token_counts["Contexts"].update(contexts.lengths.tolist())
-            token_counts["Questions"].update(questions.lengths.tolist())
-            token_counts["Answers"].update((last - first + 1)[first != NO_TOKEN].tolist())
-            if not scores and language is None:
-                hint = language_hint(examples.contexts)
-            scores.append(reachable_scores(examples, alignment, contexts, features, max_answer_length, language))
-            advance(len(examples))
+        answers.update(map(Reason, alignment.reasons.tolist()))
+        _collect_findings(examples, alignment, findings)
+        for name, flagged in _token_checks(examples, alignment, tokens, features, max_answer_length).items():
+            checks[name].add([examples.ids[question] for question in np.flatnonzero(flagged)])
+        checks["repeated_ids"].add(list(_repeated(examples.ids, seen_ids)))
+        if against:
+            checks["shared_contexts"].add(list(_shared(examples, elsewhere)))
+        first, last = features.columns["answer_tokens"].T
+        token_counts["Contexts"].update(contexts.lengths.tolist())
+        token_counts["Questions"].update(questions.lengths.tolist())
+        token_counts["Answers"].update((last - first + 1)[first != NO_TOKEN].tolist())
+        if not scores and language is None:
+            hint = language_hint(examples.contexts)
+        scores.append(reachable_scores(examples, alignment, contexts, features, max_answer_length, language))
 
     totals = {other: Account.total(parts) for other, parts in accounts.items() if len(parts) == len(scores)}
     labelled = np.concatenate(scores)

@@ -1,13 +1,17 @@
-"""The short account that ends `prepare` and `export`."""
+"""The short account that ends `prepare` and `export`, and opens `audit`."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
+
+from bridge.errors import counted
 
 from .console import say, say_table
 
 if TYPE_CHECKING:
+    from ..features.account import Account
     from ..rows import Rows
 
 
@@ -19,22 +23,24 @@ def account_summary(rows: Rows) -> dict[str, Any]:
 
 def report_account(source_name: str, rows: Rows) -> None:
     account = rows.features.account
-    rare = {
-        "unanswerable": account.unanswerable,
-        "without labels": account.unlabelled,
-        "answers in no window": account.in_no_window and f"{account.in_no_window:,} (raise --stride)",
-        "questions cut": account.questions_cut and f"{account.questions_cut:,} (raise --max-question-length)",
-        **account.notes,
-        "windows": account.rows if rows.slots else 0,
+    shape = [
+        *([("windows", account.rows)] if rows.slots else []),
+        ("rows", f"{len(rows):,} of {counted(rows.length, 'token')}"),
+        ("padding", f"{account_summary(rows)['padding_share']:.1%}"),
+    ]
+    say_account(source_name, account, shape)
+
+
+def say_account(source_name: str, account: Account, more: Iterable[tuple[str, object]] = ()) -> None:
+    """Repaired and unplaced answers are shown even when there are none; other counts only if there are some."""
+    from ..features.account import PHRASES
+
+    counts = {
+        **account.worded("unanswerable", "unlabelled"),
+        PHRASES["repaired"]: account.repaired,
+        **{f"  {reason}": count for reason, count in account.repairs.items()},
+        PHRASES["unplaced"]: account.unplaced,
+        **account.irregularities(),
     }
-    say(f"Read {account.questions:,} questions from {source_name}")
-    say_table(
-        [
-            ("repaired", account.repaired),
-            *((f"  {reason}", count) for reason, count in account.repairs.items()),
-            ("unplaced", account.unplaced and f"{account.unplaced:,} (evaluated, but not trained on)"),
-            *((label, value) for label, value in rare.items() if value),
-            ("rows", f"{len(rows):,} of {rows.length:,} tokens"),
-            ("padding", f"{account_summary(rows)['padding_share']:.1%}"),
-        ]
-    )
+    say(f"Read {counted(account.questions, 'question')} from {source_name}")
+    say_table([*counts.items(), *more])

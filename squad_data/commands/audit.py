@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from bridge.errors import counted
+
 from ..settings import DEFAULT_MAX_ANSWER_LENGTH, FeatureSettings, ReadOptions
 from . import options
+from .account_report import say_account
 from .console import error, say, say_json, say_table, warning
 
 if TYPE_CHECKING:
@@ -95,14 +98,9 @@ def command(
 def _say_report(report: Report) -> None:
     from ..audit.report import CHECKS
 
-    account = report.account
-    say(f"Read {account.questions:,} questions from {report.source}")
-    rare = {"unanswerable": account.unanswerable, "without labels": account.unlabelled, **account.notes}
-    say_table(
-        [("repaired", account.repaired), ("unplaced", account.unplaced), *(row for row in rare.items() if row[1])]
-    )
+    say_account(report.source, report.account)
     if report.answers:
-        say("Answers")
+        say("All answers, not only those trained on")
     for reason, count in sorted(report.answers.items()):
         say(f"  {count:>9,}  {reason.label}")
         for finding in report.findings.get(reason, [])[:_EXAMPLES]:
@@ -127,7 +125,7 @@ def _example(finding: Finding) -> str:
 
 
 def _say_fixed(fixed: Fixed, path: Path) -> None:
-    say(f"Wrote {fixed.questions:,} questions to {path}")
+    say(f"Wrote {counted(fixed.questions, 'question')} to {path}")
     say_table(
         [
             ("repeated ids renamed", fixed.renamed_ids),

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from bridge.errors import counted
+
 from ..settings import FeatureSettings, ReadOptions
 from . import options
 from .account_report import account_summary, report_account
@@ -62,6 +64,5 @@ def command(
     report_account(source.name, Rows(features))
     say(f"Cached in {features.folder}")
     if tfrecord:
-        say(
-            f"Wrote the {manifest['rows']:,} rows that have labels to {tfrecord}, in {len(manifest['files']):,} file(s)"
-        )
+        rows, files = counted(manifest["rows"], "labelled row"), counted(len(manifest["files"]), "file")
+        say(f"Wrote {rows} to {tfrecord}, in {files}")

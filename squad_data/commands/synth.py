@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from bridge.errors import counted
+
 from .console import say
 from .options import PATH, POSITIVE, overwrite_flag
 
@@ -32,5 +34,5 @@ def command(out: Path, overwrite: bool, **settings: Any) -> None:
 
     synthetic = Synthetic(**settings)
     check_file_targets([out], [], overwrite=overwrite)
-    write_squad(open_source(synthetic).shards(), out)
-    say(f"Wrote {synthetic.count:,} questions to {out}")
+    write_squad(open_source(synthetic).shown_shards("Writing"), out)
+    say(f"Wrote {counted(synthetic.count, 'question')} to {out}")

@@ -7,6 +7,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+PHRASES = {
+    "unanswerable": "unanswerable questions",
+    "unlabelled": "questions without labels",
+    "repaired": "answers repaired",
+    "unplaced": "answers unplaced (evaluated, but not trained on)",
+    "in_no_window": "answers that fit no window (raise the stride)",
+    "questions_cut": "questions cut (raise the max question length)",
+}
+"""What every report and warning calls an account's counts."""
+
 
 @dataclass(frozen=True)
 class Account:
@@ -39,13 +49,10 @@ class Account:
     def repaired(self) -> int:
         return sum(self.repairs.values())
 
+    def worded(self, *names: str) -> dict[str, int]:
+        """Those of the named counts that are not zero, each under its phrase."""
+        return {PHRASES[name]: count for name in names if (count := getattr(self, name))}
+
     def irregularities(self) -> dict[str, int]:
-        """Whatever was repaired, cut or left out, under a phrase for the user."""
-        counts = {
-            "answers repaired": self.repaired,
-            "answers unplaced, so evaluated but not trained on": self.unplaced,
-            "answers that fit no window (raise the stride)": self.in_no_window,
-            "questions cut to the limit": self.questions_cut,
-            **self.notes,
-        }
-        return {phrase: count for phrase, count in counts.items() if count}
+        """Whatever was repaired, cut or left out."""
+        return self.worded("repaired", "unplaced", "in_no_window", "questions_cut") | self.notes

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -20,6 +20,7 @@ from bridge.tokenizer_files import TokenizerDefinition
 from ..alignment import REPAIRS, Alignment, align
 from ..examples import Examples, Gold
 from ..settings import FeatureSettings
+from ..sources import Source
 from ..template import Template
 from ..tokenization import Tokens, tokenize
 from ..windows import NO_TOKEN, check_room, covering_tokens, cut_windows, holds_answer
@@ -107,7 +108,7 @@ def featurize(
 
 
 def build_features(
-    shards: Iterable[Examples],
+    source: Source,
     tokenizer: TokenizerDefinition,
     settings: FeatureSettings,
     stage: Stage,
@@ -116,17 +117,18 @@ def build_features(
     """Fill the stage with the columns of all shards. Gives the manifest's template and account, and the files."""
     template = template_for(tokenizer, settings)
     work = partial(_build_shard, tokenizer, settings, template)
-    results = run_shards(work, _numbered(shards), stage, compute, label="Preparing", unit="questions")
+    total, unit = source.extent
+    results = run_shards(work, _jobs(source), stage, compute, label="Preparing", unit=unit, total=total)
     account = Account.total(result.info for result in results)
     files = join_parts(stage, COLUMNS, len(results), compute.threads)
     return {"template": asdict(template), "account": asdict(account)}, files
 
 
-def _numbered(shards: Iterable[Examples]) -> Iterator[tuple[Examples, int, int]]:
-    """Each shard, with the numbers of contexts and of questions before it."""
+def _jobs(source: Source) -> Iterator[tuple[Examples, int, int, int]]:
+    """Each shard, with the numbers of contexts and of questions before it, and its amount of progress."""
     contexts = questions = 0
-    for examples in shards:
-        yield examples, contexts, questions
+    for examples, amount in source.measured_shards():
+        yield examples, contexts, questions, amount
         contexts, questions = contexts + len(examples.contexts), questions + len(examples)
 
 
@@ -136,15 +138,15 @@ def _build_shard(
     template: Template,
     stage: Stage,
     index: int,
-    job: tuple[Examples, int, int],
+    job: tuple[Examples, int, int, int],
 ) -> ShardResult:
-    examples, contexts_before, questions_before = job
+    examples, contexts_before, questions_before, amount = job
     alignment = align(examples, strict=settings.alignment == "strict")
     features = featurize(examples, alignment, tokenize_examples(examples, tokenizer), settings, template)
     columns = dict(features.columns)
     columns["context"] = columns["context"] + np.int32(contexts_before)
     columns["window_question"] = columns["window_question"] + np.int32(questions_before)
-    return ShardResult(write_parts(stage, index, columns), len(examples), asdict(features.account))
+    return ShardResult(write_parts(stage, index, columns), amount, asdict(features.account))
 
 
 def _count(mask: Array) -> int:

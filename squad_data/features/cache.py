@@ -57,7 +57,7 @@ def prepare(
                     warn(f"the cache is damaged, and is being rebuilt: {damage}")
                     claim.remove_target()
             with claim.stage("features", fingerprint=key) as stage:
-                built, files = build_features(source.shards(), tokenizer, settings, stage, compute or Compute())
+                built, files = build_features(source, tokenizer, settings, stage, compute or Compute())
                 names = {"source": os.path.basename(source.name), "tokenizer": tokenizer.name}
                 manifest = stage.publish({"key": key, **names, "settings": asdict(settings), **built}, files)
             return Features.open(folder, manifest)

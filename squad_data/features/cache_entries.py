@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bridge.artifacts import PARTIAL_SUFFIX, claimed
-from bridge.errors import DataError, OutputError, warn
+from bridge.errors import DataError, OutputError, counted, warn
 from bridge.manifest import NewerFormatError, read_manifest
 from bridge.tokenizer_files import resolved_tokenizers_folder
 
@@ -61,7 +61,8 @@ def _content(folder: Path) -> str:
         if manifest["kind"] == "tokenizer":
             return f"tokenizer {manifest['name']}"
         shape = f"{manifest['settings']['max_length']}/{manifest['settings']['stride']}"
-        return f"{manifest['account']['rows']:,} rows of {manifest['source']}, {manifest['tokenizer']}, {shape}"
+        rows = counted(manifest["account"]["rows"], "row")
+        return f"{rows} of {manifest['source']}, {manifest['tokenizer']}, {shape}"
     except NewerFormatError:
         return "written by a newer release"
     except (DataError, KeyError):

@@ -7,10 +7,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from bridge.errors import counted
+
 from ..examples import NO_OFFSET, Gold
+from ..normalization import normalize
 from .cells import is_structured, parse_cell
 from .fields import Fields
-from .records import Malformed, shown
+from .label_studio import marked_answers, with_line_ends
+from .records import Malformed, object_of
 from .values import flag_of, listed, offset_of, plain, spelling_of, text_of
 
 Answer = tuple[str, int]
@@ -20,10 +24,12 @@ Answer = tuple[str, int]
 EMPTY, EMPTY_BY_CONVENTION = -1, -2
 
 NUMERIC = "answers stored as numbers, read as text"
-CONTRADICTED = "questions marked is_impossible whose answers were ignored"
+CONTRADICTED = "questions marked unanswerable whose answers were ignored"
 REJECTED = "labels marked as a wrong answer, read as unlabelled"
-REMARKS = "typed remarks beside a marked answer, not read as answers"
+UNACCEPTED = "detected answers that are not among the accepted ones, scored as gold too"
 UNANSWERED = "questions marked answerable that have no answer"
+
+_NOT_GIVEN = "NOT_GIVEN"
 
 
 @dataclass(frozen=True)
@@ -33,12 +39,17 @@ class AnswerReader:
 
     def read(self, question: Mapping[str, Any], context: str) -> tuple[int, list[Answer]]:
         """`question` has our field names."""
-        if flag_of(question.get("is_correct"), "is_correct_answer") is False:
+        is_correct = flag_of(question.get("is_correct"), "is_correct_answer")
+        if is_correct is False:
             self.notes[REJECTED] += 1
             return Gold.UNLABELLED, []
         answers = self._find(question, context)
         impossible = flag_of(question.get("is_impossible"))
-        if impossible:
+        # Haystack's labels say "no answer" with a blank one, and nothing about answers with none.
+        if is_correct and not impossible and not any(text.strip() for text, _ in answers or ()):
+            has_answer = plain(question.get("answer_text", question.get("answers"))) is not None
+            return Gold.UNANSWERABLE if has_answer else Gold.UNLABELLED, []
+        if impossible or self._is_not_given(question):
             if any(text.strip() for text, _ in answers or ()):
                 self.notes[CONTRADICTED] += 1
             return Gold.UNANSWERABLE, []
@@ -94,7 +105,7 @@ class AnswerReader:
             raise Malformed(f"in an answer, {self.fields.missing('answer_text', item)}")
         starts = answer.get("answer_start")
         if spans := listed(answer.get("offsets")):
-            starts = _object_of(spans[0], "an offset").get("start")
+            starts = object_of(spans[0], "an offset").get("start")
         texts = plain(answer["answer_text"])
         if texts is None and not any(offset >= 0 for offset in _offsets(starts)):
             return []
@@ -105,7 +116,8 @@ class AnswerReader:
         if all(offset == NO_OFFSET for offset in offsets):
             offsets = [NO_OFFSET] * len(texts)
         if len(offsets) != len(texts):
-            raise Malformed(f"the answers have {len(texts)} texts but {len(offsets)} starts; they must pair up")
+            counts = f"{counted(len(texts), 'text')} but {counted(len(offsets), 'start')}"
+            raise Malformed(f"the answers have {counts}; they must pair up")
         return [(self._text(text, context, start), start) for text, start in zip(texts, offsets, strict=True)]
 
     def _text(self, value: Any, context: str, start: int) -> str:
@@ -124,33 +136,31 @@ class AnswerReader:
         ]
         detected = {text for text, _ in answers}
         accepted = self._any_shape(_opened(question.get("answers"), context), None, context)
+        if accepted and (others := detected.difference(text for text, _ in accepted)):
+            known = set(normalize([text for text, _ in accepted]))
+            self.notes.update(UNACCEPTED for text in normalize(list(others)) if text not in known)
         return answers + [answer for answer in accepted if answer[0] not in detected]
 
     def _label_studio(self, annotations: Any, context: str) -> list[Answer] | None:
-        made = [_object_of(annotation, "an annotation") for annotation in listed(_opened(annotations, ""))]
-        kept = [annotation for annotation in made if not plain(annotation.get("was_cancelled"))]
-        if not all("result" in annotation for annotation in kept):
-            raise Malformed("an annotation has no result; name the answers' field with --column answers=NAME")
-        results = [_object_of(result, "a result") for annotation in kept for result in listed(annotation["result"])]
-        values = [_object_of(result.get("value", {}), "a result's value") for result in results]
-        if any("start" in value for value in values):
-            remarks = [_is_remark(result, value) for result, value in zip(results, values, strict=True)]
-            self.notes.update([REMARKS] * sum(remarks))
-            values = [value for value, remark in zip(values, remarks, strict=True) if not remark]
-        # Marked spans come before typed answers, since the first usable answer is the one that is trained on.
-        texts = sorted(
-            (value for value in values if "text" in value or "start" in value), key=lambda value: "start" not in value
-        )
-        return [answer for value in texts for answer in self._object(value, context)] if kept else None
+        values = marked_answers(_opened(annotations, ""), self.fields, self.notes)
+        if values is None:
+            return None
+        answers = []
+        for value in values:
+            for text, start in self._object(value, context):
+                answers.append((with_line_ends(text, start, offset_of(value.get("end")), context), start))
+        return answers
 
-
-def _is_remark(result: Mapping[str, Any], value: Mapping[str, Any]) -> bool:
-    """Text typed into a box that is not named as an answer."""
-    return "text" in value and "start" not in value and "answer" not in str(result.get("from_name", "answer")).lower()
+    def _is_not_given(self, question: Mapping[str, Any]) -> bool:
+        """Haystack's annotation tool says "no answer" with a category, in a column or in each answer."""
+        answers = question.get("answers")
+        objects = [one for one in answers if isinstance(one, Mapping)] if isinstance(answers, list) else []
+        categories = [self.fields.of_answer(one).get("category") for one in objects] or [question.get("category")]
+        return all(str(category) == _NOT_GIVEN for category in categories)
 
 
 def _detected(found: Any, context: str) -> Iterator[Answer]:
-    found = _object_of(found, "a detected answer")
+    found = object_of(found, "a detected answer")
     texts, spans = plain(found.get("text")), plain(found.get("char_spans"))
     # Hugging Face's copy of MRQA turns the list of objects into an object of lists, at both levels.
     if isinstance(texts, list) and len(texts) != len(listed(spans)):
@@ -177,9 +187,3 @@ def _offsets(value: Any) -> list[int]:
     if isinstance(value, str) and value.lstrip().startswith(("[", "array(")):
         value = parse_cell(value)
     return [offset_of(start) for start in listed(value)]
-
-
-def _object_of(value: Any, what: str) -> Mapping[str, Any]:
-    if not isinstance(value, Mapping):
-        raise Malformed(f"{what} is {shown(value)}, not an object")
-    return value

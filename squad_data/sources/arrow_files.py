@@ -2,57 +2,65 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
 from typing import IO, Any
 
-from bridge.errors import DataError, first_line
+from bridge.errors import DataError, counted, first_line
 
 from . import limits
+from .arrow_sizes import feather_sizes, stream_sizes
 from .fields import Fields
 from .records import Record, numbered
 
 # Contexts can be long, and each row holds its own copy.
 BATCH_ROWS = 128
 
-Batches = Callable[[IO[bytes], Fields], Iterator[Any]]
+Batches = Callable[[IO[bytes], Fields, int], Iterator[Any]]
+"""From a file that may expand to so many bytes."""
 
 
-def arrow_records(name: str, file: IO[bytes], batches: Batches, fields: Fields) -> Iterator[Record]:
+def arrow_records(name: str, file: IO[bytes], batches: Batches, fields: Fields, most: int) -> Iterator[Record]:
     import pyarrow as pa
 
     try:
-        yield from numbered(row for batch in batches(file, fields) for row in _rows(batch, fields))
+        yield from numbered(row for batch in batches(file, fields, most) for row in _rows(batch, fields))
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         raise DataError(f"{name} cannot be read: {first_line(error)}") from None
 
 
-def parquet_batches(file: IO[bytes], fields: Fields) -> Iterator[Any]:
+def parquet_batches(file: IO[bytes], fields: Fields, most: int) -> Iterator[Any]:
     import pyarrow.parquet as pq
 
     table = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
-    expanded = sum(table.metadata.row_group(group).total_byte_size for group in range(table.num_row_groups))
-    if expanded > limits.most_expanded(os.fstat(file.fileno()).st_size):
-        raise ValueError(limits.too_expanded())
+    _check_expansion((table.metadata.row_group(group).total_byte_size for group in range(table.num_row_groups)), most)
     columns, rows = fields.wanted(table.schema_arrow.names), 0
     for batch in table.iter_batches(BATCH_ROWS, columns=columns, use_threads=False):
         rows += len(batch)
         yield batch
     if rows != table.metadata.num_rows:
-        raise ValueError(f"it has {rows:,} of its {table.metadata.num_rows:,} rows")
+        raise ValueError(f"it has {rows:,} of its {counted(table.metadata.num_rows, 'row')}")
 
 
-def stream_batches(file: IO[bytes], _fields: Fields) -> Iterator[Any]:
+def stream_batches(file: IO[bytes], _fields: Fields, most: int) -> Iterator[Any]:
     import pyarrow as pa
 
+    _check_expansion(stream_sizes(file), most)
+    file.seek(0)
     yield from pa.ipc.open_stream(file)
 
 
-def feather_batches(file: IO[bytes], _fields: Fields) -> Iterator[Any]:
+def feather_batches(file: IO[bytes], _fields: Fields, most: int) -> Iterator[Any]:
     import pyarrow as pa
 
     reader = pa.ipc.open_file(file)
+    _check_expansion(feather_sizes(file), most)
     yield from map(reader.get_batch, range(reader.num_record_batches))
+
+
+def _check_expansion(sizes: Iterable[int], most: int) -> None:
+    if any(total > most for total in accumulate(sizes)):
+        raise ValueError(limits.too_expanded())
 
 
 def _rows(batch: Any, fields: Fields) -> Iterator[dict[str, Any]]:

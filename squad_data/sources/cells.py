@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import limits
-from .records import Malformed, shown
+from .records import Malformed, from_pairs, shown
 
 _STRUCTURED = re.compile(r"""\s*(?:\[\s*(?:\[\s*)?(?:[\]{]|b?['"])|\{\s*['"}]|array\()""")
 _TOKEN = re.compile(
@@ -37,7 +37,7 @@ def is_structured(cell: str) -> bool:
 def parse_cell(cell: str) -> Any:
     try:
         try:
-            return json.loads(cell, strict=False)
+            return json.loads(cell, strict=False, object_pairs_hook=from_pairs)
         except json.JSONDecodeError:
             (value,) = _values(_TOKEN.finditer(cell), closer=None, depth=0)
             return value
@@ -64,7 +64,7 @@ def _values(tokens: Iterator[re.Match[str]], closer: str | None, depth: int) -> 
             values.append(argument)
         elif kind == "open":
             inner = _values(tokens, _CLOSERS[text], depth + 1)
-            values.append(dict(zip(inner[::2], inner[1::2], strict=True)) if text == "{" else inner)
+            values.append(from_pairs(list(zip(inner[::2], inner[1::2], strict=True))) if text == "{" else inner)
         elif kind == "other":
             raise ValueError
     if closer is not None:

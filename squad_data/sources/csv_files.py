@@ -8,11 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from bridge.errors import DataError
+from bridge.errors import DataError, counted
 
 from . import limits
 from .fields import Fields
 from .json_files import is_json
+from .label_studio import SHORT_FORM_KEYS
 from .records import Malformed, Record
 from .text_files import TextFile
 
@@ -39,7 +40,9 @@ def csv_records(file: TextFile, fields: Fields) -> Iterator[Record]:
         if not any(map(str.strip, cells)) or [cells[0].removeprefix("\ufeff"), *cells[1:]] == header.cells:
             continue
         if any(cells[len(names) :]) or any(names[len(cells) :]):
-            fault_text = f"{len(cells)} cells under a header of {len(names)}; check the row's quotes and separators"
+            fault_text = (
+                f"{counted(len(cells), 'cell')} under a header of {len(names)}; check the row's quotes and separators"
+            )
             yield f"line {line}", "", Malformed(fault_text)
         else:
             yield f"line {line}", "", {name: cell or None for name, cell in zip(names, cells, strict=False) if name}
@@ -57,7 +60,7 @@ def _find_header(file: TextFile, fields: Fields) -> _Header:
                 cells = next(csv.reader([line], delimiter=separator, skipinitialspace=spaced), [])
                 found = {fields.field_of(cell) for cell in cells} - {None}
                 # Label Studio's own name for the context is `text`.
-                if fields.is_header(cells) or ({"question", "text"} <= found and "annotation_id" in cells):
+                if fields.is_header(cells) or ({"question", "text"} <= found and set(cells) >= SHORT_FORM_KEYS):
                     return _Header(number, separator, cells, spaced)
                 if len(cells) > 1 and found:
                     candidates.append((found, cells, number))

@@ -9,7 +9,7 @@ from typing import Any
 
 from bridge.errors import SettingsError, suggest
 
-from .records import Malformed
+from .records import Malformed, WithRepeatedKeys
 
 Names = Mapping[str, tuple[str, ...]]
 
@@ -24,6 +24,7 @@ RECORD_NAMES: Names = {
     "answer_start": ("answerstart", "answersanswerstart", "answerstarts", "answersstart", "startposition", "start"),
     "is_impossible": ("isimpossible", "impossible", "unanswerable", "noanswer"),
     "is_correct": ("iscorrectanswer",),
+    "category": ("answercategory",),
     "qas": ("qas", "questions"),
     "paragraphs": ("paragraphs",),
     "data": ("data",),
@@ -36,6 +37,7 @@ ANSWER_NAMES: Names = {
     "answer_text": ("text", "answertext", "answer", "texts"),
     "answer_start": ("answerstart", "start", "answerstarts", "startposition", "offset"),
     "end": ("end", "answerend"),
+    "category": ("answercategory",),
     "offsets": ("offsetsindocument",),
 }
 USER_FIELDS = (
@@ -63,10 +65,10 @@ class Fields:
         self.keys = lru_cache(1024)(self._match)
 
     def of(self, record: Mapping[Any, Any]) -> dict[str, Any]:
-        return {field: record[key] for field, key in self.keys(tuple(record)).items()}
+        return _renamed(record, self.keys(tuple(record)))
 
     def of_answer(self, answer: Mapping[Any, Any]) -> dict[str, Any]:
-        return {field: answer[key] for field, key in self.keys(tuple(answer), True).items()}
+        return _renamed(answer, self.keys(tuple(answer), True))
 
     def field_of(self, key: str) -> str | None:
         return next(iter(self.keys((key,))), None)
@@ -107,6 +109,12 @@ class Fields:
         if "answer_text" in self.columns and "answers" not in self.columns and "answer_text" in found:
             found.pop("answers", None)
         return found
+
+
+def _renamed(record: Mapping[Any, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(record, WithRepeatedKeys):
+        record.refuse(among=keys.values())
+    return {field: record[key] for field, key in keys.items()}
 
 
 def _only(keys: list[Any], exact: str, field: str) -> Any:

@@ -22,7 +22,7 @@ _COARSEST_TICK_SECONDS = 2
 
 def file_origin(path: Path, split: str | None = None) -> Origin:
     file = _WatchedFile(path)
-    return Origin(file.name, lambda: file_parts(file.name, file.path, split), file.digest, file.check)
+    return Origin(file.name, lambda: file_parts(file.name, file.path, split), file.digest, file.check, file.size)
 
 
 class _WatchedFile:
@@ -39,6 +39,7 @@ class _WatchedFile:
                 raise DataError(f"{path} is not a file or a pipe")
             elif not os.access(path, os.R_OK):
                 raise DataError(f"{path} cannot be read: permission denied")
+            self.size = self.path.stat().st_size
         except (OSError, ValueError) as error:
             raise DataError(_not_found(path, error)) from None
 

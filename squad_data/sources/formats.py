@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import accumulate, pairwise
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -23,6 +24,7 @@ from .arrow_files import arrow_records, feather_batches, parquet_batches, stream
 from .csv_files import csv_records
 from .fields import Fields
 from .json_files import is_json, json_records
+from .metering import Meter
 from .origins import Part
 from .records import Record
 from .splits import files_of_split, refuse_split
@@ -44,10 +46,11 @@ _DATA_SUFFIXES = {".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".ar
 
 def file_parts(name: str, path: Path, split: str | None) -> Iterator[Part]:
     opener: Opener = partial(_open_file, path)
-    most = limits.most_expanded(path.stat().st_size)
+    size = path.stat().st_size
+    most = limits.most_expanded(size)
     if not _first_bytes(opener).startswith(_ZIP):
         refuse_split(name, split)
-        yield Part(name, partial(_records, name, opener, most))
+        yield _part(name, Meter(opener, size, range(size)), most)
         return
     with _reading(name):
         archive = zipfile.ZipFile(path)
@@ -55,11 +58,17 @@ def file_parts(name: str, path: Path, split: str | None) -> Iterator[Part]:
         members = _members(name, archive, most)
         data = [member for member in members if PurePosixPath(member.filename).suffix.lower() in _DATA_SUFFIXES]
         wanted = set(files_of_split(name, [member.filename for member in data or members], split))
-        for member in (member for member in members if member.filename in wanted):
-            inner = f"{name}/{member.filename}"
-            yield Part(inner, partial(_records, inner, partial(_open_member, inner, archive, member), most))
+        chosen = [member for member in members if member.filename in wanted]
+        ends = list(accumulate((member.file_size for member in chosen), initial=0))
+        for member, bounds in zip(chosen, pairwise(ends), strict=True):
+            inner, stretch = f"{name}/{member.filename}", range(*(size * end // max(ends[-1], 1) for end in bounds))
+            yield _part(inner, Meter(partial(_open_member, inner, archive, member), member.file_size, stretch), most)
         # A README or a licence is not read, but it is counted like any file that gave no questions.
         yield from [Part(name, lambda _fields: iter(()))] * (len(members) - len(data or members))
+
+
+def _part(name: str, meter: Meter, most: int) -> Part:
+    return Part(name, partial(_records, name, meter.open, most), meter.bytes_done)
 
 
 def _records(name: str, opener: Opener, most: int, fields: Fields) -> Iterator[Record]:
@@ -70,7 +79,7 @@ def _records(name: str, opener: Opener, most: int, fields: Fields) -> Iterator[R
         for magic, batches in _ARROW.items():
             if first.startswith(magic):
                 with _on_disk(opener) as table:
-                    yield from arrow_records(name, table, batches, fields)
+                    yield from arrow_records(name, table, batches, fields, most)
                 return
         for pattern, what in _REFUSED.items():
             if re.match(pattern, first, re.DOTALL):
@@ -99,7 +108,7 @@ def _members(name: str, archive: zipfile.ZipFile, most: int) -> list[zipfile.Zip
 
 
 def _open_file(path: Path) -> IO[bytes]:
-    return open(path, "rb")
+    return open(path, "rb", buffering=0)
 
 
 def _open_member(name: str, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
@@ -133,7 +142,7 @@ def _gunzipped(name: str, opener: Opener, most: int) -> Iterator[IO[bytes]]:
 def _on_disk(opener: Opener) -> Iterator[IO[bytes]]:
     """Parquet is read from its end, which a compressed stream cannot do."""
     with opener() as file:
-        if isinstance(getattr(file, "raw", None), io.FileIO):
+        if file.seekable():
             yield file
             return
         with tempfile.TemporaryFile() as copy:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from bridge.errors import DataError, first_line, require
 from .arrow_files import BATCH_ROWS
 from .fields import Fields
 from .files import file_origin
-from .origins import Origin, Part
+from .origins import Origin, Part, PartTracker
 from .records import Record, numbered
 from .splits import choose_split
 
@@ -30,10 +29,11 @@ def saved_origin(folder: Path, split: str | None) -> Origin:
         folder /= choose_split(str(folder), split, _names(folder / _SPLITS, "splits"))
     files = [file_origin(folder / name) for name in _names(folder / _STATE, "_data_files")]
 
+    tracker = PartTracker(files)
+
     def records(fields: Fields) -> Iterator[Record]:
         # One part, since a file of only unanswerable questions must not be taken for a test file.
-        parts = chain.from_iterable(file.parts() for file in files)
-        return numbered(record for part in parts for _, _, record in part.records(fields))
+        return numbered(record for part in tracker.parts() for _, _, record in part.records(fields))
 
     def check(finished: bool) -> None:
         for file in files:
@@ -42,7 +42,8 @@ def saved_origin(folder: Path, split: str | None) -> Origin:
     def digest() -> str:
         return fingerprint_of([file.digest() for file in files if file.digest])
 
-    return Origin(str(folder), lambda: [Part(str(folder), records)], digest, check)
+    part = Part(str(folder), records, tracker.bytes_done)
+    return Origin(str(folder), lambda: [part], digest, check, sum(file.size or 0 for file in files))
 
 
 def hub_origin(source: str, split: str | None) -> Origin:
@@ -73,7 +74,7 @@ def dataset_origin(dataset: Any, split: str | None, name: str = "the Hugging Fac
             dict(zip(batch, row, strict=True)) for batch in batches for row in zip(*batch.values(), strict=True)
         )
 
-    return Origin(name, lambda: [Part(name, records)])
+    return Origin(name, lambda: [Part(name, records)], rows=getattr(dataset, "num_rows", None))
 
 
 def _names(index: Path, key: str) -> list[str]:

@@ -14,13 +14,14 @@ from typing import IO, Any
 from bridge.errors import DataError
 
 from . import limits
+from .records import from_pairs
 
 BLOCK_CHARACTERS = 1 << 20
 # A number, word or escape that the end of a block cuts in two is reported within this distance of that end.
 _LONGEST_TOKEN = 16
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 # Not strict: a tab or line end typed straight into a text is unambiguous.
-_decode = json.JSONDecoder(strict=False).raw_decode
+DECODER = json.JSONDecoder(strict=False, object_pairs_hook=from_pairs)
 
 
 class Cursor:
@@ -51,7 +52,7 @@ class Cursor:
         self.peek()
         while True:
             try:
-                value, end = _decode(self._text, self._at)
+                value, end = DECODER.raw_decode(self._text, self._at)
                 if self._ended or end + _LONGEST_TOKEN < len(self._text):
                     self._at = end
                     return value

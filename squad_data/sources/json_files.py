@@ -11,15 +11,14 @@ from typing import Any
 
 from . import limits
 from .fields import Fields
-from .json_cursor import Cursor, invalid, too_much
-from .records import Malformed, Record, inside
+from .json_cursor import DECODER, Cursor, invalid, too_much
+from .records import Malformed, Record, from_pairs, inside, repeats
 from .text_files import TextFile
 from .values import label_of
 
 _JSON_START = re.compile(r"""\s*(?:\{\s*(?:["'}]|$)|\[\s*(?:[\[\]{"]|null|$))""")
 _LISTS = ("data", "paragraphs")
 _LEAVES = ("context", "question", "qas")
-_decode = json.JSONDecoder(strict=False).decode
 
 
 def is_json(head: str) -> bool:
@@ -41,7 +40,7 @@ def _is_lines(head: str) -> bool:
         return False
     for line in lines:
         with suppress(ValueError, RecursionError):
-            return isinstance(_decode(line), dict)
+            return isinstance(DECODER.decode(line), dict)
     return False
 
 
@@ -50,7 +49,7 @@ def _lines(file: TextFile) -> Iterator[Record]:
         # Files that were joined end to end have a byte order mark at each joint.
         if text := line.strip().removeprefix("\ufeff"):
             try:
-                record = _decode(text)
+                record = DECODER.decode(text)
             except json.JSONDecodeError as error:
                 record = Malformed(invalid(error.msg, text[error.pos : error.pos + 20]))
             except (RecursionError, ValueError) as error:
@@ -81,11 +80,13 @@ class _Document:
         """Besides documents, pandas writes tables as one object: by column, by row label, or with `columns` apart."""
         ahead = self._new_cursor()
         starts: dict[str, tuple[str, int]] = {}
-        header = None
+        header = repeated = None
         for key in ahead.members():
             field, opening = self.fields.field_of(key), ahead.peek()
             if field in _LISTS and opening == "[":
                 return self._object("", "", depth=0) if header is None else self._split(header)
+            if field and key in starts:
+                repeated = key
             if key == "columns" and opening == "[":
                 header = ahead.value()
             elif not starts and opening == "{" and field is None:
@@ -98,6 +99,8 @@ class _Document:
                 ahead.skip()
         found = self.fields.of(starts)
         if all(found.get(field, "0")[0] in "[{" for field in ("context", "question")):
+            if repeated:
+                raise Malformed(repeats(repeated))
             self.cursor.skip_to(ahead.position)
             return self._by_column({key: starts[key] for key in self.fields.wanted(starts) if starts[key][0] in "[{"})
         return self._object("", "", depth=0)
@@ -131,7 +134,8 @@ class _Document:
                 yield record
 
     def _object(self, place: str, title: str, depth: int) -> Iterator[Record]:
-        cursor, held, streamed = self.cursor, dict[str, Any](), False
+        cursor, held = self.cursor, list[tuple[str, Any]]()
+        streamed, passed_over = set[str](), set[str]()
         start, own_title, is_leaf = cursor.position, None, False
         for key in cursor.members():
             field = self.fields.field_of(key)
@@ -139,20 +143,26 @@ class _Document:
                 if own_title is None and field == "paragraphs":
                     own_title = self._later_title()
                 yield from self._value(inside(place, key), own_title or title, depth + 1)
-                streamed = True
-            elif streamed:
+                streamed.add(key)
+                continue
+            if field in _LISTS:
+                passed_over.add(key)
+            if streamed:
                 if field in ("question", "qas"):
                     yield place, title, Malformed(f"{key!r} follows a list of records; rename one of the two")
                 cursor.skip()
             else:
-                held[key] = cursor.value()
+                held.append((key, cursor.value()))
                 is_leaf |= field in _LEAVES
                 if field == "title":
-                    own_title = _title(held[key])
+                    own_title = _title(held[-1][1])
                 if cursor.position - start > limits.MAX_RECORD_CHARACTERS:
-                    raise cursor.error(self.fields.missing("data", held))
+                    raise cursor.error(self.fields.missing("data", dict(held)))
         if not streamed:
-            yield place, title, held
+            yield place, title, from_pairs(held)
+        # Two lists under one key have both been read, but a single record beside a list has not.
+        for key in sorted(streamed & passed_over):
+            yield place, title, Malformed(repeats(key))
 
     def _later_title(self) -> str:
         """A title that follows its paragraphs, as when keys are sorted. A second cursor runs ahead to find it."""
@@ -179,7 +189,7 @@ class _Document:
             for number in self.cursor.items():
                 row = self.cursor.value()
                 if isinstance(row, list) and len(row) == len(header):
-                    row = dict(zip(map(str, header), row, strict=True))
+                    row = from_pairs(list(zip(map(str, header), row, strict=True)))
                 yield f"{key}[{number}]", "", row
 
     def _by_column(self, starts: dict[str, tuple[str, int]]) -> Iterator[Record]:

@@ -15,8 +15,9 @@ from . import limits
 from .answers import EMPTY, AnswerReader
 from .cells import is_structured, parse_cell
 from .fields import Fields
+from .label_studio import as_tasks
 from .origins import Part
-from .records import Malformed, Question, inside, shown
+from .records import Malformed, Question, inside, object_of, shown
 from .standard import standard_questions
 from .values import label_of, listed, plain, text_of
 
@@ -53,7 +54,7 @@ class _Reader:
     def questions(self) -> Iterator[Question]:
         any_read = False
         try:
-            for place, title, record in self.part.records(self.fields):
+            for place, title, record in as_tasks(self.part.records(self.fields), self.fields):
                 quick = None if self.options.columns else standard_questions(record, title)
                 for question in self._record(place, title, record, depth=0) if quick is None else quick:
                     any_read = True
@@ -84,8 +85,6 @@ class _Reader:
                 for number, child in enumerate(_children(found[inner], inner)):
                     yield from self._record(inside(place, f"{inner}[{number}]"), title, child, depth + 1)
             elif not _is_mrqa_header(record):
-                if "context" not in found and "text" in found and "annotation_id" in record:
-                    found["context"] = found.pop("text")
                 yield self._question(title, self._text("context", found, record), record, found)
         except Malformed as fault:
             self._refuse(place, fault)
@@ -134,7 +133,7 @@ class _Reader:
             raise Malformed(self.fields.missing(field, record))
         value = found[field]
         # Haystack's labels hold the whole document.
-        return text_of(value.get("content", value) if isinstance(value, Mapping) else value, field)
+        return text_of(object_of(value, field).get("content", value) if isinstance(value, Mapping) else value, field)
 
     def _refuse(self, place: str, fault: Malformed, count: int = 1) -> None:
         message = f"{self.part.name}: {place}: {fault}" if place else f"{self.part.name}: {fault}"

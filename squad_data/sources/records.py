@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 Record: TypeAlias = tuple[str, str, Any]
@@ -17,6 +17,39 @@ Question: TypeAlias = tuple[str | None, str, str, str, int, Sequence[str], Seque
 
 class Malformed(Exception):
     """One record cannot be read, though the next may be. The message has the cause; the catcher adds the place."""
+
+
+class WithRepeatedKeys(dict[Any, Any]):
+    """An object that gave some keys more than one value. It holds the last of each, and is refused where it matters."""
+
+    repeated: list[Any]
+
+    def refuse(self, among: Iterable[Any]) -> None:
+        for key in among:
+            if key in self.repeated:
+                raise Malformed(repeats(key))
+
+
+def repeats(key: object) -> str:
+    return f"one object has the key {shown(key)} twice; join the two or remove one"
+
+
+def from_pairs(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    """`dict(pairs)`, which loses no value unnoticed."""
+    found = dict(pairs)
+    if len(found) == len(pairs):
+        return found
+    marked = WithRepeatedKeys(found)
+    marked.repeated = list(dict.fromkeys(key for key, value in pairs if value != found[key]))
+    return marked
+
+
+def object_of(value: Any, what: str) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise Malformed(f"{what} is {shown(value)}, not an object")
+    if isinstance(value, WithRepeatedKeys):
+        value.refuse(among=value.repeated)
+    return value
 
 
 def numbered(rows: Iterable[Any]) -> Iterator[Record]:

@@ -122,7 +122,8 @@ def parse_synthetic(text: str) -> Synthetic:
 
 def synthetic_origin(settings: Synthetic) -> Origin:
     part = Part("synthetic", lambda _fields: numbered(_paragraphs(settings)))
-    return Origin(part.name, lambda: [part], lambda: fingerprint_of([GENERATOR_VERSION, asdict(settings)]))
+    digest = fingerprint_of([GENERATOR_VERSION, asdict(settings)])
+    return Origin(part.name, lambda: [part], lambda: digest, rows=settings.count)
 
 
 def _paragraphs(settings: Synthetic) -> Iterator[dict[str, Any]]:

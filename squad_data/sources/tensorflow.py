@@ -58,7 +58,8 @@ def tf_data_origin(dataset: Any, name: str = "the tf.data set") -> Origin:
     def records(fields: Fields) -> Iterator[Record]:
         return numbered(rows(fields))
 
-    return Origin(name, lambda: [Part(name, records)])
+    known = int(dataset.cardinality())
+    return Origin(name, lambda: [Part(name, records)], rows=known if known >= 0 else None)
 
 
 def _builder(name: str, data_dir: str | os.PathLike[str] | None) -> Any:

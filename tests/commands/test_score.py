@@ -119,7 +119,7 @@ def test_the_written_files_score_the_same_again_even_with_repeated_ids(cli, tmp_
         tmp_path / "n.json",
     )
     assert json.loads((tmp_path / "answers.json").read_text()) == {"q": "Paris", "q#3": "Oslo", "q#2": ""}
-    assert "1 ids repeat" in first.err
+    assert "numbers 1 repeated id," in first.err
     assert [len(spans) for spans in json.loads((tmp_path / "n.json").read_text()).values()] == [3, 3, 3]
     assert cli("score", "--gold", data, *files).json == first.json
 

@@ -136,9 +136,15 @@ def through_parquet(data):
     return pd.read_parquet(io.BytesIO(data.to_parquet()))
 
 
-def feather():
-    out = io.BytesIO()
-    frame().to_feather(out)
+def arrow(records=None, kind="file", compression="zstd", as_dictionary=False, rows=4):
+    import pyarrow as pa
+
+    data, out = pa.Table.from_pylist(flat() if records is None else records), io.BytesIO()
+    if as_dictionary:
+        data = data.drop_columns("context").append_column("context", data["context"].dictionary_encode())
+    options = pa.ipc.IpcWriteOptions(compression=compression)
+    with getattr(pa.ipc, f"new_{kind}")(out, data.schema, options=options) as writer:
+        writer.write_table(data, max_chunksize=rows)
     return out.getvalue()
 
 
@@ -190,7 +196,8 @@ FORMS = {
     "pandas csv of object arrays": lambda: through_parquet(frame(with_objects())).to_csv(),
     "pandas csv of list columns": lambda: through_parquet(normalized()).to_csv(),
     "parquet": lambda: frame().to_parquet(row_group_size=2),
-    "feather": feather,
+    "feather": lambda: arrow(compression="lz4"),
+    "arrow stream": lambda: arrow(kind="stream", as_dictionary=True),
     "gzip": lambda: gzipped(json.dumps(nested(), sort_keys=True)),
     "gzip csv": lambda: gzipped(table()),
     "gzip parquet": lambda: gzipped(frame().to_parquet()),

@@ -6,7 +6,7 @@ import pytest
 
 from bridge.errors import BridgeError, DataError
 from squad_data.sources import json_cursor, limits
-from tests.squad_data.sources.samples import FORMS, flat, frame, gzipped, lines, read, saved, table, zipped
+from tests.squad_data.sources.samples import FORMS, arrow, flat, frame, gzipped, lines, read, saved, table, zipped
 
 LONG = [{"context": "x" * 5000, "question": "q"}]
 
@@ -38,6 +38,11 @@ def test_nesting_has_a_limit(content, tmp_path):
         lambda text: zipped({"a.json": text}),
         lambda text: zipped({"a.json.gz": gzipped(text)}),
         lambda text: frame([{"context": text, "question": "q"}]).to_parquet(compression="zstd"),
+        lambda text: arrow([*flat(), {**flat()[0], "context": text}]),
+        lambda text: arrow([*flat(), {**flat()[0], "context": text}], "stream"),
+        lambda text: arrow([{"context": text, "question": "q"}], as_dictionary=True),
+        lambda text: arrow([{"context": text, "question": "q"}], "stream", as_dictionary=True),
+        lambda text: gzipped(arrow([{"context": text, "question": "q"}], compression="lz4")),
     ],
 )
 def test_expansion_has_a_limit(pack, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from squad_data.examples import Gold
 from squad_data.sources import questions, sharding
 from squad_data.sources.cells import parse_cell
 from tests.helpers import interrupted_ast
-from tests.squad_data.sources.samples import ROWS, flat, frame, lines, nested, notes, read, saved, table
+from tests.squad_data.sources.samples import ROWS, flat, frame, nested, notes, read, saved, table
 
 CONTEXT = "It cost 2.50 in 1990, said agent 007."
 GOOD = {"answers": [{"text": "1990", "answer_start": 16}]}
@@ -121,7 +121,7 @@ def test_nested_keys_by_other_names(tmp_path):
         ({"question": ["a"]}, "the question is a list, not text"),
         ({"answers": [{"text": "a", "answer_start": 1.5}]}, "1.5, not a whole number"),
         ({"answers": [{"text": "a", "answer_start": True}]}, "True, not a whole number"),
-        ({"answers": {"text": ["a", "b"], "answer_start": [1]}}, "2 texts but 1 starts"),
+        ({"answers": {"text": ["a", "b"], "answer_start": [1]}}, "2 texts but 1 start;"),
         ({"answers": [{"words": "a"}]}, "--column answer_text=NAME"),
         ({"answers": "{'text': ['a', ..., 'b']}"}, "not a whole JSON or Python"),
         ({"is_impossible": "maybe"}, "not true or false"),
@@ -147,73 +147,6 @@ def test_a_skipped_paragraph_counts_each_of_its_questions():
 def test_skipping_everything_gives_the_first_cause():
     with pytest.raises(DataError, match="row 0: no context among: review"):
         read([{"review": "x"}], on_error="skip")
-
-
-@pytest.mark.parametrize("header", [[], [{"header": {"dataset": "Own", "split": "dev"}}]])
-def test_mrqa(header, tmp_path):
-    detected = [
-        {"text": "AGENT 007", "char_spans": [[27, 35], [0, 1]], "token_spans": [[7, 8], [0, 0]]},
-        {"char_spans": [[16, 19]]},
-    ]
-    qa = {"id": "other", "qid": "q1", "question": "Who?", "detected_answers": detected, "answers": ["spy", "1990"]}
-    path = saved(tmp_path, lines([*header, {"id": "", "context": CONTEXT, "context_tokens": [["It", 0]], "qas": [qa]}]))
-    (row,) = read(path)
-    assert (row.id, row.answers) == ("q1", [("AGENT 007", 27), ("1990", 16), ("spy", -1)])
-
-
-def test_mrqa_as_hugging_face_flattens_it():
-    detected = {"text": ["1990"], "char_spans": [{"start": [16], "end": [19]}]}
-    assert read(asked({"detected_answers": detected, "answers": ["1990"]}))[0].answers == [("1990", 16)]
-
-
-def test_haystack(tmp_path):
-    ids = {"answer_id": 1, "document_id": 2, "question_id": 3}
-    answer = {**ids, "text": "1990", "answer_start": 16, "answer_end": 20, "answer_category": None}
-    qa = {"question": "When?", "id": 3, "answers": [answer], "is_impossible": False}
-    export = {"data": [{"paragraphs": [{"qas": [qa], "context": CONTEXT, "document_id": 2}]}]}
-    label = {
-        "id": "3",
-        "query": "When?",
-        "document": {"content": CONTEXT},
-        "answer": {"answer": "1990", "offsets_in_document": [{"start": 16, "end": 20}]},
-        "no_answer": False,
-    }
-    for content in (export, table([{**answer, "question": "When?", "context": CONTEXT}]), [label]):
-        assert read(saved(tmp_path, content)) == [("3", "", CONTEXT, "When?", Gold.ANSWERABLE, [("1990", 16)])]
-
-
-SPAN = {"start": 16, "end": 20, "text": "1990", "labels": ["Answer"]}
-
-
-def test_label_studio(tmp_path):
-    def task(*annotations):
-        data = {"text": CONTEXT, "question": "When?"}
-        return {"id": 4, "annotations": annotations, "predictions": [made(SPAN)], "data": data}
-
-    def made(*values, cancelled=False):
-        return {"result": [{"value": value, "from_name": "answer"} for value in values], "was_cancelled": cancelled}
-
-    tasks = [
-        task(made({"text": ["in 1990"]}, {"choices": ["easy"]}, SPAN)),
-        task(made({"start": 33, "end": 36, "labels": ["Answer"]})),
-        task(made()),
-        task(made(SPAN, cancelled=True)),
-        task(),
-    ]
-    assert [row[4:] for row in read(saved(tmp_path, tasks))] == [
-        (Gold.ANSWERABLE, [("1990", 16), ("in 1990", -1)]),
-        (Gold.ANSWERABLE, [("007", 33)]),
-        (Gold.UNANSWERABLE, []),
-        (Gold.UNLABELLED, []),
-        (Gold.UNLABELLED, []),
-    ]
-    assert read(saved(tmp_path, tasks[1])) == [("4", "", CONTEXT, "When?", Gold.ANSWERABLE, [("007", 33)])]
-
-
-@pytest.mark.parametrize("save", [json.dumps, table])
-def test_label_studio_short_forms(save, tmp_path):
-    records = [{"text": CONTEXT, "question": "When?", "id": 4, "answer": [SPAN], "annotator": 1, "annotation_id": 9}]
-    assert read(saved(tmp_path, save(records))) == [("4", "", CONTEXT, "When?", Gold.ANSWERABLE, [("1990", 16)])]
 
 
 @given(st.lists(st.text(), max_size=4), st.lists(st.integers(-5, 10**6), max_size=4))

@@ -1,15 +1,31 @@
 import json
 import os
+import random
 import subprocess
 import sys
 import tracemalloc
+from contextlib import nullcontext
+from itertools import accumulate
 
 import pytest
 
+from bridge import progress
 from bridge.errors import DataError
 from squad_data.settings import ReadOptions
-from squad_data.sources import json_cursor, open_source, sharding
-from tests.squad_data.sources.samples import ROWS, flat, frame, gzipped, lines, nested, read, saved, table
+from squad_data.sources import arrow_files, json_cursor, open_source, sharding
+from tests.squad_data.sources.samples import (
+    ROWS,
+    arrow,
+    flat,
+    frame,
+    gzipped,
+    lines,
+    nested,
+    read,
+    saved,
+    table,
+    zipped,
+)
 
 
 def test_the_fingerprint_follows_content_and_options_only(tmp_path):
@@ -99,3 +115,41 @@ def test_memory_does_not_grow_with_the_file(save, tmp_path, monkeypatch):
         tracemalloc.stop()
     assert count == len(rows)
     assert peak < 3_000_000  # The contexts alone are 10 million bytes.
+
+
+def _long_rows():
+    return [{"id": "q", "context": random.Random(at).randbytes(2000).hex(), "question": "?"} for at in range(400)]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda rows: [json.dumps({"data": rows})],
+        lambda rows: [table(rows[:100], delimiter="\t"), gzipped(lines(rows[100:]))],
+        lambda rows: [zipped({"2.json": lines(rows[100:]), "1.json": lines(rows[:100])})],
+        lambda rows: [frame(rows).to_parquet(row_group_size=20)],
+        lambda rows: [arrow(rows, "stream", compression=None, rows=40)],
+    ],
+)
+def test_progress_keeps_pace_with_the_questions(save, tmp_path, monkeypatch):
+    monkeypatch.setattr(sharding, "SHARD_QUESTIONS", 100)
+    monkeypatch.setattr(json_cursor, "BLOCK_CHARACTERS", 10_000)
+    monkeypatch.setattr(arrow_files, "BATCH_ROWS", 10)
+    source = open_source([saved(tmp_path, content, str(at)) for at, content in enumerate(save(_long_rows()))])
+    (total, unit), amounts = source.extent, [amount for _, amount in source.measured_shards()]
+    assert (sum(amounts), unit) == (total, "kB")
+    assert [done / total for done in accumulate(amounts)] == pytest.approx([0.25, 0.5, 0.75, 1], abs=0.2)
+
+
+@pytest.mark.parametrize(("command", "label"), [("prepare", "Preparing"), ("audit", "Auditing")])
+def test_a_command_fills_its_bar(command, label, cli, tmp_path, monkeypatch):
+    bars = {}
+
+    def task(name, total, unit):
+        bars[name] = total, unit, []
+        return nullcontext(bars[name][2].append)
+
+    monkeypatch.setattr(progress, "task", task)
+    monkeypatch.setenv("SQUAD_DATA_CACHE", str(tmp_path))
+    assert "Read 1 question from" in cli(command, "synthetic:count=1").out
+    assert bars[label] == (1, "questions", [1])
