@@ -16,6 +16,7 @@ from ..ragged import Array
 # Pages read through a memory map count as the process's memory until the map is closed.
 BYTES_PER_MAP = 128 << 20
 MAX_SCATTERED_ROWS = 2048
+_MASK_SLICE_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,12 @@ def slices(dataset: Any, size: int) -> Iterator[Slice]:
             raise DataError(f"its Arrow files are damaged: {first_line(error)}") from None
 
 
+def values_of(table: Any) -> dict[str, list[Any]]:
+    """A slice's columns as Python values, decoded as its data set would decode them."""
+    values: dict[str, list[Any]] = require("datasets", "hf").Dataset(table, fingerprint="slice")[:]
+    return values
+
+
 def in_stored_order(dataset: Any) -> tuple[Any, Array]:
     """The same records in the order that is quickest to read, and the place of each in the order that was given."""
     stored = _stored_at(dataset)
@@ -60,6 +67,19 @@ def digest_of(dataset: Any, size: int) -> str:
     for piece in slices(dataset, size):
         digest.update(piece.content)
     return str(digest.hexdigest())
+
+
+def count_padded(dataset: Any) -> int:
+    """How many records have a 0 in their `attention_mask`."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    count = 0
+    for piece in slices(in_stored_order(dataset.select_columns("attention_mask"))[0], _MASK_SLICE_BYTES):
+        masks = piece.table().column(0).combine_chunks()
+        if hasattr(masks.type, "value_type") and pa.types.is_integer(masks.type.value_type):
+            count += len(pc.list_parent_indices(masks).filter(pc.equal(masks.flatten(), 0)).drop_null().unique())
+    return count
 
 
 def files_of(dataset: Any) -> list[InputFile]:

@@ -1,7 +1,4 @@
-"""Conversations through the tokenizer's own chat template, with the assistant's turns located in the text.
-
-A chat template is a program from outside, so only transformers' sandbox runs it.
-"""
+"""Conversations through the tokenizer's own chat template, with the assistant's turns located in the text."""
 
 from __future__ import annotations
 
@@ -12,8 +9,9 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from ..errors import DataError, first_line, suggest
+from ..errors import DataError, suggest
 from ..tokenizer_files import TokenizerDefinition
+from .confinement import render_confined
 from .rendering import Record, Rendered, text_of
 
 Message = dict[str, Any]
@@ -102,19 +100,11 @@ def _is_learned(message: Message) -> bool:
 
 
 def _rendered(tokenizer: TokenizerDefinition, tools: Any, messages: list[Message], prompting: bool) -> str:
-    from transformers.utils.chat_template_utils import render_jinja_template
-
+    variables = {"tools": tools, "add_generation_prompt": prompting, **tokenizer.special_tokens}
     try:
-        texts, _ = render_jinja_template(
-            [messages],
-            tools=tools,
-            chat_template=f"{_FIXED_DATE}{tokenizer.chat_template}",
-            add_generation_prompt=prompting,
-            **tokenizer.special_tokens,
-        )
-    except Exception as error:  # a template can raise anything
-        raise DataError(f"the chat template of {tokenizer.name} failed on it: {first_line(error)}") from None
-    return str(texts[0])
+        return render_confined(f"{_FIXED_DATE}{tokenizer.chat_template}", messages, variables)
+    except DataError as error:
+        raise DataError(f"the chat template of {tokenizer.name} failed on it: {error}") from None
 
 
 def _marks(messages: list[Message], turns: list[int], text: str, render: Callable[..., str]) -> dict[str, int]:

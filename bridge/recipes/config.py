@@ -24,9 +24,9 @@ _TRAINING_KEYS = {
     *("shuffle", "column_names", "adaptor_config", "is_dynamic", "dataset_dir", "num_shards", "shard_id", "phase"),
     *("version", "create_attention_mask", "create_compressed_eod_mask", "compressed_eod_mask_length", "size"),
     *("use_broadcast_data", "dataset_state_dir", "save_step", "resume_step", "batch_size", "balance_spec"),
-    *("python_multiprocessing", "num_parallel_workers", "input_columns", "origin_columns"),
-    # Arguments that load_dataset once took.
-    *("trust_remote_code", "task", "ignore_verifications", "use_auth_token"),
+    *("python_multiprocessing", "num_parallel_workers", "input_columns", "origin_columns", "mock_config"),
+    # Arguments of load_dataset that it no longer takes, or that change no record.
+    *("trust_remote_code", "task", "ignore_verifications", "use_auth_token", "keep_in_memory", "save_infos"),
 }
 _COMMON_KEYS = {
     *("seq_length", "tokenizer", "tokenizer_name", "pretrained_model_dir", "trust_remote_code", "output_columns"),
@@ -45,6 +45,8 @@ def read_recipe(path: Path) -> Recipe:
     source = (setting(loader, "path", str, place) or setting(loader, "dataset_path", str, place) or "").strip()
     if not source:
         raise SettingsError(f"{place}: `path` is empty; name a data set, a folder, or a format such as json")
+    if loader.get("data_files") in ("", [], {}):
+        raise SettingsError(f"{place}: `data_files` is empty; name the files, or remove the key")
     if loader.get("streaming"):
         warn(f"{place}: `streaming` is ignored, and the whole data set is loaded, since the plan covers all of it")
 
@@ -59,6 +61,7 @@ def read_recipe(path: Path) -> Recipe:
         packing=_packed(packer, steps, loader, place) if packer else _unpacked(steps, loader, is_legacy),
         row_steps=row_steps,
         packing_mode=check_choice(loader, "packing", ("pack", "truncate"), place),
+        is_config=True,
         model_dir=setting(config, "pretrained_model_dir", str, str(path)),
     )
 

@@ -1,17 +1,21 @@
-"""Local data files: which loader of `datasets` reads them, and the options under which it alters no text."""
+"""Local data files: which loader of `datasets` reads them, which of them it finds, and their limits."""
 
 from __future__ import annotations
 
-import csv
+import glob
 import io
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from ..errors import DataError, first_line, require, suggest, warn
+from ..errors import DataError, counted, first_line, require, suggest, warn
+from ..inputs import InputFile, most_expanded, too_expanded
 from ..ordering import natural_key
+
+MAX_LINE_CHARACTERS = 64 << 20
 
 _FORMATS = {
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
@@ -20,10 +24,9 @@ _FORMATS = {
     ".parquet": "parquet",
     ".arrow": "arrow",
 }
-_COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
+_COMPRESSED = (".gz", ".bz2", ".xz")
 _METADATA = {"dataset_info.json", "dataset_infos.json"}
-_HEADER_CHARACTERS = 1 << 16
-_CELL_CHARACTERS = 1 << 30
+_BLOCK_CHARACTERS = 1 << 20
 
 
 def loader_for(path: Path) -> str:
@@ -32,57 +35,89 @@ def loader_for(path: Path) -> str:
     return _FORMATS[suffix]
 
 
-def file_options(files: list[Path]) -> dict[str, Any]:
-    """For files of one format. Every cell of a table is read as text, and a byte order mark is not."""
-    loader = _FORMATS.get(_suffix(files[0]))
-    if loader != "csv":
-        return {"encoding": "utf-8-sig"} if loader == "text" else {}
-    with _opened(files[0]) as file:
-        header = file.read(_HEADER_CHARACTERS).lstrip().partition("\n")[0]
-    separator = max(",;\t", key=header.count)
-    spaced = f"{separator} " in header
-    for path in files:
-        _check_quotes(path, separator, spaced)
-    converters = dict.fromkeys(range(header.count(separator) + 1), str)
-    return {"sep": separator, "skipinitialspace": spaced, "converters": converters, "keep_default_na": False}
+def is_archive(file: InputFile) -> bool:
+    return _packaging(file) in ("zip", "tar", "rar", "7z")
 
 
-def folder_options(folder: Path) -> dict[str, Any]:
-    """`datasets` picks a folder's files by their names and formats; those that it leaves out are counted."""
-    builder = require("datasets", "hf").load_dataset_builder(str(folder))
-    used = [Path(file) for split in (builder.config.data_files or {}).values() for file in split]
-    known = {path.resolve() for path in used}
+def without_mark(encoding: str | None) -> str:
+    """The encoding under which a byte order mark is not text."""
+    return "utf-8-sig" if encoding in (None, "utf-8") else str(encoding)
+
+
+@contextmanager
+def opened_text(file: InputFile, encoding: str | None) -> Iterator[IO[str]]:
+    """Decompressed, with its line ends untouched."""
+    codec = require("fsspec.compression", "hf").compr[_packaging(file)]
+    with file.opened() as raw:
+        try:
+            with codec(raw, mode="rb") as content:
+                yield io.TextIOWrapper(content, without_mark(encoding), newline="")
+        except DataError:
+            raise
+        except UnicodeError:
+            raise DataError(f"{file.name} is not {(encoding or 'UTF-8').upper()} text; save it as that") from None
+        except Exception as error:  # each decompressor raises its own
+            raise DataError(f"cannot load {file.name}: {first_line(error)}") from None
+
+
+def check_text_size(file: InputFile, encoding: str | None) -> None:
+    """`datasets` holds a whole line in memory, and decompresses without end. A .json file may be all one line."""
+    total = line = 0
+    is_document = _suffix(file.path) == ".json"
+    with opened_text(file, encoding) as text:
+        while block := text.read(_BLOCK_CHARACTERS):
+            total += len(block)
+            end = max(block.rfind("\n"), block.rfind("\r"))
+            line = line + len(block) if end < 0 else len(block) - end - 1
+            if total > most_expanded(file.size):
+                raise DataError(f"{file.name}: {too_expanded()}")
+            if line > MAX_LINE_CHARACTERS and not is_document:
+                raise DataError(f"{file.name} has a line over the limit of {MAX_LINE_CHARACTERS:,} characters")
+
+
+def check_parquet_size(file: InputFile) -> None:
+    import pyarrow.parquet as pq
+
+    try:
+        metadata = pq.read_metadata(file.path)
+    except (OSError, ValueError) as error:
+        raise DataError(f"cannot load {file.name}: {first_line(error)}") from None
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    if sum(group.total_byte_size for group in groups) > most_expanded(file.size):
+        raise DataError(f"{file.name}: {too_expanded()}")
+
+
+def report_selection(arguments: Mapping[str, Any], splits: Mapping[str, Sequence[InputFile]]) -> None:
+    """`datasets` passes in silence over a folder's other files and a pattern that matches none, and repeats files."""
+    for files in splits.values():
+        if repeated := [path for path, count in Counter(file.path for file in files).items() if count > 1]:
+            warn(f"data_files names {counted(len(repeated), 'file')} more than once, such as {repeated[0]}")
+    root = arguments["path"] if os.path.isdir(arguments["path"]) else ""
+    folder = Path(root, arguments.get("data_dir") or "").expanduser()
+    if "data_files" in arguments:
+        for pattern in _patterns(arguments["data_files"]):
+            if "://" not in pattern and not glob.glob(os.path.expanduser(pattern), root_dir=folder, recursive=True):
+                warn(f"{pattern} in data_files matches no file")
+        return
+    known = {file.path.resolve() for files in splits.values() for file in files}
     visible = (path for path in folder.rglob("*") if f"{os.sep}." not in f"{os.sep}{path.relative_to(folder)}")
     data = [path for path in visible if _suffix(path) in _FORMATS and path.name not in _METADATA]
     if unread := sorted((path for path in data if path.resolve() not in known), key=natural_key):
-        warn(f"{len(unread):,} of {len(data):,} data files in {folder} are not read, such as {unread[0].name}")
-    return file_options(used) if used and all(path.is_file() for path in used) else {}
+        warn(f"left out {len(unread):,} of {counted(len(data), 'data file')} in {folder}, such as {unread[0].name}")
+
+
+def _patterns(data_files: Any) -> list[str]:
+    if isinstance(data_files, dict | list):
+        entries = data_files.values() if isinstance(data_files, dict) else data_files
+        return [pattern for entry in entries for pattern in _patterns(entry)]
+    return [str(data_files)]
 
 
 def _suffix(path: Path) -> str:
     return (Path(path.stem) if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[IO[str]]:
-    codec = require("fsspec.compression", "hf").compr[_COMPRESSED.get(path.suffix.lower())]
-    try:
-        with open(path, "rb") as raw, codec(raw, mode="rb") as file:
-            yield io.TextIOWrapper(file, "utf-8-sig", "replace", newline="")
-    except Exception as error:  # each decompressor raises its own
-        raise DataError(f"cannot load {path}: {first_line(error)}") from None
-
-
-def _check_quotes(path: Path, separator: str, spaced: bool) -> None:
-    """The reader behind `datasets` drops a stray quote, or runs on from it through the next rows, and says nothing."""
-    csv.field_size_limit(max(csv.field_size_limit(), _CELL_CHARACTERS))
-    with _opened(path) as file:
-        rows, line = csv.reader(file, delimiter=separator, skipinitialspace=spaced, strict=True), 0
-        try:
-            for _ in rows:
-                line = rows.line_num
-        except csv.Error:
-            raise DataError(
-                f"line {line + 1} has a cell that begins with a quote but is not quoted; save it as JSON Lines, "
-                "or with such cells quoted"
-            ) from None
+def _packaging(file: InputFile) -> str | None:
+    """The kind of compression or archive, as `datasets` tells it from the content."""
+    kind: str | None = require("datasets.utils.extract", "hf").Extractor.infer_extractor_format(file.path)
+    return kind

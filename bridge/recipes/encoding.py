@@ -14,12 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, SettingsError, require, suggest, warn
+from ..errors import DataError, SettingsError, suggest, warn
 from ..packing.samples import Samples
 from ..packing.settings import IGNORE
+from ..packing.tables import values_of
 from ..ragged import Ragged, ranges
 from ..tokenizer_files import TokenizerDefinition
-from .rendering import Rendered
+from .rendering import Rendered, check_length
 from .templates import Template
 
 # The tokenizer's results take about 100 bytes a token, so few are held at once.
@@ -44,11 +45,12 @@ class Encoder:
         return self.tokenizer.special_ids.get("eos_token", self.tokenizer.special_ids.get("sep_token"))
 
     def __call__(self, table: Any, first: int) -> Samples:
-        values = require("datasets", "hf").Dataset(table, fingerprint="slice")[:]
+        values = values_of(table)
         rendered = []
         for index, row in enumerate(zip(*(values[column] for column in self.columns.values()), strict=True)):
             try:
                 rendered.append(self.template.render(dict(zip(self.columns, row, strict=True)), self.tokenizer))
+                check_length(rendered[-1].text)
             except DataError as error:
                 raise DataError(f"record {first + index + 1:,}: {error}") from None
         groups = np.cumsum([len(item.text) for item in rendered]) // CHARACTERS_PER_CALL

@@ -35,6 +35,8 @@ class Recipe:
     """The loader's `packing`, which users' handlers of the 1.6 kind are given."""
     model_dir: str | None = None
     """The config's `pretrained_model_dir`."""
+    is_config: bool = False
+    """A config must load what MindFormers would: files in the order of `datasets`, and a table's numbers as numbers."""
 
 
 @dataclass(frozen=True)

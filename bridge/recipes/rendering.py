@@ -8,6 +8,9 @@ from typing import Any
 
 from ..errors import DataError
 
+MAX_SAMPLE_CHARACTERS = 16 << 20
+"""A sample is tokenized in one piece, which takes over a hundred bytes a character."""
+
 Record = Mapping[str, Any]
 
 
@@ -29,6 +32,11 @@ def text_of(record: Record, field: str, default: str | None = None) -> str:
     if value is None or isinstance(value, str) or type(value) is int:
         return str(default if value is None else value)
     raise DataError(f"its {field!r} was read as {type(value).__name__}, not text; save it as text, in Parquet or CSV")
+
+
+def check_length(text: str) -> None:
+    if len(text) > MAX_SAMPLE_CHARACTERS:
+        raise DataError(f"its text has {len(text):,} characters, and the limit is {MAX_SAMPLE_CHARACTERS:,}; split it")
 
 
 def answered(prompt: str, response: str, tail: str = "") -> Rendered:

@@ -13,6 +13,7 @@ from ..errors import DataError, SettingsError, counted, require, warn
 from ..manifest import Manifest
 from ..packing.samples import TOKEN_COLUMNS
 from ..packing.settings import PackSettings
+from ..packing.tables import count_padded
 from ..packing.writer import Target, write_packed, write_records
 from ..tokenizer_files import TokenizerDefinition
 from .config import PACKING
@@ -69,6 +70,11 @@ def _pack(
     columns = encoder.columns if encoder else _token_columns(dataset.column_names, options.columns)
     if not encoder and settings.mode == "single" and (others := set(dataset.column_names) - set(columns.values())):
         warn(f"only input_ids and labels are written, and not {', '.join(sorted(others))}")
+    if not encoder and "attention_mask" in dataset.column_names and (padded := count_padded(dataset)):
+        warn(
+            f"attention_mask marks padding in {padded:,} of {counted(len(dataset), 'sample')}, and it is packed like "
+            "any token; tokenize without padding"
+        )
     details = {
         **target.details,
         "template": encoder.template.name if encoder else None,
@@ -127,6 +133,9 @@ def _encoder(dataset: Any, step: Step, tokenizer: TokenizerDefinition, options: 
     template, present = step.template, dataset.column_names
     aliases = {field: alias for field, alias in template.aliases if alias in present and field not in present}
     columns = find_columns(present, template.required, aliases | renamed, template.optional)
+    for name in template.left_out:
+        if name in present and name not in columns.values():
+            warn(f"the column {name!r} is left out, since the {template.name} layout has no place for it")
     check_unmixed(dataset.features, columns)
     return Encoder(template, tokenizer, columns)
 

@@ -25,6 +25,8 @@ class Template:
     optional: tuple[str, ...] = ()
     aliases: tuple[tuple[str, str], ...] = ()
     """Pairs of a field and another name that its column often has."""
+    left_out: tuple[str, ...] = ()
+    """Columns that such data often has, and for which the layout has no place."""
     load: Callable[[str, str | None, Mapping[str, str]], Any] | None = None
     """A reader of its own for the command line's DATA, given also the split and the renamed columns."""
 
@@ -85,10 +87,10 @@ def template_named(name: str) -> Template:
     return TEMPLATES[name]
 
 
-_instruction = partial(Template, required=("instruction", "output"))
+_instruction = partial(Template, required=("instruction", "output"), left_out=("system", "history"))
 register_template(_instruction("alpaca", _alpaca, optional=("input",)), "AlpacaInstructDataHandler")
 register_template(_instruction("code-alpaca", _code_alpaca, optional=("input",)), "CodeAlpacaInstructDataHandler")
-register_template(_instruction("deepseek-coder", _deepseek_coder))
+register_template(_instruction("deepseek-coder", _deepseek_coder, left_out=("input", "system", "history")))
 register_template(Template("completion", _completion, ("prompt", "completion")), "CompletionDataHandler")
 register_template(Template("text", _text, ("text",)), "TextDataHandler")
 register_template(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import DataError, SettingsError
+from ..errors import DataError, SettingsError, warn
 from ..tokenizer_files import TokenizerDefinition, load_tokenizer
 from .keys import setting
 from .recipe import Options, Step
@@ -19,9 +19,13 @@ _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt",
 
 def tokenizer_for(step: Step, model_dir: str | None, options: Options) -> TokenizerDefinition:
     """A config cannot allow remote code; only the command line can."""
-    if options.tokenizer:
-        return load_tokenizer(options.tokenizer, trust_remote_code=options.trust_remote_code)
     given = step.settings.get("tokenizer")
+    if options.tokenizer:
+        tokenizer = load_tokenizer(options.tokenizer, trust_remote_code=options.trust_remote_code)
+        own = tokenizer.special_tokens.get("eos_token")
+        if isinstance(given, dict) and (wanted := given.get("eos_token")) and wanted != own:
+            warn(f"{step.place}: the end token is --tokenizer's {own!r}, and not the config's {wanted!r}")
+        return tokenizer
     block = {} if isinstance(given, str) else setting(step.settings, "tokenizer", dict, step.place) or {}
     name = _named(step, block, model_dir)
     try:

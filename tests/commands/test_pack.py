@@ -68,7 +68,7 @@ def test_tables_as_spreadsheets_save_them(pack, header):
 def test_files_that_the_loader_would_misread_are_refused(pack):
     Path("a.csv").write_text("instruction,output\nAdd 2, then 3.,5\n")
     assert "more cells in a row" in pack("a.csv", "alpaca", status=1).err
-    write_jsonl("a.jsonl", [{"instruction": "Say it.", "output": output} for output in ('"quoted"', 5)])
+    write_jsonl("a.jsonl", [{"instruction": "Say it.", "output": output} for output in ("five", 5)])
     assert "mixes text" in pack("a.jsonl", "alpaca", status=1).err
 
 
@@ -77,6 +77,16 @@ def test_a_missing_column_is_an_error_until_it_is_named(pack):
     assert "a.jsonl: there is no column 'output'" in pack("a.jsonl", "alpaca", status=1).err
     assert "--column input=inputs" in pack("a.jsonl", "alpaca", "--column", "output=response").err
     assert learned() == ["5"]
+
+
+def test_context_that_a_layout_leaves_out_is_named(pack):
+    write_jsonl("a.jsonl", [{**ALPACA[0], "history": [["Hello.", "Hello."]]}])
+    assert "'history' is left out" in pack("a.jsonl", "alpaca").err
+
+
+def test_padded_tokens_are_counted(cli):
+    write_jsonl("a.jsonl", [{"input_ids": [5, 6, 7], "attention_mask": [1, last, last]} for last in (0, 1)])
+    assert "padding in 1 of 2 samples" in cli("pack", "a.jsonl", "--seq-length", 4, "--column", "labels=input_ids").err
 
 
 def test_tokens_without_labels_can_serve_as_their_own(cli):
@@ -164,7 +174,7 @@ def test_a_folders_tables_keep_their_text_and_its_unread_files_are_counted(pack)
     Path("data").mkdir()
     Path("data/train.csv").write_text("instruction,input,output\nAgent?,N/A,007\n")
     Path("data/more.csv").write_text("instruction,input,output\nZip?,None,02134\n")
-    assert "1 of 2 data files" in pack("data", "alpaca").err
+    assert "left out 1 of 2 data files" in pack("data", "alpaca").err
     assert learned() == ["007"]
     assert "N/A" in texts("out")[0][0]
 

@@ -144,6 +144,7 @@ def test_the_handlers_own_length_limits_a_sample_and_options_override_the_config
     [
         (None, {"handlers": []}, "did you mean 'handler'"),
         (None, {"path": " "}, "`path` is empty"),
+        (None, {"data_files": []}, "`data_files` is empty"),
         (None, {"handler": PACKING}, "must be a list"),
         (None, {"handler": [{"n": 1}]}, "has no `type`"),
         (None, {"load_func": "load_from_disc"}, "did you mean 'load_from_disk'"),
@@ -181,10 +182,11 @@ def test_a_bare_vocabulary_points_to_the_option_which_overrides_it(pack, old, to
     assert pack(old, "--tokenizer", tokenizer).json["packed_samples"] == 2
 
 
-def test_the_blocks_end_token_is_used(pack, old):
+def test_the_blocks_end_token_is_used(pack, old, tokenizer):
     old["handler"][0]["tokenizer"]["eos_token"] = "<|im_end|>"
     pack(old)
     assert texts("packed_data")[0][1] == " the sum is 5<|im_end|>"
+    assert "'</s>', and not the config's '<|im_end|>'" in pack(old, "--tokenizer", tokenizer).err
 
 
 def test_a_config_cannot_allow_remote_code(pack, new, tokenizer):

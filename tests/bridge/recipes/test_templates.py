@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge import DataError, SettingsError
-from bridge.recipes import encoding
+from bridge.recipes import confinement, encoding, rendering
 from bridge.recipes.encoding import Encoder
 from bridge.recipes.templates import TEMPLATES
 from bridge.tokenizer_files import load_tokenizer
@@ -135,6 +135,28 @@ def test_a_chat_template_runs_in_a_sandbox(definition):
     prying = replace(definition, chat_template="{{ messages.__class__.__mro__ }}")
     with pytest.raises(DataError, match="unsafe"):
         encoded("chat", [{"messages": CHAT}], prying)
+
+
+@pytest.mark.parametrize(
+    ("template", "problem"),
+    [
+        ("{{ 'a' * 3 * 10**9 }}", "bytes of memory"),
+        ("{{ 'a'.center(2 * 10**7) }}", "characters, and the limit"),
+        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "past the limit of 0.5 s"),
+    ],
+)
+def test_a_chat_template_is_held_to_limits(definition, monkeypatch, template, problem):
+    if "range" in template:
+        monkeypatch.setattr(confinement, "MAX_RENDER_SECONDS", 0.5)
+    with pytest.raises(DataError, match=f"record 1: the chat template .*{problem}"):
+        encoded("chat", [{"messages": CHAT}], replace(definition, chat_template=template))
+    assert encoded("chat", [{"messages": CHAT}], definition)[0][1] == "yes<|im_end|>assistant<|im_end|>"
+
+
+def test_a_gigantic_sample_is_refused_before_it_is_tokenized(definition, monkeypatch):
+    monkeypatch.setattr(rendering, "MAX_SAMPLE_CHARACTERS", 5)
+    with pytest.raises(DataError, match="record 2: its text has 6 characters"):
+        encoded("text", [{"text": "a sum"}, {"text": "a task"}], definition)
 
 
 @pytest.mark.parametrize(

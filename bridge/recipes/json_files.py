@@ -1,0 +1,72 @@
+"""Compare the text that `datasets` loaded with the JSON files that it came from.
+
+Its loader guesses types a few megabytes at a time and casts them to those of the first part. That can turn "007" into
+7, or add a time to a text that looks like a date.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+from ..errors import DataError
+from ..inputs import InputFile
+from ..packing.tables import slices, values_of
+from .data_files import opened_text
+
+_SLICE_BYTES = 2 << 20
+
+
+def check_unaltered(
+    dataset: Any, files: Sequence[InputFile], columns: Sequence[str], encoding: str | None, field: str | None
+) -> None:
+    saved = (
+        (file, number, record) for file in files for number, record in enumerate(_records(file, encoding, field), 1)
+    )
+    parts = (values_of(piece.table()) for piece in slices(dataset.select_columns(columns), _SLICE_BYTES))
+    loaded = chain.from_iterable(zip(*(part[column] for column in columns), strict=True) for part in parts)
+    for (file, number, record), row in zip(saved, loaded, strict=False):
+        if not isinstance(record, dict):
+            return
+        for column, value in zip(columns, row, strict=True):
+            if record.get(column) != value and (change := _change(record.get(column), value)):
+                found = repr(change[1]) if isinstance(change[1], str) else f"the {type(change[1]).__name__} {change[1]}"
+                raise DataError(
+                    f"{file.name}, record {number:,}: in {column!r}, {change[0]!r:.60} would be read as "
+                    f"{found:.60}; save the data as Parquet or CSV, with such values as text"
+                )
+
+
+def _records(file: InputFile, encoding: str | None, field: str | None) -> Iterator[Any]:
+    """JSON Lines, or one list. In any other layout the records cannot be paired, which a None says."""
+    with opened_text(file, encoding) as text:
+        try:
+            for line in text:
+                if field or line.startswith("["):
+                    document = json.loads(line + text.read(), strict=False)
+                    records = document[field] if field else document
+                    yield from records if isinstance(records, list) else [None]
+                elif not line.isspace():
+                    yield json.loads(line, strict=False)
+        except (ValueError, RecursionError):
+            yield None
+
+
+def _change(saved: Any, loaded: Any) -> tuple[Any, Any] | None:
+    """The first value that differs. Arrow adds the keys of other records, and a whole number may become its digits."""
+    pairs: Iterator[tuple[Any, Any]]
+    if isinstance(saved, dict) and isinstance(loaded, dict):
+        pairs = ((value, loaded.get(key)) for key, value in saved.items())
+    elif isinstance(saved, list) and isinstance(loaded, list) and len(saved) == len(loaded):
+        pairs = zip(saved, loaded, strict=True)
+    else:
+        is_same = saved == loaded or (type(saved) is int and str(saved) == loaded) or _is_number(saved, loaded)
+        return None if is_same else (saved, loaded)
+    return next(filter(None, (_change(*pair) for pair in pairs if pair[0] != pair[1])), None)
+
+
+def _is_number(saved: Any, loaded: Any) -> bool:
+    """A fraction is no text, and may lose its last digits. Pandas writes NaN for a missing value."""
+    return isinstance(saved, float) and (loaded is None or isinstance(loaded, float))
