@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 
 from .casting import cast_exactly, parse_dtype
 from .checksums import fingerprint_of
-from .errors import DataError, SettingsError, suggest, warn
+from .errors import DataError, SettingsError, counted, suggest, warn
 from .ragged import Array
 
 Arrays = dict[str, Array]
@@ -205,6 +205,6 @@ def _regrouped(chunks: Iterable[Arrays], size: int, remainder: Remainder) -> Ite
                 yield Batch(index, _joined(pending), size)
                 pending, held, index = [], 0, index + 1
     if held and remainder == "drop":
-        warn(f"dropped the last {held:,} rows, which do not fill a batch of {size}; remainder 'pad' keeps them")
+        warn(f"dropped the last {counted(held, 'row')}, too few for a batch of {size:,}; remainder 'pad' drops none")
     elif held:
         yield Batch(index, filled(_joined(pending), size if remainder == "pad" else held), held)

@@ -47,4 +47,4 @@ for path in (options.export / folders["input_ids"]["path"]).glob("*.bin"):
     outputs = model.predict_on_batch({name: read(name, path.name) for name in model.input})
     for number, logits in enumerate(outputs):
         logits.astype("<f4").tofile(options.results / f"{path.stem}_{number}.bin")
-print(f"Ran {manifest['batches']:,} batches; now run: squad-data score {options.export} {options.results}")
+print(f"Done; now run: squad-data score {options.export} {options.results}")

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bridge.errors import DataError, SettingsError
+from bridge.errors import DataError, SettingsError, counted
 from bridge.ordering import shuffled
 from bridge.ragged import Array
 
@@ -29,7 +29,7 @@ class Epochs:
             raise DataError("the training data has no question with a usable answer, and none marked unanswerable")
         if not self.steps:
             raise SettingsError(
-                f"the training data has {self.row_count:,} rows, fewer than one step's {self._step_rows:,}; "
+                f"the training data has {counted(self.row_count, 'row')}, fewer than one step's {self._step_rows:,}; "
                 'lower batch_size, or pass remainder="pad"'
             )
 

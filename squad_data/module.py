@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, get_args
 
-from bridge.errors import SettingsError, warn
+from bridge.errors import SettingsError, counted, warn
 from bridge.shards import Compute
 from bridge.stream import BatchStream
 from bridge.tokenizer_files import load_tokenizer
@@ -181,8 +181,8 @@ class SquadDataModule:
         epochs = Epochs(self._features("train"), self._batching)
         if epochs.left_over:
             warn(
-                f"{epochs.left_over:,} of {epochs.row_count:,} training rows fill no batch and sit each epoch out, "
-                'other ones each time; remainder="pad" keeps them'
+                f"each epoch leaves out {epochs.left_over:,} of {counted(epochs.row_count, 'training row')}, too few "
+                'for a batch and drawn anew each time; remainder="pad" leaves out none'
             )
         return epochs
 

@@ -1,17 +1,21 @@
-"""tf.data pipelines over `Rows`. numpy gathers several batches a call, and tf.data hands them out."""
+"""tf.data pipelines over `Rows`. numpy gathers a block of several batches a call, and tf.data hands them out.
+
+Nothing is read ahead: a block takes a few milliseconds, and TensorFlow logs a warning for each batch that waits long.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from bridge.adapters.tensorflow import remember_rows
-from bridge.errors import DataError, SettingsError, require
+from bridge.errors import DataError, SettingsError, counted, require, warn
 from bridge.ragged import Array
+from bridge.stream import Arrays
 
 from .epochs import Epochs
 from .features.columns import NO_LABEL
@@ -19,139 +23,131 @@ from .model_keys import Key
 from .rows import FILLER, LABELS, Rows
 
 _TOKENS_PER_BLOCK = 1 << 18
+_MOST_STEPS_A_LOOK = 6
+"""`tf.distribute` was seen to read four steps for a look at the first."""
 
-
-@dataclass(frozen=True)
-class _Steps:
-    """A run of steps, each with `inputs` and then `parts - 1` of labels and weights."""
-
-    rows: Rows
-    keys: Sequence[Key]
-    batch_size: int
-    parts: int
-    block: Callable[[int, int], list[Array]]
-    """The arrays of a range of steps, each as `(steps, batch_size, …)`."""
-    static: bool = True
-
-    def dataset(self, first: Any, stop: Any) -> Any:
-        tf = require("tensorflow", "tf")
-        columns = self.rows.spec(_columns(self.keys, labelled=self.parts > 1))
-        shapes = [column.shape if self.static else (None,) * len(column.shape) for column in columns]
-        dtypes = [tf.int32] * len(columns)
-        if self.parts == 3:
-            shapes, dtypes = [*shapes, ()], [*dtypes, tf.float32]
-        size = max(_TOKENS_PER_BLOCK // (self.batch_size * self.rows.length), 1) if self.static else 1
-
-        def load(start: Any) -> Any:
-            bounds = [start, tf.minimum(start + size, tf.cast(stop, tf.int64))]
-            loaded = tf.numpy_function(lambda low, high: self.block(int(low), int(high)), bounds, dtypes)
-            arrays = (
-                tf.ensure_shape(each, (None, self.batch_size, *shape))
-                for each, shape in zip(loaded, shapes, strict=True)
-            )
-            inputs = {key.name: tf.cast(next(arrays), key.dtype) for key in self.keys}
-            return inputs if self.parts == 1 else (inputs, {name: next(arrays) for name in LABELS}, *arrays)
-
-        return tf.data.Dataset.range(first, stop, size).map(_as_is(tf, load)).unbatch().prefetch(2 * size)
+Block = Callable[[int, int], Any]
+"""The elements of a range of steps, as one element whose arrays are `(steps, batch_size, …)`."""
 
 
 def train_dataset(epochs: Epochs, keys: Sequence[Key], count: int | None, start_step: int) -> Any:
     """`(inputs, labels)` from `start_step` on: `count` epochs in one pass, or, without a count, a new one each pass."""
     rows, steps, settings = epochs.rows, epochs.steps, epochs.settings
-    if count is None and start_step % steps:
-        raise SettingsError(f"step {start_step:,} is inside an epoch of {steps:,} steps; to resume there, pass epochs=")
-    if count is not None and start_step >= count * steps:
-        raise SettingsError(f"{count} epochs end at step {count * steps:,}, so none is left from step {start_step:,}")
+    _check_start(steps, count, start_step)
     order = lru_cache(maxsize=2)(epochs.order)
+    size = 1 if settings.buckets else _steps_a_block(rows, settings.batch_size)
+    next_pass = start_step
 
-    def block(first: int, stop: int) -> list[Array]:
-        places = [(order(step // steps), step % steps) for step in range(first, stop)]
-        numbers = np.stack([batches[step] for (batches, _), step in places])
-        length = max(int(lengths[step]) for (_, lengths), step in places)
-        return _gathered(rows, numbers, _columns(keys, labelled=True), length)
+    def block(first: int, stop: int) -> Any:
+        (numbers, lengths), step = order(first // steps), first % steps
+        return _gathered(rows, numbers[step : step + stop - first], keys, LABELS, int(lengths[step]))
 
-    source = _Steps(rows, keys, settings.batch_size, 2, block, static=not settings.buckets)
+    def plan(run: int) -> list[int]:
+        first = next_pass if count is None else max(start_step, (start_step // steps + run) * steps)
+        last = (first // steps + 1) * steps - 1
+        # The last step is a block of its own, so it is loaded only when it is asked for.
+        return [*range(first, last, size), last, last + 1]
+
+    def counting_block(first: int, stop: int) -> Any:
+        nonlocal next_pass
+        if stop % steps == 0:
+            next_pass = stop
+        return block(first, stop)
+
+    runs = 1 if count is None else count - start_step // steps
+    dataset = _dataset(counting_block, block(start_step, start_step + 1), plan, runs, static=not settings.buckets)
     total = steps if count is None else count * steps - start_step
-    dataset = _epoch_a_pass(source, start_step, steps) if count is None else source.dataset(start_step, count * steps)
-    # The bridge can leave out filler only at the very end; that of earlier epochs keeps its label of -1.
     filler = int(np.count_nonzero(order(start_step // steps)[0] == FILLER))
-    return _finished(dataset, total, total * settings.batch_size - filler, already_sharded=settings.num_shards > 1)
+    dataset = _finished(dataset, total, already_sharded=settings.num_shards > 1)
+    return remember_rows(dataset, total * settings.batch_size - filler, filler_inside=filler > 0 and runs > 1)
 
 
 def predict_dataset(rows: Rows, keys: Sequence[Key], batch_size: int) -> Any:
     """The inputs of every row, in order."""
-    numbers = _in_batches(len(rows), batch_size)
-
-    def block(first: int, stop: int) -> list[Array]:
-        return _gathered(rows, numbers[first:stop], _columns(keys, labelled=False))
-
-    return _finished(_Steps(rows, keys, batch_size, 1, block).dataset(0, len(numbers)), len(numbers), len(rows))
+    return _in_order(rows, batch_size, lambda numbers: _gathered(rows, numbers, keys, ())[0])
 
 
 def validation_dataset(rows: Rows, keys: Sequence[Key], batch_size: int) -> Any:
     """`(inputs, labels, weights)` for every row, weighted so that Keras reports the mean over labelled windows."""
-    numbers = _in_batches(len(rows), batch_size)
     labelled = int(np.count_nonzero(rows.features.has_label(np.arange(len(rows.features)))))
     if not labelled:
         raise DataError("the validation data has no usable answers; use predict_dataset() and answers() for it")
+    steps = -(-len(rows) // batch_size)
 
-    def block(first: int, stop: int) -> list[Array]:
-        *inputs, starts, ends = _gathered(rows, numbers[first:stop], _columns(keys, labelled=True))
-        has_label = starts != NO_LABEL
+    def weighted(numbers: Array) -> Any:
+        inputs, labels = _gathered(rows, numbers, keys, LABELS)
+        has_label = labels[LABELS[0]] != NO_LABEL
         if rows.slots:
             # The packed loss is a mean over its batch's windows, so a batch weighs as many as it holds.
-            weights = np.repeat(has_label.sum(axis=(1, 2))[:, None] * len(numbers) / labelled, batch_size, axis=1)
+            weights = np.repeat(has_label.sum(axis=(1, 2))[:, None] * steps / labelled, batch_size, axis=1)
         else:
             # A label of -1 would crash the stock losses; a weight of 0 makes any valid one harmless.
-            weights, starts, ends = has_label * (numbers.size / labelled), starts * has_label, ends * has_label
-        return [*inputs, starts, ends, weights.astype(np.float32)]
+            weights = has_label * (steps * batch_size / labelled)
+            labels = {name: positions * has_label for name, positions in labels.items()}
+        return inputs, labels, weights.astype(np.float32)
 
-    return _finished(_Steps(rows, keys, batch_size, 3, block).dataset(0, len(numbers)), len(numbers), len(rows))
+    return _in_order(rows, batch_size, weighted)
 
 
-def _epoch_a_pass(source: _Steps, start_step: int, steps: int) -> Any:
-    """A pass counts once its last batch is handed out, so that a peek at the data does not move the epoch on."""
+def _check_start(steps: int, count: int | None, start_step: int) -> None:
+    epoch = f"an epoch of {counted(steps, 'step')}"
+    if count is not None:
+        if start_step >= count * steps:
+            raise SettingsError(
+                f"training for {counted(count, 'epoch')} ends at step {count * steps:,}, "
+                f"so nothing is left from step {start_step:,}"
+            )
+    elif start_step % steps:
+        raise SettingsError(f"step {start_step:,} is inside {epoch}; to resume there, pass epochs=")
+    elif steps <= _MOST_STEPS_A_LOOK:
+        warn(
+            f"with {epoch}, a look at the first batch, which Keras takes under tf.distribute, can count as an epoch "
+            "and shift the order; for an exact one, pass epochs= here and steps_per_epoch= to fit"
+        )
+
+
+def _in_order(rows: Rows, batch_size: int, elements: Callable[[Array], Any]) -> Any:
+    numbers = np.pad(np.arange(len(rows)), (0, -len(rows) % batch_size), constant_values=FILLER).reshape(-1, batch_size)
+    edges = [*range(0, len(numbers), _steps_a_block(rows, batch_size)), len(numbers)]
+    dataset = _dataset(lambda first, stop: elements(numbers[first:stop]), elements(numbers[:1]), lambda _: edges)
+    return remember_rows(_finished(dataset, len(numbers)), len(rows))
+
+
+def _steps_a_block(rows: Rows, batch_size: int) -> int:
+    return max(_TOKENS_PER_BLOCK // (batch_size * rows.length), 1)
+
+
+def _gathered(
+    rows: Rows, numbers: Array, keys: Sequence[Key], labels: Sequence[str], length: int | None = None
+) -> tuple[Arrays, Arrays]:
+    """The inputs and labels of `(steps, batch_size)` row numbers."""
+    flat = rows.gather(numbers.ravel(), [*(key.column for key in keys), *labels], length)
+    arrays = {name: array.reshape(*numbers.shape, *array.shape[1:]) for name, array in flat.items()}
+    inputs = {key.name: arrays[key.column].astype(key.dtype, copy=False) for key in keys}
+    return inputs, {name: arrays[name] for name in labels}
+
+
+def _dataset(block: Block, sample: Any, plan: Callable[[int], list[int]], runs: int = 1, static: bool = True) -> Any:
+    """As each run of steps begins, `plan(run)` gives the edges of its blocks. `sample` shows a block's structure."""
     tf = require("tensorflow", "tf")
-    next_start = np.int64(start_step)
+    # Autograph has nothing to convert here, and takes a good part of a second to find that out.
+    as_is = tf.autograph.experimental.do_not_convert
+    arrays = tf.nest.flatten(sample)
+    shapes = [(None, *array.shape[1:2], *(size if static else None for size in array.shape[2:])) for array in arrays]
 
-    def finish(stop: np.int64) -> np.int64:
-        nonlocal next_start
-        next_start = np.int64(stop)
-        return next_start
+    def blocks_of(run: Any) -> Any:
+        bounds = tf.numpy_function(lambda run: np.array([*pairwise(plan(int(run)))], np.int64), [run], tf.int64)
+        return tf.data.Dataset.from_tensor_slices(tf.ensure_shape(bounds, (None, 2)))
 
-    def one_pass(_: Any) -> Any:
-        first = tf.ensure_shape(tf.numpy_function(lambda: next_start, [], tf.int64), ())
-        stop = first + steps
+    def load(bounds: Any) -> Any:
+        dtypes = [tf.as_dtype(array.dtype) for array in arrays]
+        loaded = tf.numpy_function(lambda bounds: tf.nest.flatten(block(*bounds.tolist())), [bounds], dtypes)
+        return tf.nest.pack_sequence_as(sample, list(map(tf.ensure_shape, loaded, shapes)))
 
-        def hand_out_last(*element: Any) -> Any:
-            tf.numpy_function(finish, [stop], tf.int64)
-            return element
-
-        last = source.dataset(stop - 1, stop).map(_as_is(tf, hand_out_last))
-        return source.dataset(first, stop - 1).concatenate(last)
-
-    return tf.data.Dataset.range(1).flat_map(_as_is(tf, one_pass))
+    return tf.data.Dataset.range(runs).flat_map(as_is(blocks_of)).map(as_is(load)).unbatch()
 
 
-def _columns(keys: Sequence[Key], labelled: bool) -> list[str]:
-    return [*(key.column for key in keys), *(LABELS if labelled else ())]
-
-
-def _in_batches(count: int, batch_size: int) -> Array:
-    return np.pad(np.arange(count), (0, -count % batch_size), constant_values=FILLER).reshape(-1, batch_size)
-
-
-def _gathered(rows: Rows, numbers: Array, columns: Sequence[str], length: int | None = None) -> list[Array]:
-    arrays = rows.gather(numbers.ravel(), columns, length)
-    return [arrays[column].reshape(*numbers.shape, *arrays[column].shape[1:]) for column in columns]
-
-
-def _as_is(tf: Any, function: Callable[..., Any]) -> Any:
-    """Autograph has nothing to convert here, and takes a good part of a second to find that out."""
-    return tf.autograph.experimental.do_not_convert(function)
-
-
-def _finished(dataset: Any, steps: int, real_rows: int, already_sharded: bool = False) -> Any:
+def _finished(dataset: Any, steps: int, already_sharded: bool = False) -> Any:
     tf = require("tensorflow", "tf")
     options, policies = tf.data.Options(), tf.data.experimental.AutoShardPolicy
     options.experimental_distribute.auto_shard_policy = policies.OFF if already_sharded else policies.DATA
@@ -159,4 +155,4 @@ def _finished(dataset: Any, steps: int, real_rows: int, already_sharded: bool = 
     options.experimental_optimization.inject_prefetch = False
     options.experimental_optimization.map_parallelization = False
     options.experimental_warm_start = False
-    return remember_rows(dataset.apply(tf.data.experimental.assert_cardinality(steps)).with_options(options), real_rows)
+    return dataset.apply(tf.data.experimental.assert_cardinality(steps)).with_options(options)

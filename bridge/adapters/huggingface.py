@@ -11,8 +11,8 @@ from ..errors import DataError, SettingsError, require
 from ..ragged import Array
 from ..stream import BatchStream
 from .elements import batch_chunk, named_leaves
+from .endless import refuse_endless, watched
 from .intake import Chunks, Intake, PadTo, PadValue
-from .pipelines import refuse_endless
 from .values import Values, row_of, values_of
 
 _ROWS_A_CHUNK = 1000
@@ -51,7 +51,9 @@ def huggingface_stream(dataset: Any, intake: Intake, batch_size: int, place: str
             yield chunk
             done += len(chunk)
 
-    return intake.stream(read, batch_size, place=place, rows=getattr(dataset, "num_rows", None))
+    rows = getattr(dataset, "num_rows", None)
+    has_end = rows is not None or intake.limit is not None
+    return intake.stream(lambda: watched(read(), has_end), batch_size, place=place, rows=rows)
 
 
 def _is_endless(step: Any) -> bool:

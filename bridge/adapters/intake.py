@@ -14,7 +14,7 @@ import numpy as np
 
 from ..casting import cast_exactly
 from ..checksums import fingerprint_of
-from ..errors import DataError, SettingsError, suggest
+from ..errors import DataError, SettingsError, counted, suggest
 from ..stream import Arrays, BatchStream, Column
 from .values import Values, cast, densified, normalized
 
@@ -99,7 +99,7 @@ class Intake:
         """The first rows decide the dtype, and each length that is not stated."""
         stated, found = self.lengths.get(name, ()), first.row_shape
         if len(stated) > len(found):
-            raise SettingsError(f"a row of column {name!r} has {len(found)} axes, so it cannot be padded to {stated}")
+            raise SettingsError(f"a row of column {name!r} has shape {found}, so it cannot be padded to {stated}")
         return Column(name, np.dtype(self.dtype or first.flat.dtype), (*stated, *found[len(stated) :]))
 
     def fill(self, name: str, dtype: np.dtype[Any]) -> Any:
@@ -176,4 +176,5 @@ class _Passes:
                     break
         if done == 0 or self.rows not in (None, done):
             expected = "some" if self.rows is None else f"{self.rows:,}"
-            raise DataError(f"{self.place} gave {done:,} rows, not {expected}; it changed, or can be read only once")
+            found = counted(done, "row")
+            raise DataError(f"{self.place} gave {found}, not {expected}; it changed, or can be read only once")

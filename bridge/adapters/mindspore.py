@@ -11,15 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, SettingsError, require, warn
+from ..errors import DataError, SettingsError, counted, require, warn
 from ..ragged import Array
 from ..stream import Arrays, Batch, BatchStream
 from .elements import batch_chunk, is_batched, named_leaves
+from .endless import refuse_endless, watched
+from .filler import RealRows, is_full, note_on, size_of
 from .intake import CHUNK_VALUES, Chunk, Chunks, Intake, PadTo, PadValue
-from .pipelines import RealRows, Steps, kind_of, note_on, refuse_endless
+from .pipelines import Steps, kind_of
 from .values import Values, values_of
 
 _MOST_ROWS_A_CHUNK = 256
+_MOST_STEPS_A_LOOK = 64
+"""MindSpore reads 17 steps for a look at the first, and more for each later step of the pipeline."""
 _READERS = frozenset(["TFRecord", "Mind"])
 _STEPS = Steps(
     inputs=lambda dataset: dataset.children,
@@ -64,19 +68,22 @@ def from_mindspore(
             # The first batch of a small data set is short, so its length proves nothing.
             shapes = {name: np.shape(first[name]) for name in (names if built_batched else first)}
             batched = is_batched(shapes, built_batched, None)
-        real = _STEPS.real_rows(dataset)
+        filler = _STEPS.filler(dataset)
     except BaseException:
         opened[0].close()
         raise
+
+    has_end = limit is not None or all(getattr(step, "source_len", 0) >= 0 for step in _STEPS.walk(dataset))
 
     def read() -> Chunks:
         ahead, rest = ([first], opened.pop()) if opened else ([], elements_of(dataset, "the data set"))
         with closing(rest):
             elements = itertools.chain(ahead, rest)
-            yield from real.cut(_batch_chunks(elements, names, most_rows) if batched else row_chunks(elements, names))
+            chunks = _batch_chunks(elements, names, most_rows) if batched else row_chunks(elements, names)
+            yield from watched(filler.cut(chunks) if filler else chunks, has_end)
 
     own_size = most_rows or (len(np.atleast_1d(first[names[0]])) if batched else 1)
-    rows = real.count if note_on(dataset) else None
+    rows = note.count if (note := note_on(dataset)) else None
     return intake.stream(read, own_size if batch_size is None else batch_size, place="the data set", rows=rows)
 
 
@@ -91,27 +98,36 @@ def to_mindspore(stream: BatchStream | Callable[[int], BatchStream], *, num_shar
     of_epoch = stream if callable(stream) else lambda _epoch: stream
     first = of_epoch(0)
     if first.count is None or first.rows is None:
-        sizes = [batch.rows for batch in first]
-        count, rows = len(sizes), sum(sizes)
+        sizes = [(batch.rows, size_of(batch)) for batch in first]
+        count, rows, total = len(sizes), sum(real for real, _ in sizes), sum(size for _, size in sizes)
     else:
         count, rows = first.count, first.rows
+        total = count * first.batch_size if is_full(first) else rows
     if not count:
         raise DataError("the stream has no batches, and a MindSpore data set cannot be empty")
     if repeated := -count % num_shards:
-        warn(f"{count:,} batches do not divide among {num_shards} shards, so each epoch repeats {repeated} of them")
-    source = _Shard(of_epoch, count, num_shards, shard_id)
+        warn(
+            f"{num_shards} shards cannot share {counted(count, 'batch')} evenly, "
+            f"so each epoch repeats {counted(repeated, 'batch')}"
+        )
+    own, steps, size = range(shard_id, count, num_shards), -(-count // num_shards), first.batch_size
+    real = len(own) * size - (count * size - rows if count - 1 in own else 0)
+    held = steps * size - (count * size - total if count - 1 in own else 0)
+    source = _Shard(of_epoch, count, num_shards, shard_id, RealRows(size, real, held, real < held))
+
+    class GeneratorDataset(datasets.GeneratorDataset):  # type: ignore[name-defined,misc]
+        def parse_tree(self, getter_mode: bool = False) -> Any:
+            """Runs as each iterator is made. A source cannot see whether the batches that it gave were used."""
+            if callable(stream) and source.epoch and steps <= _MOST_STEPS_A_LOOK and not getter_mode:
+                warn(
+                    f"this iterator goes on from an earlier one, and with an epoch of {counted(steps, 'step')} even a "
+                    "look at the first batch counts as an epoch; to begin at epoch 0, call to_mindspore again"
+                )
+            return super().parse_tree(getter_mode)
+
     # A forked worker hangs if the stream runs a TensorFlow op.
-    dataset = datasets.GeneratorDataset(source, list(first.names), shuffle=False, python_multiprocessing=False)
-    own = range(shard_id, count, num_shards)
-    real = len(own) * first.batch_size - (count * first.batch_size - rows if count - 1 in own else 0)
-    total = len(source) * first.batch_size
-    RealRows(real, real < total, total).attach(dataset)
-    return dataset
-
-
-def remember_rows(dataset: Any, rows: int) -> Any:
-    """Note on a batched data set that only its first `rows` rows are real, so that `from_mindspore` skips the rest."""
-    RealRows(rows).attach(dataset)
+    dataset = GeneratorDataset(source, list(first.names), shuffle=False, python_multiprocessing=False)
+    source.note.attach(dataset)
     return dataset
 
 
@@ -183,6 +199,7 @@ class _Shard:
     count: int
     num_shards: int
     shard_id: int
+    note: RealRows
     epoch: int = 0
 
     def __len__(self) -> int:
@@ -190,7 +207,8 @@ class _Shard:
 
     def __iter__(self) -> Iterator[tuple[Array, ...]]:
         stream = self.of_epoch(self.epoch)
-        for batch in self._batches(stream):
+        own = len(range(self.shard_id, self.count, self.num_shards))
+        for batch in self.note.following(self._batches(stream), own):
             yield tuple(_plain(name, batch.arrays[name]) for name in stream.names)
         # Only a whole pass counts: MindSpore also starts passes to look at shapes and types.
         self.epoch += 1
@@ -207,7 +225,7 @@ class _Shard:
                     yield batch
         if found != self.count:
             raise DataError(
-                f"epoch {self.epoch} has {found} batches, and MindSpore needs the {self.count} of the first"
+                f"epoch {self.epoch} has {counted(found or 0, 'batch')}, and MindSpore needs the first's {self.count:,}"
             )
         if len(own) < len(self):
             yield next(stream.read((self.shard_id + len(own) * self.num_shards) % self.count))

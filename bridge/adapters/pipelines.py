@@ -1,41 +1,13 @@
-"""What the steps of a tf.data or MindSpore pipeline show: its batching, its end, and where its filler rows are."""
+"""What the steps of a tf.data or MindSpore pipeline show: its batching, and where its filler rows are."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import DataError, SettingsError, warn
-from .intake import Chunks
-
-_NOTE = "_squad_data_real_rows"
-
-
-@dataclass
-class RealRows:
-    """A note on a batched data set: its first `count` rows are real, and any others are filler."""
-
-    count: int | None
-    """None until the filler is reached, for a stream of unknown length."""
-    may_have_filler: bool = True
-    total: int | None = None
-    """Rows with the filler, if known. More than that means that a later step has multiplied them."""
-
-    def attach(self, dataset: Any) -> None:
-        setattr(dataset, _NOTE, self)
-
-    def cut(self, chunks: Chunks) -> Chunks:
-        """The chunks without their filler."""
-        with closing(chunks):
-            for chunk in chunks:
-                if self.total is not None and chunk.first_row + len(chunk) > self.total:
-                    raise DataError(
-                        f"a step made more than the {self.total:,} rows that this data set began with, so its filler "
-                        "rows cannot be told apart; build it with a short last batch (remainder 'keep')"
-                    )
-                yield chunk if self.count is None else chunk.rows(0, max(0, self.count - chunk.first_row))
+from ..errors import SettingsError, warn
+from .filler import ADVICE, Filler, note_on
 
 
 @dataclass(frozen=True)
@@ -59,7 +31,7 @@ class Steps:
 
     def batched(self, dataset: Any) -> tuple[bool | None, int | None]:
         """Whether the elements are batches, and the most rows in one; None for what the steps do not show."""
-        if hasattr(dataset, _NOTE):
+        if note_on(dataset):
             return True, None
         if kind_of(dataset) in self.batching:
             return True, self.batch_size(dataset)
@@ -70,30 +42,30 @@ class Steps:
         kinds, sizes = zip(*map(self.batched, self.inputs(dataset)), strict=True)
         return kinds[0] if len(set(kinds)) == 1 else None, sizes[0] if len(set(sizes)) == 1 else None
 
-    def real_rows(self, dataset: Any) -> RealRows:
-        """The note on this data set, or on one that it comes from by steps that leave the filler at the end."""
-        given = dataset
-        while not hasattr(dataset, _NOTE) and kind_of(dataset) in self.keeping_order:
+    def filler(self, dataset: Any) -> Filler | None:
+        """Where the filler rows are, if the steps since the note leave them at the end."""
+        path = []
+        while not note_on(dataset) and kind_of(dataset) in self.keeping_order:
+            path.append(dataset)
             (dataset,) = self.inputs(dataset)
-        if note := note_on(dataset):
-            # Without filler there is nothing to cut, and a `map` is free to change the number of rows.
-            return note if note.may_have_filler or dataset is given else RealRows(None)
-        if any(note.may_have_filler for note in map(note_on, self.walk(dataset)) if note):
-            warn(
-                f"after its {kind_of(dataset)} step, the filler rows of this data set's last batch count as real "
-                "rows; build it with a short last batch (remainder 'keep') to have none"
-            )
-        return RealRows(None)
+        if not (note := note_on(dataset)):
+            if any(note.may_have_filler for note in map(note_on, self.walk(dataset)) if note):
+                warn(f"after its {kind_of(dataset)} step, any filler rows of this data set count as real; {ADVICE}")
+            return None
+        kinds = [kind_of(step) for step in path]
+        # tf.data's `unbatch` puts a map of its own, which moves nothing, under a Restructured step.
+        given = [step for step, user in zip(path, ["", *kinds], strict=False) if user != "Restructured"]
+        filler = Filler(
+            note,
+            mapped=any(kind_of(step).endswith("Map") and self.batched(step)[0] for step in given),
+            taken=any(kind.startswith("Take") for kind in kinds),
+            regrouped=not (self.batching | self.giving_rows).isdisjoint(kinds),
+        )
+        # Then neither the batches' sizes nor their sum would show that rows were dropped.
+        if note.may_have_filler and filler.mapped and filler.taken and filler.regrouped:
+            raise SettingsError(f"filler rows cannot be followed through a map, a new batch size and a take; {ADVICE}")
+        return filler
 
 
 def kind_of(dataset: Any) -> str:
     return type(dataset).__name__.lstrip("_").replace("Dataset", "").removesuffix("V2")
-
-
-def note_on(dataset: Any) -> RealRows | None:
-    return getattr(dataset, _NOTE, None)
-
-
-def refuse_endless(endless: bool, limit: int | None) -> None:
-    if endless and limit is None:
-        raise SettingsError("the data set repeats for ever; pass limit=ROWS, or leave out its repeat step")

@@ -11,8 +11,10 @@ import numpy as np
 from ..errors import DataError, SettingsError, first_line, require
 from ..stream import Arrays, BatchStream
 from .elements import Shape, batch_chunk, is_batched, named_leaves
+from .endless import refuse_endless, tf_is_endless, watched
+from .filler import RealRows, is_full, note_on
 from .intake import CHUNK_VALUES, Chunks, Intake, PadTo, PadValue
-from .pipelines import RealRows, Steps, kind_of, note_on, refuse_endless
+from .pipelines import Steps
 from .values import Values
 
 _MOST_ROWS_A_STEP = 256
@@ -46,7 +48,7 @@ def from_tf(
     if not isinstance(dataset, tf.data.Dataset):
         raise SettingsError(f"from_tf takes a tf.data.Dataset, not a {type(dataset).__name__}")
     intake = Intake(columns, pad_to, pad_value, limit)
-    refuse_endless(_is_endless(tf, dataset), limit)
+    refuse_endless(tf_is_endless(tf, dataset), limit)
     specs = named_leaves(dataset.element_spec)
     names = intake.chosen(specs, "the data set")
     elements = dataset.map(tf.autograph.experimental.do_not_convert(_picker(dataset.element_spec, names)))
@@ -64,23 +66,26 @@ def from_tf(
     if not batched:
         elements = _in_steps(elements, shapes, all(_has_rank(specs[name]) for name in names))
     rows_each = next((shape[0] for shape in shapes.values() if shape and shape[0]), None) if batched else 1
-    real = _STEPS.real_rows(dataset)
+    filler = _STEPS.filler(dataset)
     count = int(dataset.cardinality())
     rows = count * rows_each if count >= 0 and rows_each else None
-    if real.count is not None and (rows is not None or note_on(dataset)):
-        rows = real.count if rows is None else min(rows, real.count)
-    return intake.stream(
-        lambda: real.cut(_chunks(tf, elements, names, intake, most_rows if batched else None)),
-        batch_size if batch_size is not None else most_rows or rows_each or len,
-        place="the data set",
-        rows=rows,
-    )
+    if note := note_on(dataset):
+        rows = note.count
+    elif filler and filler.note.may_have_filler and rows is not None:
+        rows = None if filler.note.count is None else min(rows, filler.note.count)
+
+    def read() -> Chunks:
+        chunks = _chunks(tf, elements, names, intake, most_rows if batched else None)
+        return watched(filler.cut(chunks) if filler else chunks, has_end=count >= 0 or limit is not None)
+
+    size = batch_size if batch_size is not None else most_rows or rows_each or len
+    return intake.stream(read, size, place="the data set", rows=rows)
 
 
 def to_tf(stream: BatchStream) -> Any:
     """A `tf.data.Dataset` of the stream's batches, as dicts, with every shape and count that the stream knows."""
     tf = require("tensorflow", "tf")
-    full = _is_full(stream)
+    full = is_full(stream)
     signature = {
         column.name: tf.TensorSpec(
             (stream.batch_size if full else None, *column.shape),
@@ -88,17 +93,11 @@ def to_tf(stream: BatchStream) -> Any:
         )
         for column in stream.spec
     }
-    total = None if stream.count is None else stream.count * stream.batch_size
-    real = RealRows(stream.rows, full and (stream.rows is None or stream.rows % stream.batch_size > 0), total)
+    total = stream.count * stream.batch_size if full and stream.count is not None else stream.rows
+    real = RealRows(stream.batch_size, stream.rows, total, full and (total is None or stream.rows != total))
 
     def batches() -> Iterator[Arrays]:
-        done = 0
-        for batch in stream:
-            done += batch.rows
-            if batch.rows < len(batch.arrays[stream.names[0]]):
-                real.count, real.may_have_filler = done, True
-                real.total = done - batch.rows + len(batch.arrays[stream.names[0]])
-            yield batch.arrays
+        return (batch.arrays for batch in real.following(stream))
 
     dataset = tf.data.Dataset.from_generator(batches, output_signature=signature)
     if stream.count is not None:
@@ -107,33 +106,12 @@ def to_tf(stream: BatchStream) -> Any:
     return dataset
 
 
-def remember_rows(dataset: Any, rows: int) -> Any:
-    """Note on a batched data set that only its first `rows` rows are real, so that `from_tf` leaves out the filler."""
+def remember_rows(dataset: Any, rows: int, filler_inside: bool = False) -> Any:
+    """Note on a known number of full batches that only their first `rows` rows are real, for `from_tf`."""
     size = next(iter(named_leaves(dataset.element_spec).values())).shape[0]
-    batches = int(dataset.cardinality())
-    total = batches * size if size is not None and batches >= 0 else None
-    RealRows(rows, size is not None and (rows % size > 0 or rows < (total or 0)), total).attach(dataset)
+    total = int(dataset.cardinality()) * size
+    RealRows(size, rows, total, rows < total, filler_inside, marks=(-1, 0)).attach(dataset)
     return dataset
-
-
-def _is_full(stream: BatchStream) -> bool:
-    """Whether every batch has `batch_size` rows, filler included."""
-    if stream.full or (stream.count is not None and stream.rows == stream.count * stream.batch_size):
-        return True
-    if stream.count is None or not stream.random_access:
-        return False
-    return len(next(stream.read(stream.count - 1)).arrays[stream.names[0]]) == stream.batch_size
-
-
-def _is_endless(tf: Any, dataset: Any) -> bool:
-    """A filter or an unbatch after a repeat hides the endless cardinality, so this looks behind them."""
-    count = int(dataset.cardinality())
-    if count != tf.data.UNKNOWN_CARDINALITY:
-        return bool(count == tf.data.INFINITE_CARDINALITY)
-    if kind_of(dataset) in ("Take", "TakeWhile", "DirectedInterleave"):
-        return False
-    endless = [_is_endless(tf, source) for source in dataset._inputs()]
-    return all(endless) if kind_of(dataset) == "Zip" else any(endless)
 
 
 def _picker(structure: Any, names: Sequence[str]) -> Any:
@@ -174,7 +152,7 @@ def _chunks(tf: Any, batches: Any, names: Sequence[str], intake: Intake, most_ro
             done += len(chunk)
     except tf.errors.OpError as error:
         cause = error.message.rpartition("}} ")[2]
-        raise DataError(f"the data set failed at or after row {done}: {first_line(Exception(cause))}") from error
+        raise DataError(f"the data set failed at or after row {done:,}: {first_line(Exception(cause))}") from error
 
 
 def _values(tf: Any, name: str, tensor: Any, intake: Intake) -> Values:

@@ -125,7 +125,7 @@ def cast(values: Values, name: str, dtype: np.dtype[Any], locate: Locate) -> Val
 def densified(values: Values, name: str, shape: tuple[int, ...], fill: Any, locate: Locate) -> Array:
     """Rows of `shape`. Shorter ones are padded with `fill`, or refused if that is None; longer ones are refused."""
     if len(values.row_shape) != len(shape):
-        raise DataError(f"{locate(0)}: column {name!r} has {len(values.row_shape)} axes in a row, not {len(shape)}")
+        raise DataError(f"{locate(0)}: column {name!r} has rows of rank {len(values.row_shape)}, not {len(shape)}")
     depth = len(values.lengths)
     inner = [np.array([size]) for size in values.flat.shape[1:]]
     for axis, (found, wanted) in enumerate(zip((*values.lengths, *inner), shape, strict=True)):

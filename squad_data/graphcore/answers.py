@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from bridge.errors import DataError, warn
+from bridge.errors import DataError, counted, warn
 
 _SHIFTS = (0, -1, -2)
 
@@ -30,8 +30,8 @@ def answer_span(id: bytes, context: str, texts: Iterable[bytes], starts: Iterabl
 def report_losses(name: str, questions: int, rows: int, batch_size: int = 1) -> None:
     causes = {
         "whose answer is cut off or has a space at one end": questions - rows,
-        "that fill no batch": rows % batch_size,
+        "left over after the last full batch": rows % batch_size,
     }
     if lost := sum(causes.values()):
         counts = ", and ".join(f"{count:,} {cause}" for cause, count in causes.items() if count)
-        warn(f"{name}: {lost:,} of {questions:,} questions are left out: {counts}; SquadDataModule keeps them")
+        warn(f"{name}: left out {lost:,} of {counted(questions, 'question')}: {counts}; SquadDataModule keeps them")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bridge.errors import DataError, require
+from bridge.errors import DataError, counted, require
 from bridge.tokenizer_files import load_tokenizer
 
 from ..settings import DEFAULT_TOKENIZER, check_whole
@@ -40,7 +40,8 @@ def get_squad_data(
         validation = split == "validation"
         columns = columns_of(raw[split], tokenizer, max_seq_length, validation)
         if not len(columns):
-            raise DataError(f"{split}: none of {columns.questions:,} answers fits in its row; raise max_seq_length")
+            questions = counted(columns.questions, "question")
+            raise DataError(f"{split}: no answer fits in its row, out of {questions}; raise max_seq_length")
         # Training repeats before it batches, so it leaves no remainder.
         report_losses(split, columns.questions, len(columns), micro_batch_size if validation else 1)
         numbers = tf.data.Dataset.range(len(columns))

@@ -82,7 +82,7 @@ def test_the_signatures_are_graphcores():
 @pytest.mark.parametrize("convert", [VALIDATION, lambda *given: VALIDATION(*given)], ids=["at once", "one by one"])
 def test_the_reference_is_reproduced(shared, bert, length, convert):
     expected = json.loads((shared / "reference/graphcore_xquad_en.json").read_bytes())[str(length)]
-    with pytest.warns(DataWarning, match=f"{1190 - expected['id']['shape'][0]} of 1,190 questions are left out"):
+    with pytest.warns(DataWarning, match=f"left out {1190 - expected['id']['shape'][0]} of 1,190 questions"):
         converted = graphcore.convert_to_features(examples(xquad_rows(shared)), bert, length, convert)
     assert described(stacked(converted)) == expected
 
@@ -205,8 +205,8 @@ def test_a_prepared_tfds_folder(tmp_path):
     with pytest.warns(DataWarning) as caught:
         train, evaluation, train_count, eval_count, raw = graphcore.get_squad_data(4, tmp_path / "tfds", False, 32)
     first, second = (str(warning.message) for warning in caught if warning.category is DataWarning)
-    assert first.startswith("train: 1 of 8 questions are left out: 1 whose answer is cut off")
-    assert re.match("validation: 5 of 13 questions are left out: 2 whose .*, and 3 that fill no batch", second)
+    assert first.startswith("train: left out 1 of 8 questions: 1 whose answer is cut off")
+    assert re.match("validation: left out 5 of 13 questions: 2 whose .*, and 3 left over", second)
     assert (train_count.numpy(), eval_count.numpy()) == (8, 13)
 
     in_order = [reference["id"] for reference in graphcore.format_raw_data_for_metric(raw["validation"])]

@@ -1,5 +1,6 @@
 """The module's tf.data sets and streams, with the real TensorFlow and Keras. keras-hub is not needed here."""
 
+import warnings
 from collections import Counter
 
 import keras
@@ -103,13 +104,17 @@ def test_each_pass_is_the_next_seeded_epoch_and_a_peek_is_not():
     assert rows(dataset).total() == dm.account().rows
 
 
-@pytest.mark.parametrize("options", [{}, {"buckets": (40, 56), "negative_rate": 0.5}, {"pack": True}])
+@pytest.mark.parametrize("options", [{"remainder": "pad"}, {"buckets": (40, 56), "negative_rate": 0.5}, {"pack": True}])
 def test_resuming_at_any_step_gives_the_unbroken_runs_batches(options):
     dm = module(Synthetic(count=10), batch_size=5, **options)
-    unbroken = steps(dm.train_dataset(epochs=2))
+
+    def batches(**start):
+        return list(dm.train_dataset(epochs=2, **start).as_numpy_iterator())
+
+    unbroken = batches()
     assert len(unbroken) == 2 * dm.steps_per_epoch > 2
     for step in range(1, len(unbroken)):
-        assert steps(dm.train_dataset(epochs=2, start_step=step)) == unbroken[step:]
+        np.testing.assert_equal(batches(start_step=step), unbroken[step:])
     with pytest.raises(SettingsError, match="pass epochs="):
         dm.train_dataset(start_step=1)
 
@@ -218,6 +223,40 @@ def test_a_host_whose_last_batch_is_all_filler_still_fits_its_bucket():
 def test_the_training_set_crosses_the_bridge_as_rows(remainder):
     dm = module(batch_size=7, remainder=remainder)
     np.testing.assert_equal(bridge.from_tf(dm.train_dataset()).arrays(), dm.train_stream().arrays())
+
+
+def test_filler_is_followed_through_a_map_or_refused():
+    dm = module(batch_size=8, remainder="pad")
+    as_is = tf.autograph.experimental.do_not_convert
+    for dataset, role in ((dm.train_dataset(), "train"), (dm.validation_dataset(), "validation")):
+        assert dm.account(role).rows % 8
+        copied = dataset.map(as_is(lambda *parts: parts))
+        assert len(bridge.from_tf(copied).arrays()["input_ids"]) == dm.account(role).rows
+        flipped = dataset.map(as_is(lambda *parts: tf.nest.map_structure(lambda column: column[::-1], parts)))
+        with pytest.raises(bridge.DataError, match="moved the rows"):
+            bridge.from_tf(flipped).arrays()
+    with pytest.raises(bridge.DataError, match="one epoch at a time"):
+        bridge.from_tf(dm.train_dataset(epochs=2))
+
+
+def test_an_epoch_so_short_that_a_look_can_count_says_so():
+    dm = module(Synthetic(count=4, max_words=20))
+    with pytest.warns(DataWarning, match="an epoch of 1 step, a look"):
+        dm.train_dataset()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", DataWarning)
+        exact = dm.train_dataset(epochs=2)
+    assert steps(exact) == steps(exact)
+
+
+def test_no_batch_is_made_before_its_block_is_asked_for():
+    """TensorFlow logs a warning for each batch that waits long in a buffer."""
+    dm = module()
+    for dataset in (dm.train_dataset(), dm.validation_dataset(), dm.predict_dataset()):
+        graph = tf.compat.v1.GraphDef.FromString(dataset._as_serialized_graph().numpy())
+        operations = {node.op for part in (graph.node, *(f.node_def for f in graph.library.function)) for node in part}
+        assert "UnbatchDataset" in operations
+        assert not [name for name in operations if name.startswith(("Prefetch", "Parallel"))]
 
 
 def test_a_dataset_dict_is_read_by_role_and_through_its_transform():

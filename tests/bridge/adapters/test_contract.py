@@ -105,6 +105,26 @@ def test_columns_and_limit_choose_what_is_read(source):
         source(DATA, columns=["token"])
 
 
+@pytest.mark.filterwarnings("error::bridge.DataWarning")
+@pytest.mark.parametrize("bound", ["SUSPECT_ROWS", "SUSPECT_BYTES"])
+def test_a_large_source_that_states_no_end_gets_one_warning(bound, monkeypatch):
+    from mindspore.dataset import GeneratorDataset
+
+    def generated(data, **options):
+        return bridge.from_mindspore(
+            GeneratorDataset(lambda: zip(data["label"][:, None], strict=True), ["x"]), batched=False, **options
+        )
+
+    monkeypatch.setattr(f"bridge.adapters.endless.{bound}", 4)
+    for make in (SOURCES["tf batches"], SOURCES["huggingface streamed"], generated):
+        with pytest.warns(bridge.DataWarning, match="if it repeats for ever") as caught:
+            make(DATA).arrays()
+        assert sum(warning.category is bridge.DataWarning for warning in caught) == 1
+        make(DATA, limit=99).arrays()
+    for name in ("huggingface", "mindspore rows"):
+        SOURCES[name](DATA).arrays()
+
+
 def test_ragged_rows_are_padded_to_a_stated_length(source):
     words = source(RAGGED, pad_to={"words": 5}, pad_value=-1).arrays()["words"]
     assert words.tolist() == [[*row, *[-1] * (5 - len(row))] for row in RAGGED["words"]]

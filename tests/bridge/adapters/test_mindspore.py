@@ -5,7 +5,6 @@ from mindspore import dataset as ds
 from mindspore import nn
 
 from bridge import DataError, DataWarning, SettingsError, from_mindspore, from_numpy, from_tf, to_mindspore, to_tf
-from bridge.adapters.mindspore import remember_rows
 from tests.bridge.formats.records import write_tfrecord
 
 pytestmark = pytest.mark.filterwarnings("error::bridge.DataWarning")
@@ -74,7 +73,7 @@ def test_a_failing_source_gives_its_own_cause():
 @pytest.mark.parametrize("random_access", [True, False])
 def test_shards_take_equal_steps_and_lose_no_row(shards, random_access):
     stream = from_numpy({"ids": np.arange(19)}, batch_size=4)
-    with pytest.warns(DataWarning, match=f"5 batches do not divide among {shards} shards"):
+    with pytest.warns(DataWarning, match=f"{shards} shards cannot share 5 batches evenly"):
         datasets = [
             to_mindspore(stream if random_access else stream.rebatch(4), num_shards=shards, shard_id=shard)
             for shard in range(shards)
@@ -95,12 +94,36 @@ def test_what_mindspore_cannot_take_is_refused():
         steps(to_mindspore(from_numpy([b"a\0"])))
     growing = to_mindspore(lambda epoch: from_numpy(IDS[: 2 + epoch]))
     steps(growing)
-    with pytest.raises(RuntimeError, match="epoch 1 has 3 batches"):
+    with pytest.raises(RuntimeError, match="epoch 1 has 3 batches"), pytest.warns(DataWarning, match="earlier one"):
         steps(growing)
 
 
-def test_a_note_of_the_real_rows_is_honoured():
-    assert values(from_mindspore(remember_rows(slices().batch(5), 7).map(lambda ids: ids, "ids"))) == IDS[:7].tolist()
+def test_filler_is_followed_through_a_map_or_loud():
+    def padded(remainder="pad"):
+        return to_mindspore(from_numpy({"ids": IDS}).rebatch(4, remainder))
+
+    assert values(from_mindspore(padded().map(lambda ids: ids + 1, "ids"))) == (IDS + 1).tolist()
+    for change in (lambda ids: ids[::-1].copy(), lambda ids: ids[1:]):
+        with pytest.raises(DataError, match="filler rows cannot be told"):
+            values(from_mindspore(padded().map(change, "ids")))
+    with pytest.warns(DataWarning, match="filler rows .* count as real"):
+        from_mindspore(padded().shuffle(3))
+    assert sorted(values(from_mindspore(padded("keep").shuffle(3)))) == IDS.tolist()
+
+
+def test_each_epoch_has_its_own_filler():
+    dataset = to_mindspore(lambda epoch: from_numpy({"ids": IDS[: (8, 5, 7)[epoch]]}).rebatch(4))
+    stream = from_mindspore(dataset.project(["ids"]))
+    with pytest.warns(DataWarning, match="earlier one"):
+        assert [len(values(stream)) for _ in range(3)] == [8, 5, 7]
+
+
+def test_only_an_iterator_moves_the_epoch_on_and_a_short_epoch_says_so():
+    dataset = to_mindspore(lambda epoch: from_numpy({"ids": [epoch]}))
+    dataset.output_shapes(), dataset.output_types(), dataset.get_dataset_size()
+    assert steps(dataset) == [[0]]
+    with pytest.warns(DataWarning, match="an epoch of 1 step even a look"):
+        assert steps(dataset.map(lambda ids: ids, "ids")) == [[1]]
 
 
 def test_tensorflow_feeds_mindspore():

@@ -1,14 +1,15 @@
 from collections import namedtuple
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from bridge import DataError, DataWarning, SettingsError, from_numpy, from_tf, to_tf
-from bridge.adapters.tensorflow import remember_rows
+from bridge import BridgeError, DataError, DataWarning, SettingsError, from_numpy, from_tf, to_tf
 
 pytestmark = pytest.mark.filterwarnings("error::bridge.DataWarning")
 Dataset = tf.data.Dataset
+as_is = tf.autograph.experimental.do_not_convert
 IDS = np.arange(40).reshape(10, 4)
 Pair = namedtuple("Pair", "right left")
 
@@ -25,6 +26,7 @@ def values(stream):
     return stream.arrays()[stream.names[0]].tolist()
 
 
+@as_is
 def same(element):
     return element
 
@@ -94,6 +96,35 @@ def test_an_endless_data_set_needs_a_limit():
         )
 
 
+def inside(make, how="flat_map", **options):
+    return getattr(Dataset.range(2), how)(as_is(lambda _: make()), **options)
+
+
+def test_a_repeat_is_found_inside_other_steps():
+    ends = Dataset.range(3)
+    for_ever, hidden = ends.repeat(), ends.batch(2).repeat().filter(as_is(lambda _: True)).unbatch()
+    for endless in (
+        inside(lambda: Dataset.range(3).repeat()),
+        inside(lambda: Dataset.range(3).repeat().shuffle(2).map(same), "interleave"),
+        inside(lambda: for_ever, "interleave", num_parallel_calls=2).batch(2),
+        inside(lambda: inside(ends.repeat, "interleave")),
+        inside(lambda: ends.concatenate(Dataset.counter())),
+        hidden.take(-1),
+        Dataset.sample_from_datasets([hidden, ends]),
+    ):
+        with pytest.raises(SettingsError, match="for ever"):
+            from_tf(endless)
+        assert len(values(from_tf(endless, limit=12, batched=False))) == 12
+    for finite, rows in (
+        (inside(lambda: ends.repeat(2)), 12),
+        (inside(lambda: for_ever.take(2), "interleave"), 4),
+        (inside(lambda: Dataset.zip(Dataset.counter(), ends)), 6),
+        (inside(ends.repeat).take(5), 5),
+        (Dataset.sample_from_datasets([hidden, ends], [0.0, 1.0], stop_on_empty_dataset=True), 3),
+    ):
+        assert len(values(from_tf(finite))) == rows
+
+
 @pytest.mark.parametrize("batch", [same, lambda rows: rows.batch(2)])
 def test_sparse_and_doubly_ragged_columns(batch):
     ragged = tf.ragged.constant([[[1], [2, 3]], [], [[4]]])
@@ -142,12 +173,52 @@ def test_to_tf_states_the_shapes_and_count_that_are_known(remainder, rows, count
 
 
 def test_filler_is_followed_through_later_steps_or_warned_of():
-    padded = to_tf(from_numpy(IDS).rebatch(4))
-    assert values(from_tf(padded.map(same).prefetch(1))) == IDS.tolist()
-    assert values(from_tf(padded.unbatch().batch(3))) == IDS.tolist()
-    assert values(from_tf(padded.take(2))) == IDS[:8].tolist()
+    assert values(from_tf(padded().map(same).prefetch(1))) == IDS.tolist()
+    assert values(from_tf(padded().unbatch().batch(3))) == IDS.tolist()
+    assert values(from_tf(padded().take(2))) == IDS[:8].tolist()
     with pytest.warns(DataWarning, match="filler rows .* count as real"):
-        from_tf(padded.shuffle(3))
+        from_tf(padded().shuffle(3))
+    with pytest.warns(DataWarning, match="after its Filter step"):
+        from_tf(padded().filter(as_is(lambda batch: batch["ids"][0, 0] > 0)))
     assert len(values(from_tf(to_tf(from_numpy(IDS).rebatch(5)).repeat(2)))) == 20
-    noted = from_tf(remember_rows(slices().batch(5, drop_remainder=True), 7))
-    assert (noted.rows, values(noted)) == (7, IDS[:7].tolist())
+
+
+def padded(known_length=True):
+    source = from_numpy(IDS) if known_length else from_tf(generated(IDS, (4,)), batched=False)
+    return to_tf(source.rename({"column_0": "ids"}).rebatch(4))
+
+
+def mapped(dataset, function):
+    return dataset.map(as_is(lambda batch: {"ids": function(batch["ids"])}))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda rows: mapped(rows, lambda ids: ids[::-1]),
+        lambda rows: mapped(rows, lambda ids: ids[::-1]).unbatch(),
+        lambda rows: mapped(rows, lambda ids: ids[ids[:, 0] != 4]),
+        lambda rows: mapped(rows, lambda ids: ids[ids[:, 0] != 4]).unbatch().batch(4),
+        lambda rows: mapped(rows, lambda ids: ids[1:]).take(9),
+        lambda rows: mapped(rows, lambda ids: ids[1:]).unbatch().take(9),
+        lambda rows: rows.batch(3),
+    ],
+)
+@pytest.mark.parametrize("known_length", [True, False])
+def test_a_step_that_drops_or_moves_rows_lets_no_filler_through(change, known_length):
+    with pytest.raises(BridgeError, match="filler rows cannot be"):
+        values(from_tf(change(padded(known_length))))
+
+
+@pytest.mark.parametrize("known_length", [True, False])
+def test_a_step_that_keeps_rows_in_place_is_followed(known_length):
+    roots = mapped(padded(known_length), lambda ids: tf.sqrt(tf.cast(ids, tf.float32)))
+    np.testing.assert_allclose(values(from_tf(roots.unbatch().batch(3))), np.sqrt(IDS), rtol=1e-6)
+    assert values(from_tf(mapped(padded(known_length), same).take(2))) == IDS[:8].tolist()
+    assert values(from_tf(mapped(padded(known_length).unbatch(), same).take(11))) == IDS.tolist()
+
+
+def test_filler_between_real_rows_is_refused():
+    stream = from_numpy(IDS).rebatch(4)
+    with pytest.raises(DataError, match="filler rows between real ones"):
+        values(from_tf(to_tf(replace(stream, read=lambda start: reversed(list(stream))))))
