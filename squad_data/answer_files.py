@@ -60,12 +60,14 @@ def _read_by_id(path: Path, ids: list[str], types: tuple[type, ...], what: str) 
         content = file.read(min(path.stat().st_size or MAX_ANSWER_FILE_BYTES, MAX_ANSWER_FILE_BYTES) + 1)
     if len(content) > MAX_ANSWER_FILE_BYTES:
         raise DataError(f"{path} is larger than the limit of {MAX_ANSWER_FILE_BYTES:,} bytes")
+    expected = f"must be one JSON object, from question id to {what}"
     try:
         values = json.loads(content, parse_int=float, object_pairs_hook=from_pairs)
     except (ValueError, RecursionError) as error:
-        raise DataError(f"{path} is not valid JSON: {first_line(error)}") from None
+        cause = f"not valid JSON ({first_line(error)})" if content.strip() else "empty"
+        raise DataError(f"{path} is {cause}; it {expected}") from None
     if not isinstance(values, dict):
-        raise DataError(f"{path} must be one JSON object, from question id to {what}")
+        raise DataError(f"{path} {expected}")
     if isinstance(values, WithRepeatedKeys) and values.repeated:
         ids_twice = counted(len(values.repeated), "id")
         warn(f"{path} has differing entries for {ids_twice}, such as {values.repeated[0]!r}; the last one is scored")

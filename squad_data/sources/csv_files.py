@@ -13,7 +13,7 @@ from bridge.errors import DataError, counted
 from . import limits
 from .fields import Fields
 from .json_files import is_json
-from .label_studio import SHORT_FORM_KEYS
+from .label_studio import SHORT_FORM_FIELDS
 from .records import Malformed, Record
 from .text_files import TextFile
 
@@ -60,7 +60,7 @@ def _find_header(file: TextFile, fields: Fields) -> _Header:
                 cells = next(csv.reader([line], delimiter=separator, skipinitialspace=spaced), [])
                 found = {fields.field_of(cell) for cell in cells} - {None}
                 # Label Studio's own name for the context is `text`.
-                if fields.is_header(cells) or ({"question", "text"} <= found and set(cells) >= SHORT_FORM_KEYS):
+                if fields.is_header(cells) or {"question", "text", *SHORT_FORM_FIELDS} <= found:
                     return _Header(number, separator, cells, spaced)
                 if len(cells) > 1 and found:
                     candidates.append((found, cells, number))

@@ -32,6 +32,9 @@ RECORD_NAMES: Names = {
     "qid": ("qid",),
     "detected_answers": ("detectedanswers",),
     "annotations": ("annotations", "completions"),
+    "annotation_id": ("annotationid",),
+    "annotator": ("annotator",),
+    "lead_time": ("leadtime",),
 }
 ANSWER_NAMES: Names = {
     "answer_text": ("text", "answertext", "answer", "texts"),

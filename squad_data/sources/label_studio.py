@@ -16,7 +16,7 @@ from .fields import Fields
 from .records import Malformed, Record, object_of
 from .values import listed, plain
 
-SHORT_FORM_KEYS = {"annotation_id", "annotator", "lead_time"}
+SHORT_FORM_FIELDS = {"annotation_id", "annotator", "lead_time"}
 REMARKS = "typed remarks and other marks, not read as answers"
 
 _ANSWER_FIELDS = ("answer_text", "answers")
@@ -30,7 +30,7 @@ def as_tasks(records: Iterator[Record], fields: Fields) -> Iterator[Record]:
     if first is None:
         return records
     records = chain([first], records)
-    return _tasks(records, fields) if _is_short_form(first[2]) else records
+    return _tasks(records, fields) if _is_short_form(first[2], fields) else records
 
 
 def marked_answers(annotations: Any, fields: Fields, notes: Counter[str]) -> list[Mapping[str, Any]] | None:
@@ -65,8 +65,8 @@ def with_line_ends(text: str, start: int, end: int, context: str) -> str:
     return text if text in context else text.replace("\\n", "\n")
 
 
-def _is_short_form(record: Any) -> bool:
-    return isinstance(record, Mapping) and record.keys() >= SHORT_FORM_KEYS
+def _is_short_form(record: Any, fields: Fields) -> bool:
+    return isinstance(record, Mapping) and set(map(fields.field_of, record)) >= SHORT_FORM_FIELDS
 
 
 def _is_chosen(fields: Fields) -> bool:
@@ -82,20 +82,24 @@ def _holds_answers(control: str, fields: Fields) -> bool:
 def _tasks(records: Iterator[Record], fields: Fields) -> Iterator[Record]:
     def task_of(record: Record) -> object:
         row = record[2]
-        if not _is_short_form(row):
+        if not _is_short_form(row, fields):
             return object()
         return [str(value) for key, value in row.items() if fields.field_of(key) in _TASK_FIELDS]
 
     for _, group in groupby(records, task_of):
-        (place, title, row), *others = group
-        if _is_short_form(row):
-            # A task that nobody has annotated has a row too, with no annotation's id.
-            rows = [one for one in (row, *(other[2] for other in others)) if plain(one["annotation_id"]) is not None]
+        (place, title, record), *others = group
+        if _is_short_form(record, fields):
             try:
-                row = {"data": row, "annotations": [{"result": list(_results(one, fields))} for one in rows]}
+                record = _task([record, *(other[2] for other in others)], fields)
             except Malformed as fault:
-                row = fault
-        yield place, title, row
+                record = fault
+        yield place, title, record
+
+
+def _task(rows: list[Mapping[str, Any]], fields: Fields) -> dict[str, Any]:
+    # A task that nobody has annotated has a row too, with no annotation's id.
+    annotated = [row for row in rows if plain(fields.of(row)["annotation_id"]) is not None]
+    return {"data": rows[0], "annotations": [{"result": list(_results(row, fields))} for row in annotated]}
 
 
 def _results(row: Mapping[str, Any], fields: Fields) -> Iterator[dict[str, Any]]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from itertools import compress, repeat
+from itertools import compress, count, repeat
 from typing import Any
 
 import numpy as np
@@ -74,7 +74,7 @@ class WordTokenizer:
         text_offsets = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)))
         word_offsets = _word_offsets(characters, text_offsets)
         occurrences, distinct = _distinct_words(characters, word_offsets)
-        if sum(map(len, distinct)) > MAX_DISTINCT_SHARE * characters.nbytes:
+        if len(_as_ragged(distinct).values) > MAX_DISTINCT_SHARE * len(characters):
             return tokenize_whole(self._backend, texts)
         known, places = self._look_up(distinct)
         words = known.take(places.take(occurrences))
@@ -85,23 +85,29 @@ class WordTokenizer:
         words.spans.view(np.int64)[:, 0] += np.repeat(word_starts * (1 + (1 << 32)), words.lengths)
         return Tokens(words.ids, words.spans, np.diff(words.offsets.take(first_words)))
 
-    def _look_up(self, words: list[bytes]) -> tuple[Tokens, Array]:
-        """The tokens of all remembered words, and each given word's place among them."""
+    def _look_up(self, words: Any) -> tuple[Tokens, Array]:
+        """The tokens of the given words in some order, and each word's place in it."""
+        keys = words.to_pylist()
+        with self._lock:
+            known = self._known
+            places = np.fromiter(map(self._places.get, keys, repeat(-1)), np.int64, len(keys))
+        # Without the lock: this is most of the work, and two threads that both tokenize a word get the same tokens.
+        is_new = places < 0
+        parts = [known.take(places[~is_new])]
+        if is_new.any():
+            parts.append(self._tokenize_new(_as_ragged(words).take(np.flatnonzero(is_new))))
+            self._remember(list(compress(keys, is_new.tolist())), parts[1])
+        places[np.argsort(is_new, kind="stable")] = np.arange(len(keys))
+        return Tokens.joined(parts), places
+
+    def _remember(self, keys: list[bytes], tokens: Tokens) -> None:
         with self._lock:
             if len(self._places) > MAX_REMEMBERED_WORDS or len(self._known.ids) > MAX_REMEMBERED_TOKENS:
                 self._forget()
-            places = np.fromiter(map(self._places.get, words, repeat(-1)), np.int64, len(words))
-            unknown = np.flatnonzero(places < 0)
-            if len(unknown):
-                new_words = [words[index] for index in unknown.tolist()]
-                places[unknown] = np.arange(len(unknown)) + len(self._known.lengths)
-                self._known = Tokens.joined([self._known, self._tokenize_new(new_words)])
-                self._places.update(zip(new_words, places[unknown].tolist(), strict=True))
-            return self._known, places
+            first, self._known = len(self._known.lengths), Tokens.joined([self._known, tokens])
+            self._places.update(zip(keys, count(first)))
 
-    def _tokenize_new(self, encoded: list[bytes]) -> Tokens:
-        lengths = np.fromiter(map(len, encoded), np.int64, len(encoded)) // 4
-        words = Ragged.from_lengths(np.frombuffer(b"".join(encoded), "<u4"), lengths)
+    def _tokenize_new(self, words: Ragged) -> Tokens:
         if self._plain and (suited := self._plain.suits(words)).any():
             quick = self._plain.tokenize(words.take(np.flatnonzero(suited)))
             if quick and not suited.all():
@@ -133,14 +139,20 @@ def _word_offsets(characters: Array, text_offsets: Array) -> Array:
     return np.flatnonzero(is_cut)
 
 
-def _distinct_words(characters: Array, word_offsets: Array) -> tuple[Array, list[bytes]]:
-    """Each word's number, and the distinct words as UTF-32."""
+def _distinct_words(characters: Array, word_offsets: Array) -> tuple[Array, Any]:
+    """Each word's number, and the distinct words as an Arrow array of UTF-32."""
     import pyarrow as pa
 
     # Through buffers, since pyarrow's usual conversions import pandas.
     buffers = [None, pa.py_buffer(word_offsets * characters.itemsize), pa.py_buffer(characters)]
     encoded = pa.Array.from_buffers(pa.large_binary(), len(word_offsets) - 1, buffers).dictionary_encode()
-    return np.frombuffer(encoded.indices.buffers()[1], np.int32, len(encoded)), encoded.dictionary.to_pylist()
+    return np.frombuffer(encoded.indices.buffers()[1], np.int32, len(encoded)), encoded.dictionary
+
+
+def _as_ragged(words: Any) -> Ragged:
+    _, offsets, characters = words.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(words) + 1) // 4
+    return Ragged(np.frombuffer(characters, "<u4", bounds[-1]), bounds)
 
 
 def _tokenize_words(backend: Any, words: Ragged) -> Tokens:

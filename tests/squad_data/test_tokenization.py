@@ -119,3 +119,19 @@ def test_the_wordpiece_shortcut_gives_way_to_unknown_characters(always_by_word):
     backend = bert_with(model=models.WordPiece({"[UNK]": 0, "a": 1, "##a": 2}, unk_token="[UNK]"))
     texts = ["a aaa ab aa", "b a"]
     assert_same(words.WordTokenizer(backend).tokenize(texts), tokenize_whole(backend, texts))
+
+
+def test_a_word_that_another_shard_remembers_meanwhile_keeps_its_tokens(always_by_word, monkeypatch):
+    backend, texts = load_tokenizer(BERT).backend(), ["the unquiet millpond", "the unquiet river"]
+    by_word = words.WordTokenizer(backend)
+    tokenize_new = by_word._tokenize_new
+
+    def overtaken(new):
+        monkeypatch.setattr(by_word, "_tokenize_new", tokenize_new)
+        assert not by_word._lock.locked()
+        by_word.tokenize(texts[1:])
+        return tokenize_new(new)
+
+    monkeypatch.setattr(by_word, "_tokenize_new", overtaken)
+    for some in (texts[:1], texts):
+        assert_same(by_word.tokenize(some), tokenize_whole(backend, some))

@@ -108,7 +108,10 @@ def short_rows(tasks):
 def short_table(tasks):
     rows = list(short_rows(tasks))
     names = sorted({name for row in rows for name in row})
-    return table([{name: row.get(name) for name in names} for row in rows], quoting=csv.QUOTE_NONNUMERIC)
+    return table(
+        [{name.title().replace("_", " "): row.get(name) for name in names} for row in rows],
+        quoting=csv.QUOTE_NONNUMERIC,
+    )
 
 
 @pytest.mark.parametrize("control", ["answer", "label"])
