@@ -69,10 +69,14 @@ def write_config(loader, path="config.yaml", **top):
 
 
 def unpacked(folder):
+    return pieces_of(datasets.load_from_disk(str(folder)).to_list())
+
+
+def pieces_of(rows):
     """The ids and labels of each piece, in the order that they are stored."""
     return [
         (row["input_ids"][start:end], row["labels"][start:end])
-        for row in datasets.load_from_disk(str(folder))
+        for row in rows
         for start, end in pairwise([0, *row["actual_seq_len"]])
     ]
 

@@ -12,19 +12,18 @@ from ..adapters.values import Values
 from ..errors import DataError, SettingsError, first_line, require, suggest
 from ..inputs import InputFile, unchanged
 from ..manifest import MANIFEST, read_manifest, require_intact
+from ..packing.saved import is_saved
 from ..stream import Batch, BatchStream
 from .files import input_files, records_in
 from .mindrecord import mindrecord_stream, read_header
 from .tfrecord import tfrecord_stream
-
-_SAVED_MARKS = ("state.json", "dataset_dict.json")
 
 
 def open_records(
     paths: Sequence[Path], intake: Intake, batch_size: int, *, schema: Path | None = None, split: str | None = None
 ) -> BatchStream:
     """The kind of source is told by its content. Any other folder stands for the record files in it."""
-    saved = [path for path in paths if any((path / mark).is_file() for mark in _SAVED_MARKS)]
+    saved = [path for path in paths if is_saved(path)]
     if saved and len(paths) > 1:
         raise SettingsError(f"{saved[0]} is a saved data set, which is exported alone")
     if split is not None and not (saved and (saved[0] / "dataset_dict.json").is_file()):

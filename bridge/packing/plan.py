@@ -80,7 +80,7 @@ def _checked(lengths: Array, capacity: int) -> Array:
     if lengths.ndim != 1 or (lengths.size and lengths.dtype.kind not in "iu"):
         raise DataError(f"lengths must be a flat array of integers, not {lengths.dtype} of shape {lengths.shape}")
     for sample in np.flatnonzero((lengths < 1) | (lengths > capacity))[:1]:
-        raise DataError(f"sample {sample} has {lengths[sample]} tokens, and a row takes from 1 to {capacity}")
+        raise DataError(f"sample {sample} has the length {lengths[sample]}, and a row takes from 1 to {capacity}")
     return lengths.astype(np.int64, copy=False)
 
 

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,11 @@ from ..manifest import Manifest
 from ..shards import ShardResult, published_files
 
 TOKENIZER_FILE = "tokenizer.json"
+
+
+def is_saved(folder: str | Path) -> bool:
+    """Whether `save_to_disk` wrote it, with or without splits."""
+    return any(os.path.isfile(Path(folder, mark)) for mark in ("state.json", "dataset_dict.json"))
 
 
 def write_data_file(stage: Stage, index: int, tables: Iterable[Any]) -> ShardResult:

@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -113,14 +113,18 @@ def _staging(dataset: Any, size: int, target: Target, settings: Any) -> Iterator
     if not len(dataset):
         raise DataError("there are no records to pack")
     files = files_of(dataset)
-    # Another release of these may plan or tokenize differently, and shards of two plans must not mix.
-    libraries = [metadata.version(name) for name in ("numpy", "scipy", "tokenizers")]
     layout = [FORMAT_VERSIONS["pack"], size, TOKENS_PER_FILE]
-    fingerprint = fingerprint_of([digest_of(dataset, size), settings, target.details, libraries, layout])
+    fingerprint = fingerprint_of([digest_of(dataset, size), settings, target.details, _releases(), layout])
     with staged(target.folder, "pack", overwrite=target.overwrite, fingerprint=fingerprint) as stage:
         for file in files:
             file.require_unchanged()
         yield stage
+
+
+@cache
+def _releases() -> list[str]:
+    """Another release of these may plan or tokenize differently, and shards of two plans must not mix."""
+    return [metadata.version(name) for name in ("numpy", "scipy", "tokenizers")]
 
 
 def _comes_shifted(dataset: Any, encode: Encode) -> bool:

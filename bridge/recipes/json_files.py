@@ -1,4 +1,4 @@
-"""Compare the text that `datasets` loaded with the JSON files that it came from.
+"""Check what `datasets` made of JSON files against the files: that no text changed, or where their syntax is wrong.
 
 Its loader guesses types a few megabytes at a time and casts them to those of the first part. That can turn "007" into
 7, or add a time to a text that looks like a date.
@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from ..errors import DataError
+from ..errors import DataError, first_line
 from ..inputs import InputFile
 from ..packing.tables import slices, values_of
 from .data_files import opened_text
@@ -37,6 +37,35 @@ def check_unaltered(
                     f"{file.name}, record {number:,}: in {column!r}, {change[0]!r:.60} would be read as "
                     f"{found:.60}; save the data as Parquet or CSV, with such values as text"
                 )
+
+
+def check_syntax(file: InputFile, encoding: str | None) -> None:
+    """The loader's own messages name neither the file nor the line."""
+    with opened_text(file, encoding) as text:
+        lines = ((number, line) for number, line in enumerate(text, 1) if not line.isspace())
+        for index, (number, line) in enumerate(lines):
+            fault = _fault(line)
+            if fault and not index:
+                fault = _fault(line + text.read())
+                # Records that are spread over lines may follow one another.
+                fault = None if fault and fault[1] == "Extra data" else fault
+            if fault:
+                raise DataError(f"{file.name}, line {number + fault[0]:,}: not valid JSON: {fault[1]}")
+
+
+def _fault(text: str) -> tuple[int, str] | None:
+    """What is wrong, and how many lines down."""
+    try:
+        json.loads(text.rstrip(), parse_constant=_refuse_constant)
+    except json.JSONDecodeError as error:
+        return error.lineno - 1, error.msg
+    except (ValueError, RecursionError) as error:
+        return 0, first_line(error)
+    return None
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"the value that starts here holds {name}; write null")
 
 
 def _records(file: InputFile, encoding: str | None, field: str | None) -> Iterator[Any]:

@@ -8,8 +8,8 @@ from typing import Any
 
 from ..errors import DataError
 
-MAX_SAMPLE_CHARACTERS = 16 << 20
-"""A sample is tokenized in one piece, which takes over a hundred bytes a character."""
+MAX_SAMPLE_CHARACTERS = 8 << 20
+"""A sample is tokenized in one piece, which takes up to 200 bytes a character."""
 
 Record = Mapping[str, Any]
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import datasets
 import pytest
 from hypothesis import given
+from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from bridge import DataError, DataWarning, SettingsError, verify
@@ -12,11 +13,12 @@ from bridge.packing import assemble, tables, writer
 from bridge.packing.settings import PackSettings
 from bridge.packing.writer import Target, write_packed, write_records
 from bridge.shards import Compute
-from tests.packing_support import contents, tokenized, unpacked
+from tests.packing_support import contents, pieces_of, tokenized, unpacked
 
 pytestmark = pytest.mark.filterwarnings("ignore::bridge.DataWarning")
 
 samples = st.lists(st.lists(st.tuples(st.integers(0, 2**31 - 1), st.booleans()), max_size=30), max_size=25)
+few_examples = hypothesis_settings(max_examples=30)  # each writes and reads a folder
 LEARNABLE = [(1, False), (2, True)]
 
 
@@ -35,7 +37,8 @@ def packed(drawn, settings):
     with tempfile.TemporaryDirectory() as folder:
         dataset = datasets.Dataset.from_dict({"input_ids": ids, "labels": labels})
         manifest = write_packed(dataset, settings, Target(f"{folder}/out"))
-        rows, pieces = datasets.load_from_disk(f"{folder}/out").to_list(), unpacked(f"{folder}/out")
+        rows = datasets.load_from_disk(f"{folder}/out").to_list()
+    pieces = pieces_of(rows)
     for row in rows:
         padding = settings.seq_length - row["actual_seq_len"][-1]
         assert row["input_ids"][row["actual_seq_len"][-1] :] == [settings.pad_token] * padding
@@ -49,6 +52,7 @@ def packed(drawn, settings):
 
 
 @pytest.mark.parametrize(("planner", "overlong"), [("best-fit", "drop"), ("optimal", "cut"), ("in-order", "split")])
+@few_examples
 @given(samples, st.integers(2, 24), st.none() | st.integers(1, 3))
 def test_unpacking_gives_the_input_back(planner, overlong, drawn, length, cap):
     settings = PackSettings(length, planner=planner, overlong=overlong, max_per_row=cap, pad_token=7)
@@ -93,6 +97,7 @@ def test_shuffling_is_that_of_datasets_and_reads_a_saved_shuffled_data_set(tmp_p
     assert unpacked(tmp_path / "a") == unpacked(tmp_path / "b")
 
 
+@few_examples
 @given(st.lists(st.integers(0, 119), min_size=1, max_size=150))
 def test_any_selection_of_records_is_packed_and_saved_in_its_own_order(chosen):
     dataset = tokenized([5, 2, 9, 16, 4, 7] * 20).select(chosen)

@@ -1,12 +1,13 @@
 import gzip
 import os
+import zipfile
 from pathlib import Path
 
 import datasets
 import pytest
 
 from bridge import DataError, DataWarning, SettingsError, inputs
-from bridge.recipes import data_files, loading
+from bridge.recipes import building, data_files, loading
 from bridge.recipes.config import read_recipe
 from bridge.recipes.templates import TEMPLATES
 from tests.packing_support import write_config, write_jsonl
@@ -83,6 +84,13 @@ def test_a_configs_table_is_checked_too_and_only_its_text_is_text():
             loaded(path="csv", data_files="a.csv")
 
 
+@pytest.mark.parametrize("name", ["a.zip", "zip://a.csv::a.zip"])
+def test_a_table_in_an_archive_keeps_its_text(name):
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr("a.csv", "text\n007\n")
+    assert loaded(path="csv", data_files=name.replace("::", f"::{Path.cwd()}/")) == ["007"]
+
+
 def test_a_new_file_with_an_old_date_is_not_served_from_the_cache():
     for text in ("old", "new"):
         os.utime(write_jsonl("copy", [{"text": text}]), (0, 0))
@@ -91,7 +99,7 @@ def test_a_new_file_with_an_old_date_is_not_served_from_the_cache():
 
 
 def test_a_file_that_changes_while_it_is_loaded_is_an_error(monkeypatch):
-    monkeypatch.setattr(loading, "check_text_size", lambda file, _: write_jsonl(file.path, [{"text": "longer"}]))
+    monkeypatch.setattr(building, "check_text_size", lambda file, _: write_jsonl(file.path, [{"text": "longer"}]))
     with pytest.raises(DataError, match="changed while in use"):
         loaded(write_jsonl("a.jsonl", [{"text": "a"}]))
 
@@ -109,11 +117,25 @@ def test_a_saved_data_set_is_not_read_as_its_files():
         ("a.csv", gzip.compress(b"text\n" * 100_000), "expands to over 200 times"),
         ("a.txt", b"a\n" + b"a" * 3000, "a line over the limit"),
         ("a.jsonl", b'{"text": ' + b"[" * 400 + b"]" * 400 + b"}", "cannot load"),
-        ("a.json", b"[" * 100_000 + b"]" * 100_000, "cannot load"),
+        ("a.json", b"[" * 100_000 + b"]" * 100_000, "line 1: not valid JSON"),
         ("a.jsonl.gz", gzip.compress(b'{"text": "a"}\n')[:-6], "cannot load"),
+        ("a.jsonl", b'{"text": "a"}\n\n{"text": "b",}\n', "a.jsonl, line 3: not valid JSON"),
+        ("a.json", b'[\n{"text": "a"}\n{"text": "b"}]', "a.json, line 3: not valid JSON"),
+        ("a.txt", b"", "holds no records"),
         ("a.csv", "text\né\n".encode("latin-1"), "a.csv is not UTF-8 text"),
     ],
-    ids=["bomb", "hidden bomb", "long line", "deep record", "deep list", "cut", "encoding"],
+    ids=[
+        "bomb",
+        "hidden bomb",
+        "long line",
+        "deep record",
+        "deep list",
+        "cut",
+        "bad line",
+        "bad list",
+        "empty",
+        "encoding",
+    ],
 )
 def test_hostile_and_damaged_files_are_refused(monkeypatch, name, content, message):
     monkeypatch.setattr(inputs, "EXPANSION_ALLOWANCE_BYTES", 1000)

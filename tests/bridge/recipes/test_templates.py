@@ -1,4 +1,5 @@
 import json
+import pickle
 from dataclasses import replace
 
 import datasets
@@ -72,6 +73,14 @@ def test_exactly_the_response_counts_on_any_text(definition, pairs):
             (f"<s>{prompt}\n{response}</s>", f"{response}</s>") if response.strip() else ("", "")
             for prompt, response in pairs
         ]
+
+
+@pytest.mark.parametrize(("template", "record"), [("alpaca", ALPACA[0]), ("chat", {"messages": CHAT})])
+def test_an_encoder_can_travel_to_a_cluster(definition, template, record):
+    encoder = Encoder(TEMPLATES[template], definition, {name: name for name in record})
+    table = datasets.Dataset.from_list([record]).data.table
+    here, there = (one(table, 0) for one in (encoder, pickle.loads(pickle.dumps(encoder))))
+    assert (here.ids.values.tolist(), here.labels.tolist()) == (there.ids.values.tolist(), there.labels.tolist())
 
 
 def test_plain_text_counts_whole_and_ends_once(definition):
