@@ -39,7 +39,7 @@ def say_account(source_name: str, account: Account, more: Iterable[tuple[str, ob
         **account.worded("unanswerable", "unlabelled"),
         PHRASES["repaired"]: account.repaired,
         **{f"  {reason}": count for reason, count in account.repairs.items()},
-        PHRASES["unplaced"]: account.unplaced,
+        **(account.worded("unplaced") or {PHRASES["unplaced"]: 0}),
         **account.irregularities(),
     }
     say(f"Read {counted(account.questions, 'question')} from {source_name}")

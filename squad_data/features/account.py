@@ -11,11 +11,16 @@ PHRASES = {
     "unanswerable": "unanswerable questions",
     "unlabelled": "questions without labels",
     "repaired": "answers repaired",
-    "unplaced": "answers unplaced (evaluated, but not trained on)",
-    "in_no_window": "answers that fit no window (raise the stride)",
-    "questions_cut": "questions cut (raise the max question length)",
+    "unplaced": "answers unplaced",
+    "in_no_window": "answers that fit no window",
+    "questions_cut": "questions cut to the limit",
 }
 """What every report and warning calls an account's counts."""
+_ADVICE = {
+    "unplaced": " (evaluated, but not trained on)",
+    "in_no_window": " (raise the stride)",
+    "questions_cut": " (raise the max question length)",
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ class Account:
 
     def worded(self, *names: str) -> dict[str, int]:
         """Those of the named counts that are not zero, each under its phrase."""
-        return {PHRASES[name]: count for name in names if (count := getattr(self, name))}
+        return {PHRASES[name] + _ADVICE.get(name, ""): count for name in names if (count := getattr(self, name))}
 
     def irregularities(self) -> dict[str, int]:
         """Whatever was repaired, cut or left out."""

@@ -29,8 +29,6 @@ REJECTED = "labels marked as a wrong answer, read as unlabelled"
 UNACCEPTED = "detected answers that are not among the accepted ones, scored as gold too"
 UNANSWERED = "questions marked answerable that have no answer"
 
-_NOT_GIVEN = "NOT_GIVEN"
-
 
 @dataclass(frozen=True)
 class AnswerReader:
@@ -49,7 +47,7 @@ class AnswerReader:
         if is_correct and not impossible and not any(text.strip() for text, _ in answers or ()):
             has_answer = plain(question.get("answer_text", question.get("answers"))) is not None
             return Gold.UNANSWERABLE if has_answer else Gold.UNLABELLED, []
-        if impossible or self._is_not_given(question):
+        if impossible or self._is_not_given(question, answers, context):
             if any(text.strip() for text, _ in answers or ()):
                 self.notes[CONTRADICTED] += 1
             return Gold.UNANSWERABLE, []
@@ -68,7 +66,9 @@ class AnswerReader:
         if plain(question.get("detected_answers")) is not None:
             return self._mrqa(question, context)
         start = question.get("answer_start")
-        if (answers := _opened(question.get("answers"), context)) is not None:
+        answers = _opened(question.get("answers"), context)
+        # An empty list does not hide an answer that has a column of its own.
+        if answers is not None and (listed(answers) or plain(question.get("answer_text")) is None):
             return self._any_shape(answers, start, context)
         if "answer_text" in question or ("text" in question and "answer_start" in question):
             text = _opened(question.get("answer_text", question.get("text")), context)
@@ -93,6 +93,8 @@ class AnswerReader:
         if not isinstance(item, Mapping):
             return self._paired([item], None, context)
         answer = self.fields.of_answer(item)
+        if _says_not_given(answer):
+            return []
         if "answer_text" not in answer and {"answer_start", "end"} <= answer.keys():
             # Label Studio can be set to leave the text out.
             start, end = offset_of(answer["answer_start"]), offset_of(answer["end"])
@@ -151,12 +153,15 @@ class AnswerReader:
                 answers.append((with_line_ends(text, start, offset_of(value.get("end")), context), start))
         return answers
 
-    def _is_not_given(self, question: Mapping[str, Any]) -> bool:
-        """Haystack's annotation tool says "no answer" with a category, in a column or in each answer."""
-        answers = question.get("answers")
-        objects = [one for one in answers if isinstance(one, Mapping)] if isinstance(answers, list) else []
-        categories = [self.fields.of_answer(one).get("category") for one in objects] or [question.get("category")]
-        return all(str(category) == _NOT_GIVEN for category in categories)
+    def _is_not_given(self, question: Mapping[str, Any], answers: list[Answer] | None, context: str) -> bool:
+        """Haystack's annotation tool says "no answer" with a category, in a column or in an answer."""
+        items = [] if answers else listed(_opened(question.get("answers"), context))
+        objects = [self.fields.of_answer(item) for item in items if isinstance(item, Mapping)]
+        return any(map(_says_not_given, [question, *objects]))
+
+
+def _says_not_given(found: Mapping[str, Any]) -> bool:
+    return str(found.get("category")) == "NOT_GIVEN"
 
 
 def _detected(found: Any, context: str) -> Iterator[Answer]:

@@ -15,6 +15,7 @@ from typing import IO
 _CONTINUATION = -1
 _DICTIONARY_BATCH, _RECORD_BATCH = 2, 3
 _TRAILER_BYTES = 10
+_DAMAGED = "it is cut or damaged; copy or download it again"
 
 
 def stream_sizes(file: IO[bytes]) -> Iterator[int]:
@@ -24,6 +25,9 @@ def stream_sizes(file: IO[bytes]) -> Iterator[int]:
         message, body = found
         yield from _buffer_sizes(file, message, body)
         at = body + message.number(3, "<Q")
+    # pyarrow would ask for the memory of whatever length a header claims.
+    if at > end:
+        raise ValueError(_DAMAGED)
 
 
 def feather_sizes(file: IO[bytes]) -> Iterator[int]:
@@ -86,4 +90,4 @@ def _read(file: IO[bytes], at: int, layout: str) -> int:
     try:
         return int(struct.unpack(layout, file.read(struct.calcsize(layout)))[0])
     except struct.error:
-        raise ValueError("it is cut or damaged") from None
+        raise ValueError(_DAMAGED) from None

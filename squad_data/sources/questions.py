@@ -76,14 +76,16 @@ class _Reader:
                 raise Malformed(f"records are nested more than {limits.MAX_NESTING} deep")
             found = self._fields(record)
             title = label_of(found.get("title"), "title") or title
-            inner = next((field for field in ("paragraphs", "data") if field in found), None)
+            inner = [field for field in ("paragraphs", "data") if field in found]
             if _has(found, "qas"):
                 yield from self._paragraph(place, title, record, found)
             elif "annotations" in found and isinstance(found.get("data"), Mapping):
                 yield self._task(title, found)
             elif inner and "question" not in found:
-                for number, child in enumerate(_children(found[inner], inner)):
-                    yield from self._record(inside(place, f"{inner}[{number}]"), title, child, depth + 1)
+                # Beside paragraphs, `data` holds records only if it is a list.
+                for field in [inner[0], *(field for field in inner[1:] if isinstance(found[field], list))]:
+                    for number, child in enumerate(_children(found[field], field)):
+                        yield from self._record(inside(place, f"{field}[{number}]"), title, child, depth + 1)
             elif not _is_mrqa_header(record):
                 yield self._question(title, self._text("context", found, record), record, found)
         except Malformed as fault:

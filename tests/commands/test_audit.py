@@ -35,7 +35,9 @@ def test_counts_threshold_and_shared_contexts(cli, data, tmp_path):
     assert failed == {"unplaced": ["bees"], "repeated_ids": ["ferry"], "shared_contexts": ["bees"]}
     assert report["reachable"] == {"exact": 80, "f1": 80}
     assert [one["max_length"] for one in report["lengths"]] == [128, 256, 384, 512]
-    cli("audit", data, "--fail-above", 0.8)
+    account = cli("audit", data, "--fail-above", 0.8).out.partition("All answers")[0]
+    assert "answers unplaced (evaluated, but not trained on)  1" in account
+    assert cli("prepare", data).out.startswith(account)
 
 
 def test_token_checks(cli, tmp_path):

@@ -51,6 +51,16 @@ def test_expansion_has_a_limit(pack, tmp_path, monkeypatch):
         read(saved(tmp_path, pack("[" + " " * 3_000_000 + "]")))
 
 
+def test_an_arrow_stream_that_claims_a_huge_body_is_refused(tmp_path):
+    import pyarrow as pa
+
+    content = arrow(kind="stream", compression=None)
+    size = list(pa.ipc.MessageReader.open_stream(content))[1].body.size
+    assert size.to_bytes(8, "little") in content
+    with pytest.raises(DataError, match="cut or damaged"):
+        read(saved(tmp_path, content.replace(size.to_bytes(8, "little"), (1 << 50).to_bytes(8, "little"), 1)))
+
+
 def test_an_archive_has_a_limit_on_members(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_ARCHIVE_MEMBERS", 1)
     with pytest.raises(DataError, match="over 1 files"):

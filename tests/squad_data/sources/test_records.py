@@ -36,6 +36,7 @@ def asked(*variations):
         ({"answer": "1990", "answer_start": float("nan")}, [("1990", -1)]),
         ({"answer": "1990", "answer_start": 10**30}, [("1990", -1)]),
         ({"answer_text": ["1990", "007"], "answer_start": [16, 33]}, [("1990", 16), ("007", 33)]),
+        ({"answers": [], "answer_text": "1990", "answer_start": 16}, [("1990", 16)]),
         ({"text": "1990", "answer_start": 16}, [("1990", 16)]),
         ({"answer": 1990.0}, [("1990", -1)]),
         ({"answer": 2.5, "answer_start": 8}, [("2.50", 8)]),
@@ -136,6 +137,10 @@ def test_a_malformed_question_is_placed_or_skipped(damage, cause, tmp_path):
         read(path)
     assert read(path, on_error="skip") == ROWS[:-1]
     assert notes(path, on_error="skip") == {questions.SKIPPED: 1}
+
+
+def test_records_under_both_data_and_paragraphs_are_all_read():
+    assert read({"paragraphs": flat()[:2], "data": flat()[2:]}) == ROWS
 
 
 def test_a_skipped_paragraph_counts_each_of_its_questions():

@@ -56,7 +56,7 @@ def test_haystack_says_no_answer_with_a_category(start, tmp_path):
     for content in ([{"context": CONTEXT, "qas": [qa]}], table([{**answer, "question": "Why?", "context": CONTEXT}])):
         assert read(saved(tmp_path, content))[0].gold == Gold.UNANSWERABLE
     qa["answers"].append({"text": "1990", "answer_start": 16, "answer_category": "SHORT"})
-    assert read([{"context": CONTEXT, "qas": [qa]}])[0].gold == Gold.ANSWERABLE
+    assert read([{"context": CONTEXT, "qas": [qa]}])[0][4:] == (Gold.ANSWERABLE, [("1990", 16)])
 
 
 def test_haystack_offsets_that_count_from_the_start_of_a_longer_document():
