@@ -58,7 +58,7 @@ def load_questions(source: str, split: str | None, columns: Mapping[str, str]) -
                 arrays = [contexts.take(examples.context_index[rows]), questions[rows], answers[rows]]
                 writer.write_batch(pa.record_batch(arrays, schema=schema))
     for note, count in notes.items():
-        warn(f"{count:,} {note}")
+        warn(f"{source}: {note}: {count:,}")
     return datasets.Dataset.from_file(str(path))
 
 

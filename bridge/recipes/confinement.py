@@ -57,7 +57,9 @@ def render_confined(template: str, messages: list[dict[str, Any]], variables: Ma
 
 def serve() -> None:
     """Answer each line of standard input with one of text or of what went wrong, until the input ends."""
-    replies, sys.stdout = sys.stdout, sys.stderr
+    # Whatever a library prints goes the way of standard error, and not among the replies.
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
     from transformers.utils.chat_template_utils import render_jinja_template
 
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)

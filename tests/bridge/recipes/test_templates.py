@@ -151,13 +151,13 @@ def test_a_chat_template_runs_in_a_sandbox(definition):
     [
         ("{{ 'a' * 3 * 10**9 }}", "bytes of memory"),
         ("{{ 'a'.center(2 * 10**7) }}", "characters, and the limit"),
-        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "past the limit of 0.5 s"),
+        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "past the limit of 0.1 s"),
     ],
 )
 def test_a_chat_template_is_held_to_limits(definition, monkeypatch, template, problem):
-    if "range" in template:
-        monkeypatch.setattr(confinement, "MAX_RENDER_SECONDS", 0.5)
-    with pytest.raises(DataError, match=f"record 1: the chat template .*{problem}"):
+    with monkeypatch.context() as patch, pytest.raises(DataError, match=f"record 1: the chat template .*{problem}"):
+        if "range" in template:
+            patch.setattr(confinement, "MAX_RENDER_SECONDS", 0.1)
         encoded("chat", [{"messages": CHAT}], replace(definition, chat_template=template))
     assert encoded("chat", [{"messages": CHAT}], definition)[0][1] == "yes<|im_end|>assistant<|im_end|>"
 
