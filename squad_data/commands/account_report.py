@@ -33,13 +33,13 @@ def report_account(source_name: str, rows: Rows) -> None:
 
 def say_account(source_name: str, account: Account, more: Iterable[tuple[str, object]] = ()) -> None:
     """Repaired and unplaced answers are shown even when there are none; other counts only if there are some."""
-    from ..features.account import PHRASES
+    from ..features.account import PHRASES, worded
 
     counts = {
-        **account.worded("unanswerable", "unlabelled"),
+        **worded(account, "unanswerable", "unlabelled"),
         PHRASES["repaired"]: account.repaired,
         **{f"  {reason}": count for reason, count in account.repairs.items()},
-        **(account.worded("unplaced") or {PHRASES["unplaced"]: 0}),
+        **(worded(account, "unplaced") or {PHRASES["unplaced"]: 0}),
         **account.irregularities(),
     }
     say(f"Read {counted(account.questions, 'question')} from {source_name}")

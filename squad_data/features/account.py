@@ -54,10 +54,11 @@ class Account:
     def repaired(self) -> int:
         return sum(self.repairs.values())
 
-    def worded(self, *names: str) -> dict[str, int]:
-        """Those of the named counts that are not zero, each under its phrase."""
-        return {PHRASES[name] + _ADVICE.get(name, ""): count for name in names if (count := getattr(self, name))}
-
     def irregularities(self) -> dict[str, int]:
         """Whatever was repaired, cut or left out."""
-        return self.worded("repaired", "unplaced", "in_no_window", "questions_cut") | self.notes
+        return worded(self, "repaired", "unplaced", "in_no_window", "questions_cut") | self.notes
+
+
+def worded(account: Account, *names: str) -> dict[str, int]:
+    """Those of the named counts that are not zero, each under its phrase."""
+    return {PHRASES[name] + _ADVICE.get(name, ""): count for name in names if (count := getattr(account, name))}
