@@ -42,8 +42,12 @@ def model_keys(keys: Any, rows: Rows) -> tuple[Key, ...]:
         chosen = [Key(name, _column(column)) for name, column in keys.items()]
     elif isinstance(keys, list | tuple):
         chosen = [Key(name, _column(name)) for name in keys]
+    elif inputs := model_inputs(keys):
+        chosen = [Key(name, _column(name), str(tensor.dtype)) for name, tensor in inputs.items()]
     else:
-        chosen = [Key(name, _column(name), str(tensor.dtype)) for name, tensor in _model_inputs(keys).items()]
+        raise SettingsError("this model does not declare its inputs; pass keys as a list of their names")
+    if not chosen:
+        raise SettingsError("keys is empty; name at least one input")
     columns = [key.column for key in chosen]
     rows.spec(columns)
     if rows.slots and not set(PACKED_INPUTS) <= set(columns):
@@ -59,11 +63,12 @@ def _column(name: str) -> str:
     return _COLUMN_OF[name]
 
 
-def _model_inputs(model: Any) -> Mapping[str, Any]:
+def model_inputs(model: Any) -> Mapping[str, Any]:
+    """A Keras model's inputs by name. A subclassed model declares none."""
     try:
         inputs = model.input
     except (AttributeError, ValueError):
-        raise SettingsError("this model does not declare its inputs; pass keys as a list of their names") from None
+        return {}
     if isinstance(inputs, Mapping):
         return inputs
     return {tensor.name: tensor for tensor in (inputs if isinstance(inputs, list | tuple) else [inputs])}

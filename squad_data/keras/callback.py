@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -10,6 +9,7 @@ import keras
 
 from bridge.errors import DataError
 
+from ..model_keys import model_inputs
 from ..module import SquadDataModule
 from ..normalization import check_language
 from ..rows import LABELS
@@ -41,8 +41,8 @@ class SquadScores(keras.callbacks.Callback):  # type: ignore[misc]
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         self._inputs = self._module.predict_dataset()
-        declared = getattr(self.model, "input", None)
-        if isinstance(declared, Mapping) and set(declared) != set(self._inputs.element_spec):
+        declared = set(model_inputs(self.model))
+        if declared and declared != set(self._inputs.element_spec):
             self._inputs = self._module.predict_dataset(keys=self.model)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:

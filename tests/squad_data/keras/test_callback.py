@@ -9,28 +9,30 @@ from bridge import DataError, MissingExtraError, SettingsError
 from squad_data import SquadDataModule
 from squad_data.keras import SpanModel, SquadScores
 from tests.helpers import BERT
-from tests.squad_data.keras.support import LABELS, compiled, module, own_model, own_packed_model
+from tests.squad_data.keras.support import LABELS, compiled, module, own_model, own_packed_model, stacked
 
 HUB_KEYS = ("token_ids", "padding_mask")
+
+
+def with_listed_inputs(inputs, outputs):
+    return keras.Model(list(inputs.values()), outputs)
 
 
 @pytest.mark.parametrize(
     ("build", "pack"),
     [
-        (own_model, False),
-        (lambda: own_model(outputs=LABELS[::-1]), False),
-        (lambda: own_model(outputs=dict.fromkeys(LABELS)), False),
-        (lambda: own_model(HUB_KEYS), False),
+        (lambda: own_model(HUB_KEYS, outputs=LABELS[::-1]), False),
+        (lambda: own_model(HUB_KEYS, outputs=dict.fromkeys(LABELS), kind=with_listed_inputs), False),
         (own_packed_model, True),
     ],
-    ids=["list", "reversed", "dict", "other keys", "packed"],
+    ids=["other keys, reversed outputs", "listed inputs, dict of outputs", "packed"],
 )
 def test_the_logs_hold_the_scores_of_the_epochs_weights(build, pack):
     dm, model = module(pack=pack), compiled(build(), keras.optimizers.Adam(0.3))
     history = model.fit(dm.train_dataset(keys=model), epochs=2, callbacks=[SquadScores(dm)], verbose=0).history
     ordinary = own_model()
     ordinary.set_weights(model.get_weights())
-    scores = module().score(*ordinary.predict(module().predict_dataset(), verbose=0))
+    scores = module().score(*ordinary(stacked(module().predict_dataset())))
     assert scores["f1"] > 10
     assert len(history["val_f1"]) == 2
     assert (history["val_exact"][-1], history["val_f1"][-1]) == pytest.approx((scores["exact"], scores["f1"]))
@@ -53,16 +55,12 @@ def test_early_stopping_and_checkpoints_follow_f1(tmp_path):
     assert dm.score(*best.predict(dm.predict_dataset(), verbose=0))["f1"] == pytest.approx(f1[0])
 
 
-def test_keras_warns_when_the_monitor_is_listed_first():
+def test_the_decoding_settings_are_used_and_keras_warns_of_a_monitor_listed_first():
     dm, stop = module(), keras.callbacks.EarlyStopping(monitor="val_f1", mode="max")
+    callbacks = [stop, SquadScores(dm, null_threshold=-1e9)]
     with pytest.warns(UserWarning, match="`val_f1` which is not available"):
-        compiled(own_model()).fit(dm.train_dataset(), callbacks=[stop, SquadScores(dm)], verbose=0)
-
-
-def test_the_decoding_settings_are_used():
-    dm = module()
-    never_answers = SquadScores(dm, null_threshold=-1e9)
-    assert compiled(own_model()).fit(dm.train_dataset(), callbacks=[never_answers], verbose=0).history["val_f1"] == [0]
+        history = compiled(own_model()).fit(dm.train_dataset(), callbacks=callbacks, verbose=0).history
+    assert history["val_f1"] == [0]
 
 
 def test_what_cannot_be_scored_is_refused_before_training():
