@@ -1,6 +1,6 @@
 """tf.data pipelines over `Rows`. numpy gathers a block of several batches a call, and tf.data hands them out.
 
-Nothing is read ahead: a block takes a few milliseconds, and TensorFlow logs a warning for each batch that waits long.
+Nothing is read ahead: a block takes milliseconds, and TensorFlow logs a warning for each batch that waits long.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from .features.columns import NO_LABEL
 from .model_keys import Key
 from .rows import FILLER, LABELS, Rows
 
-_TOKENS_PER_BLOCK = 1 << 18
+_TOKENS_PER_BLOCK = 1 << 20
 _MOST_STEPS_A_LOOK = 6
 """`tf.distribute` was seen to read four steps for a look at the first."""
 
