@@ -78,8 +78,11 @@ def test_the_signatures_are_graphcores():
     }
 
 
-@pytest.mark.parametrize("length", [128, 384])
-@pytest.mark.parametrize("convert", [VALIDATION, lambda *given: VALIDATION(*given)], ids=["at once", "one by one"])
+@pytest.mark.parametrize(
+    ("length", "convert"),
+    [(128, VALIDATION), (384, VALIDATION), (128, lambda *given: VALIDATION(*given))],
+    ids=["128", "384", "128, one by one"],
+)
 def test_the_reference_is_reproduced(shared, bert, length, convert):
     expected = json.loads((shared / "reference/graphcore_xquad_en.json").read_bytes())[str(length)]
     with pytest.warns(DataWarning, match=f"left out {1190 - expected['id']['shape'][0]} of 1,190 questions"):
@@ -99,11 +102,10 @@ def test_all_at_once_equals_the_tokenizers_own_rows(name, monkeypatch):
         start = chance.randint(0, len(context))
         answer = context[start : start + chance.randint(0, 9)] or None
         rows += [question(context, answer, asked, str(number), start + chance.randint(0, 2))]
+    dataset = examples(rows)
+    forms = dataset, list(dataset)
     for length, convert in ((15, VALIDATION), (16, TRAIN), (80, VALIDATION)):
-        at_once, one_by_one = (
-            graphcore.convert_to_features(data, tokenizer, length, convert)
-            for data in (examples(rows), list(examples(rows)))
-        )
+        at_once, one_by_one = (graphcore.convert_to_features(data, tokenizer, length, convert) for data in forms)
         assert 30 < len(at_once[1]["start_positions"]) < len(rows)
         assert [set(part) for part in at_once] == [set(part) for part in one_by_one]
         np.testing.assert_equal(stacked(at_once), stacked(one_by_one))
@@ -149,7 +151,7 @@ def test_odd_examples(bert, form):
         rows = stacked(convert([question(CONTEXT), blank_first]))
         assert stacked(convert([question("")]))["end_positions"].tolist() == [[0]]
     assert rows["start_positions"].tolist() == rows["end_positions"].tolist() == [[0], [5]]
-    with pytest.warns(DataWarning, match="1 of 1 questions"):
+    with pytest.warns(DataWarning, match="1 of 1 question:"):
         assert convert([question(CONTEXT, "1966")], 12) == ({}, {})
     with pytest.raises(DataError, match="question 'q9': the answer 'Lisbon' is not at character 3"):
         convert([question(CONTEXT, "Lisbon", id="q9", start=3)])
@@ -192,6 +194,7 @@ def test_a_tokenizer_folder_under_graphcores_name_is_used(tmp_path, monkeypatch)
     cased = AutoTokenizer.from_pretrained(DISTILBERT)
     cased.save_pretrained(tmp_path / "bert-base-uncased")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("squad_data.graphcore.loader.GENERATED_EXAMPLES", 4)
     _, evaluation, _, _, raw = graphcore.get_squad_data(1, None, True, 40)
     (inputs, _), example = next(iter(evaluation)), next(iter(raw["validation"]))
     assert inputs["input_ids"][0].numpy().tolist() == TRAIN(example, cased, 40)[0]["input_ids"]

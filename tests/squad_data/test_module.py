@@ -41,7 +41,8 @@ def rows(dataset):
 
 def tiny_model(length=64, width=32):
     ids, types = (keras.Input((length,), dtype="int32", name=name) for name in ("input_ids", "token_type_ids"))
-    tokens = keras.layers.Embedding(30522, width)(ids) + keras.layers.Embedding(2, width)(types)
+    # The optimizer updates the whole table at each step, so it is folded small.
+    tokens = keras.layers.Embedding(4001, width)(ids % 4001) + keras.layers.Embedding(2, width)(types)
     asked = keras.layers.Dense(width)(keras.ops.mean(tokens[:, 1:5], axis=1, keepdims=True))
     logits = keras.layers.Dense(2)(keras.layers.Conv1D(width, 3, padding="same", activation="tanh")(tokens) * asked)
     outputs = {name: logits[..., at] for at, name in enumerate(LABELS)}
@@ -87,11 +88,15 @@ def test_the_inputs_are_exactly_the_models_keys():
     assert keys(keys=keras.Model(inputs, inputs[0] + 1)) == {"token_ids": "int64", "input_mask": "bool"}
     with pytest.raises(SettingsError, match="pass keys as a dict"):
         keys(keys=["pixels"])
+    for nothing, message in (([], "at least one"), (keras.Sequential(), "does not declare")):
+        with pytest.raises(SettingsError, match=message):
+            keys(keys=nothing)
     with pytest.raises(SettingsError, match="position_ids"):
         keys(keys=["input_ids"], pack=True)
 
 
-def test_each_pass_is_the_next_seeded_epoch_and_a_peek_is_not():
+def test_each_pass_is_the_next_seeded_epoch_and_a_peek_is_not(monkeypatch):
+    monkeypatch.setattr("squad_data.tf_input._TOKENS_PER_BLOCK", 5 * 4 * 64)
     dm = module(remainder="pad")
     dataset = dm.train_dataset()
     next(iter(dataset))
@@ -169,7 +174,8 @@ def test_filler_rows_do_not_change_the_reported_loss():
 
 
 @pytest.mark.parametrize("pack", [False, True])
-def test_the_bridge_gives_the_command_lines_bytes(cli, tmp_path, pack):
+def test_the_bridge_gives_the_command_lines_bytes(cli, tmp_path, pack, monkeypatch):
+    monkeypatch.setattr("squad_data.tf_input._TOKENS_PER_BLOCK", 3 * 4 * 64)
     cli("export", "synthetic:count=21,seed=1,unanswerable=0.2", "--out", tmp_path / "cli", *SMALL, *["--pack"] * pack)
     dm = module(pack=pack)
     expected = {

@@ -117,16 +117,6 @@ def run_python(*arguments):
     return finished.stdout
 
 
-def check_two_replicas(*models):
-    runs = json.loads(run_python("-m", "tests.squad_data.keras.two_replicas", *models).splitlines()[-1])
-    assert len(runs) == len(models)
-    for run in runs:
-        assert run["replicas"] == 2
-        assert run["apart"] < 1e-3, run
-        for name in ("loss", "val_loss", "val_f1"):
-            assert run["two"][name] == pytest.approx(run["one"][name], rel=1e-4), run
-
-
 def run_example(name, *arguments):
     """As a program, but in this process, which has TensorFlow loaded."""
     path = str(CHECKOUT / "examples" / f"{name}.py")

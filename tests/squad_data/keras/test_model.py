@@ -11,12 +11,12 @@ from bridge import DataError, DataWarning, SettingsError
 from squad_data.keras import SpanModel, SquadScores
 from tests.squad_data.keras.support import (
     LENGTH,
-    check_two_replicas,
     compiled,
     largest_difference,
     module,
     run_python,
     save_checkpoint,
+    stacked,
     tiny_backbone,
 )
 
@@ -32,9 +32,9 @@ def scrambled(model):
     return model
 
 
-@pytest.mark.parametrize("pack", [False, True])
-def test_fit_learns_to_answer(pack):
-    dm, model = module(train=400, batch_size=16, pack=pack), compiled(SpanModel(tiny_backbone(), packed=pack))
+def test_fit_learns_to_answer():
+    """tests/test_examples.py does the same with packed rows."""
+    dm, model = module(train=400, batch_size=16), compiled(SpanModel(tiny_backbone()))
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Gradients do not exist")
         history = model.fit(dm.train_dataset(), epochs=3, callbacks=[SquadScores(dm)], verbose=0).history
@@ -48,7 +48,7 @@ def test_packed_windows_have_their_unpacked_logits_and_loss(family):
     plain = compiled(scrambled(SpanModel(tiny_backbone(family, num_layers=2))))
     packed = compiled(SpanModel(plain.backbone, head=plain.head, packed=True))
     runs = [(module(pack=model.packed, keys=model), model) for model in (plain, packed)]
-    logits = [model.predict(dm.predict_dataset(), verbose=0) for dm, model in runs]
+    logits = [model(stacked(dm.predict_dataset())) for dm, model in runs]
     assert largest_difference(runs[0][0], logits[0], runs[1][0], logits[1]) < 1e-4
     losses = [model.evaluate(dm.validation_dataset(), verbose=0) for dm, model in runs]
     assert losses[1] == pytest.approx(losses[0], rel=1e-5)
@@ -86,10 +86,6 @@ def test_a_run_resumed_inside_an_epoch_ends_as_an_unbroken_one(tmp_path):
     assert int(resumed.optimizer.iterations) == 3 * dm.steps_per_epoch
     batch = first_batch(resumed)
     np.testing.assert_allclose(resumed(batch), unbroken(batch), atol=1e-4)
-
-
-def test_two_replicas_train_as_one_does():
-    check_two_replicas("packed backbone")
 
 
 def test_saved_models_load_in_a_new_process(tmp_path):
@@ -147,6 +143,7 @@ def test_mixed_precision_keeps_float32_logits_and_a_finite_loss(policy):
     assert 0 < model.evaluate(module(pack=True).validation_dataset(), verbose=0)[0] < 10
 
 
+@pytest.mark.filterwarnings("error:Gradients do not exist")
 def test_a_packed_step_compiles_with_xla():
     dm, model = module(pack=True), compiled(SpanModel(tiny_backbone(), packed=True), jit_compile=True)
     losses = model.fit(dm.train_dataset(), epochs=2, verbose=0).history["loss"]

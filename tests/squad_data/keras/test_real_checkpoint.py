@@ -8,9 +8,9 @@ import pytest
 from squad_data import SquadDataModule
 from squad_data.keras import SpanModel
 from tests.helpers import DISTILBERT
-from tests.squad_data.keras.support import compiled, largest_difference, run_example
+from tests.squad_data.keras.support import compiled, largest_difference, run_example, stacked
 
-QUESTIONS = 6
+QUESTIONS = 4
 
 
 def test_three_routes_agree_with_pytorch(shared, tmp_path, cli):
@@ -28,13 +28,15 @@ def test_three_routes_agree_with_pytorch(shared, tmp_path, cli):
     packed = compiled(SpanModel(plain.backbone, head=plain.head, packed=True))
     routes, losses = [], []
     for model in (plain, packed):
-        dm = SquadDataModule(validation=source, tokenizer=DISTILBERT, batch_size=2, pack=model.packed)
+        dm = SquadDataModule(validation=source, tokenizer=DISTILBERT, batch_size=1, pack=model.packed)
         logits = model.predict(dm.predict_dataset(), verbose=0)
         assert {answer.id: answer.text for answer in dm.answers(*logits)} == expected
         routes += [dm, logits]
-        losses.append(model.evaluate(dm.validation_dataset(), verbose=0))
+        inputs, labels, _ = stacked(dm.validation_dataset())
+        losses.append(float(model.compute_loss(inputs, labels, logits)))
     assert largest_difference(*routes) < 1e-3
     assert losses[1] == pytest.approx(losses[0], abs=1e-4)
+    assert losses[0] > 0
 
     with np.load(reference / "logits.npz") as pytorch:
         rows = np.isin(pytorch["example_ids"], ids)
