@@ -86,6 +86,8 @@ class BatchStream:
         return self.spec[self.names.index(name)]
 
     def batches(self, start: int = 0, stop: int | None = None) -> Iterator[Batch]:
+        if start < 0:
+            raise SettingsError(f"batches are numbered from 0, so they cannot start at {start}")
         return itertools.islice(self.read(start), None if stop is None else max(stop - start, 0))
 
     def __iter__(self) -> Iterator[Batch]:

@@ -23,6 +23,8 @@ _COLUMN_OF = {
     **OTHER_NAMES,
     "input_type_ids": "token_type_ids",
 }
+_FLAGS = ("attention_mask", "token_type_ids")
+"""Their values fit any dtype."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,9 @@ def model_keys(keys: Any, rows: Rows) -> tuple[Key, ...]:
         raise SettingsError("this model does not declare its inputs; pass keys as a list of their names")
     if not chosen:
         raise SettingsError("keys is empty; name at least one input")
+    for key in chosen:
+        if key.column not in _FLAGS and not key.dtype.endswith(("32", "64")):
+            raise SettingsError(f"the input {key.name!r} is {key.dtype}, which may change its values; make it int32")
     columns = [key.column for key in chosen]
     rows.spec(columns)
     if rows.slots and not set(PACKED_INPUTS) <= set(columns):

@@ -88,6 +88,10 @@ def test_the_inputs_are_exactly_the_models_keys():
     assert keys(keys=keras.Model(inputs, inputs[0] + 1)) == {"token_ids": "int64", "input_mask": "bool"}
     with pytest.raises(SettingsError, match="pass keys as a dict"):
         keys(keys=["pixels"])
+    for dtype in ("float16", "bfloat16", "int16"):
+        narrow = keras.Input((64,), dtype=dtype, name="input_ids")
+        with pytest.raises(SettingsError, match=f"'input_ids' is {dtype}"):
+            keys(keys=keras.Model(narrow, narrow * 2))
     for nothing, message in (([], "at least one"), (keras.Sequential(), "does not declare")):
         with pytest.raises(SettingsError, match=message):
             keys(keys=nothing)

@@ -38,8 +38,8 @@ def test_rows_of_different_kinds_are_not_blended(other):
         bridge.from_numpy({"x": [np.array([2**62 + 1]), other]}).arrays()
 
 
-def test_a_stream_needs_a_column_and_a_whole_batch_size():
+def test_a_stream_needs_a_column_a_whole_batch_size_and_a_start_from_zero():
     stream = bridge.from_numpy({"x": np.arange(3)})
-    for misuse in (stream.select, lambda: stream.rebatch(2.0)):
+    for misuse in (stream.select, lambda: stream.rebatch(2.0), lambda: stream.batches(-1)):
         with pytest.raises(SettingsError):
             misuse()
