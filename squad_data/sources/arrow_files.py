@@ -7,8 +7,8 @@ from itertools import accumulate
 from typing import IO, Any
 
 from bridge.errors import DataError, counted, first_line
+from bridge.inputs import too_expanded
 
-from . import limits
 from .arrow_sizes import feather_sizes, stream_sizes
 from .fields import Fields
 from .records import Record, numbered
@@ -60,7 +60,7 @@ def feather_batches(file: IO[bytes], _fields: Fields, most: int) -> Iterator[Any
 
 def _check_expansion(sizes: Iterable[int], most: int) -> None:
     if any(total > most for total in accumulate(sizes)):
-        raise ValueError(limits.too_expanded())
+        raise ValueError(too_expanded())
 
 
 def _rows(batch: Any, fields: Fields) -> Iterator[dict[str, Any]]:

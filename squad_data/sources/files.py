@@ -8,10 +8,12 @@ import stat
 import tempfile
 import time
 import weakref
+from dataclasses import replace
 from pathlib import Path
 
 from bridge.checksums import record_of
 from bridge.errors import DataError, suggest
+from bridge.inputs import InputFile
 
 from .formats import file_parts
 from .origins import Origin
@@ -29,7 +31,7 @@ class _WatchedFile:
     def __init__(self, path: Path) -> None:
         self.name, self.path = str(path), path.absolute()
         self._digest: str | None = None
-        self._stamp: tuple[int, ...] | None = None
+        self._seen: InputFile | None = None
         self._fresh = False
         try:
             mode = path.stat().st_mode
@@ -39,9 +41,10 @@ class _WatchedFile:
                 raise DataError(f"{path} is not a file or a pipe")
             elif not os.access(path, os.R_OK):
                 raise DataError(f"{path} cannot be read: permission denied")
-            self.size = self.path.stat().st_size
         except (OSError, ValueError) as error:
             raise DataError(_not_found(path, error)) from None
+        self._file = replace(InputFile.of(self.path), name=self.name)
+        self.size = self._file.size
 
     def digest(self) -> str:
         if self._digest is None:
@@ -51,19 +54,15 @@ class _WatchedFile:
         return self._digest
 
     def check(self, finished: bool) -> None:
-        try:
-            now = self.path.stat()
-        except OSError:
-            raise DataError(f"{self.name} was moved or deleted while in use; put it back and run again") from None
-        stamp = now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns
-        if self._stamp is None:
-            self._stamp, self._fresh = stamp, time.time() - now.st_ctime < _COARSEST_TICK_SECONDS
-        if stamp == self._stamp and not (finished and self._fresh and self._digest):
+        now = self._file.now()
+        if self._seen is None:
+            self._seen, self._fresh = now, time.time() - now.stamp.changed_ns / 1e9 < _COARSEST_TICK_SECONDS
+        if now == self._seen and not (finished and self._fresh and self._digest):
             return
         # Other times alone, as after `touch` or `chmod`, are no reason to fail if the hash can vouch for the content.
-        if stamp[1] != self._stamp[1] or self._digest is None or record_of(self.path)["sha256"] != self._digest:
-            raise DataError(f"{self.name} changed while in use; run again once it is complete")
-        self._stamp = stamp
+        if now.size != self._seen.size or self._digest is None or record_of(self.path)["sha256"] != self._digest:
+            raise now.changed_error()
+        self._seen = now
 
     def _copy_of_pipe(self) -> Path:
         """A pipe can be read only once, and a source is read at least twice."""

@@ -17,6 +17,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from bridge.errors import DataError, first_line
+from bridge.inputs import most_expanded, too_expanded
 from bridge.ordering import natural_key
 
 from . import limits
@@ -47,7 +48,7 @@ _DATA_SUFFIXES = {".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".ar
 def file_parts(name: str, path: Path, split: str | None) -> Iterator[Part]:
     opener: Opener = partial(_open_file, path)
     size = path.stat().st_size
-    most = limits.most_expanded(size)
+    most = most_expanded(size)
     if not _first_bytes(opener).startswith(_ZIP):
         refuse_split(name, split)
         yield _part(name, Meter(opener, size, range(size)), most)
@@ -101,7 +102,7 @@ def _members(name: str, archive: zipfile.ZipFile, most: int) -> list[zipfile.Zip
     if len(members) > limits.MAX_ARCHIVE_MEMBERS:
         raise DataError(f"{name} holds over {limits.MAX_ARCHIVE_MEMBERS:,} files; join them as JSON Lines")
     if sum(member.file_size for member in members) > most:
-        raise DataError(f"{name}: {limits.too_expanded()}")
+        raise DataError(f"{name}: {too_expanded()}")
     hidden = re.compile(r"(^|/)(__MACOSX/|\.[^./])|/$")
     visible = (member for member in members if not hidden.search(member.filename))
     return sorted(visible, key=lambda member: natural_key(member.filename))
@@ -128,7 +129,7 @@ class _Bounded(io.RawIOBase):
         count = self._file.readinto(buffer)
         self._left -= count
         if self._left < 0:
-            raise DataError(f"{self._name}: {limits.too_expanded()}")
+            raise DataError(f"{self._name}: {too_expanded()}")
         return count
 
 

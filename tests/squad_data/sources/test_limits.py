@@ -46,7 +46,7 @@ def test_nesting_has_a_limit(content, tmp_path):
     ],
 )
 def test_expansion_has_a_limit(pack, tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "EXPANSION_ALLOWANCE_BYTES", 1000)
+    monkeypatch.setattr("bridge.inputs.EXPANSION_ALLOWANCE_BYTES", 1000)
     with pytest.raises(DataError, match="expands to over 200 times"):
         read(saved(tmp_path, pack("[" + " " * 3_000_000 + "]")))
 
