@@ -9,7 +9,6 @@ from __future__ import annotations
 import atexit
 import json
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -60,6 +59,8 @@ def serve() -> None:
     # Whatever a library prints goes the way of standard error, and not among the replies.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
+    import resource
+
     from transformers.utils.chat_template_utils import render_jinja_template
 
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
