@@ -8,6 +8,7 @@ with the same fingerprint picks up from it; a run that fails leaves nothing.
 from __future__ import annotations
 
 import ctypes
+import json
 import os
 import shutil
 import sys
@@ -18,12 +19,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from .checksums import FileRecord, record_of
+from .checksums import FileRecord, write_file
 from .errors import ClusterError, DataError, OutputError, SettingsError
 from .manifest import MANIFEST, Manifest, extra_files, read_manifest, write_manifest
 
 PARTIAL_SUFFIX = ".partial"
-_LOCK, _PREVIOUS = "lock", "previous"
+_LOCK, _PREVIOUS, _NOTED = "lock", "previous", "files.jsonl"
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,23 @@ class Stage:
         path.mkdir(mode=0o755, exist_ok=True)
         return path
 
-    def publish(self, details: Mapping[str, Any], records: Mapping[str, FileRecord] | None = None) -> Manifest:
-        """Write the manifest and move `out` into place. `records` saves hashing files again; others are hashed here."""
-        files = dict(records or {})
-        files |= {name: record_of(self.out / name) for name in extra_files(self.out, files) if name[-1] != "/"}
-        manifest = write_manifest(self.out, self.kind, details, files)
+    def write(self, name: str, blocks: Iterable[bytes | memoryview]) -> None:
+        """Write a file inside `out`, and note it for the manifest."""
+        self.note({name: write_file(self.out / name, blocks)})
+
+    def note(self, files: Mapping[str, FileRecord]) -> None:
+        """Keep files of `out` for the manifest, on disk so that memory stays flat. Not for workers to call."""
+        with open(self.root / _NOTED, "a") as noted:
+            noted.write(json.dumps(files) + "\n")
+
+    def noted(self) -> Iterator[tuple[str, FileRecord]]:
+        with open(self.root / _NOTED) as noted:
+            for line in noted:
+                yield from json.loads(line).items()
+
+    def publish(self, details: Mapping[str, Any]) -> Manifest:
+        """Write the manifest of the noted files and move `out` into place. Gives the manifest without its files."""
+        manifest = write_manifest(self.out, self.kind, details, self.noted())
         if not _needs_replacing(self.target, self.kind, self.overwrite):
             os.rename(self.out, self.target)
         elif not _exchange(self.out, self.target):
@@ -69,7 +82,7 @@ class Stage:
 def staged(
     target: str | os.PathLike[str], kind: str, *, overwrite: bool = False, fingerprint: str | None = None
 ) -> Iterator[Stage]:
-    """Build a folder that appears whole or not at all. Fill `stage.out`, then call `stage.publish`.
+    """Build a folder that appears whole or not at all. Write or note its files, then call `stage.publish`.
 
     `fingerprint` must cover the data and every setting; without one, an interrupted run starts again.
     """
@@ -99,6 +112,8 @@ class Claim:
             for folder in (stage.root, stage.out, stage.work):
                 folder.mkdir(mode=0o755 if folder == stage.out else 0o777, exist_ok=True)
             _copy_access(self.target, stage.out)
+            # A run that picks up notes the finished shards again.
+            (root / _NOTED).write_bytes(b"")
             yield stage
         except (KeyboardInterrupt, ClusterError):
             interrupted = True

@@ -9,7 +9,6 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
@@ -24,6 +23,7 @@ MAX_MANIFEST_BYTES = 1 << 30
 _OUTSIDE_HEAD = {"files", "manifest_sha256"}
 
 Manifest = dict[str, Any]
+FileEntries = Iterable[tuple[str, FileRecord]]
 
 
 class NewerFormatError(DataError):
@@ -45,13 +45,23 @@ def is_inside(name: str) -> bool:
     return plain_parts and name.isprintable() and "\\" not in name and not PureWindowsPath(name).drive
 
 
-def write_manifest(folder: Path, kind: str, details: Mapping[str, Any], files: Mapping[str, FileRecord]) -> Manifest:
-    """Holds no time and no path, so that the same input gives the same bytes."""
-    head = json.loads(json.dumps({"format": FORMAT, "kind": kind, "format_version": FORMAT_VERSIONS[kind], **details}))
-    head["manifest_sha256"] = _checksum(head, files)
-    opening = json.dumps(head, indent=1).removesuffix("\n}") + ',\n "files": {'
-    write_file(folder / MANIFEST, chain([opening.encode()], _file_lines(files), [b"\n }\n}\n"]))
-    return {**head, "files": files}
+def write_manifest(folder: Path, kind: str, details: Mapping[str, Any], files: FileEntries) -> Manifest:
+    """Gives all but the list of files, which passes through in flat memory: an export can have millions.
+
+    It holds no time and no path, so that the same input gives the same bytes.
+    """
+    head = {"format": FORMAT, "kind": kind, "format_version": FORMAT_VERSIONS[kind], **json.loads(json.dumps(details))}
+    digest = _digest_of(head)
+
+    def blocks() -> Iterator[bytes]:
+        yield (json.dumps(head, indent=1).removesuffix("\n}") + ',\n "files": {').encode()
+        for line in _file_lines(files):
+            digest.update(line)
+            yield line
+        yield f'\n }},\n "manifest_sha256": "{digest.hexdigest()}"\n}}\n'.encode()
+
+    write_file(folder / MANIFEST, blocks())
+    return head
 
 
 def read_manifest(folder: str | os.PathLike[str], kind: str | None = None) -> Manifest:
@@ -67,7 +77,7 @@ def read_manifest(folder: str | os.PathLike[str], kind: str | None = None) -> Ma
             f"{FORMAT_VERSIONS.get(found, 0)}; upgrade squad-data"
         )
     _check_file_list(path, manifest.get("files"))
-    if manifest.get("manifest_sha256") != _checksum(manifest, manifest["files"]):
+    if manifest.get("manifest_sha256") != _checksum(manifest):
         raise DataError(f"{path} has changed since it was written (its checksum differs); write the folder again")
     if kind is not None and found != kind:
         raise DataError(f"{folder} is of kind {found!r}, and this needs a folder of kind {kind!r}")
@@ -168,16 +178,19 @@ def _check_file_list(path: Path, files: Any) -> None:
             raise DataError(f"{path} is damaged: {name!r} has no size or checksum")
 
 
-def _file_lines(files: Mapping[str, FileRecord]) -> Iterator[bytes]:
-    """One line a file, made as it is needed: an export can have hundreds of thousands."""
-    for place, name in enumerate(sorted(files)):
-        record = f'{{"bytes": {files[name]["bytes"]}, "sha256": {json.dumps(files[name]["sha256"])}}}'
-        yield f"{',' if place else ''}\n  {json.dumps(name)}: {record}".encode()
+def _file_lines(files: FileEntries) -> Iterator[bytes]:
+    for place, (name, record) in enumerate(files):
+        fields = f'{{"bytes": {record["bytes"]}, "sha256": {json.dumps(record["sha256"])}}}'
+        yield f"{',' if place else ''}\n  {json.dumps(name)}: {fields}".encode()
 
 
-def _checksum(head: Mapping[str, Any], files: Mapping[str, FileRecord]) -> str:
+def _digest_of(head: Mapping[str, Any]) -> hashlib._Hash:
+    return hashlib.sha256(fingerprint_of({key: head[key] for key in head.keys() - _OUTSIDE_HEAD}).encode())
+
+
+def _checksum(manifest: Manifest) -> str:
     """Of the content, not the text, so that other line ends or indentation do no harm."""
-    digest = hashlib.sha256(fingerprint_of({key: head[key] for key in head.keys() - _OUTSIDE_HEAD}).encode())
-    for line in _file_lines(files):
+    digest = _digest_of(manifest)
+    for line in _file_lines(manifest["files"].items()):
         digest.update(line)
     return digest.hexdigest()

@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -28,6 +28,7 @@ Job = TypeVar("Job")
 
 # Each worker holds a shard in memory, and one reader cannot keep more than this many busy.
 MAX_DEFAULT_WORKERS = 8
+_OUT = "out/"
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Compute:
 @dataclass(frozen=True)
 class ShardResult:
     files: dict[str, FileRecord]
-    """What the shard wrote, by path relative to `stage.root`."""
+    """What the shard wrote, by path relative to `stage.root`. `run_shards` moves those in `out` to the stage."""
     done: int
     """Units of progress."""
     info: dict[str, Any] = field(default_factory=dict)
@@ -80,8 +81,10 @@ def run_shards(
 
         def collect(leave: int) -> None:
             while len(running) > leave:
-                results.append(running.popleft().result())
-                advance(results[-1].done)
+                result = running.popleft().result()
+                stage.note({name[len(_OUT) :]: file for name, file in result.files.items() if name.startswith(_OUT)})
+                results.append(replace(result, files={}))
+                advance(result.done)
 
         for index, job in enumerate(jobs):
             if finished := _finished(stage, index):
@@ -95,15 +98,6 @@ def run_shards(
     if resumed:
         warn(f"picked up {resumed:,} of {len(results):,} shards from an interrupted run")
     return results
-
-
-def published_files(results: Iterable[ShardResult]) -> dict[str, FileRecord]:
-    """What the shards wrote into `stage.out`, for `stage.publish`. The records move, so they are not held twice."""
-    files: dict[str, FileRecord] = {}
-    for result in results:
-        files |= {name.removeprefix("out/"): record for name, record in result.files.items() if name.startswith("out/")}
-        result.files.clear()
-    return files
 
 
 @contextmanager

@@ -70,7 +70,7 @@ def write_parts(stage: Stage, index: int, arrays: Mapping[str, Array]) -> dict[s
     return {f"work/{path.name}": write_npy(path, arrays[name]) for name, path in paths.items()}
 
 
-def join_parts(stage: Stage, names: Iterable[str], shards: int, threads: int = 1) -> dict[str, FileRecord]:
+def join_parts(stage: Stage, names: Iterable[str], shards: int, threads: int = 1) -> None:
     """Join each array's pieces along the first axis, into `NAME.npy` in `stage.out`.
 
     A name with another extension is a plain file, whose pieces are its bytes.
@@ -82,7 +82,7 @@ def join_parts(stage: Stage, names: Iterable[str], shards: int, threads: int = 1
         return file, write_file(stage.out / file, _joined_blocks(parts, with_header=file.endswith(".npy")))
 
     with ThreadPoolExecutor(threads) as pool:
-        return dict(pool.map(join, names))
+        stage.note(dict(pool.map(join, names)))
 
 
 def _npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:

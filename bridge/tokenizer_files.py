@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from .artifacts import claimed
-from .checksums import fingerprint_of, record_of, write_file
+from .checksums import fingerprint_of, record_of
 from .errors import BridgeError, DataError, first_line
 from .manifest import read_manifest, require_intact
 
@@ -123,7 +123,7 @@ def _write_resolved(folder: Path, definition: TokenizerDefinition) -> None:
     with claimed(folder) as claim:
         claim.remove_target()
         with claim.stage("tokenizer") as stage:
-            write_file(stage.out / _BACKEND_FILE, [definition.backend_json])
+            stage.write(_BACKEND_FILE, [definition.backend_json])
             stage.publish({"name": definition.name, "tokenizer": definition._settings()})
 
 

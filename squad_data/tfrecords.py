@@ -14,7 +14,7 @@ from bridge.formats.tfrecord_writer import tfrecord_blocks
 from bridge.manifest import Manifest
 from bridge.ordering import shuffled
 from bridge.ragged import Array
-from bridge.shards import Compute, ShardResult, published_files, run_shards
+from bridge.shards import Compute, ShardResult, run_shards
 
 from .features.columns import Features
 from .rows import LABELS, Rows
@@ -35,14 +35,15 @@ def write_tfrecords(
     names = (*rows.model_inputs, *LABELS)
     with staged(out, "tfrecord", overwrite=overwrite, fingerprint=fingerprint_of([features.key, len(parts)])) as stage:
         work = partial(_write_file, rows, names, len(parts))
-        shards = run_shards(work, parts, stage, compute or Compute(), label="Writing", unit="rows", total=len(numbers))
+        run_shards(work, parts, stage, compute or Compute(), label="Writing", unit="rows", total=len(numbers))
         details = {
             "rows": len(numbers),
+            "record_files": len(parts),
             "unlabelled_rows": len(features) - len(numbers),
             "columns": {column.name: list(column.shape) for column in rows.spec(names)},
             **features.description(),
         }
-        return stage.publish(details, published_files(shards))
+        return stage.publish(details)
 
 
 def _write_file(

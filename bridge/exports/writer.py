@@ -20,7 +20,7 @@ from ..checksums import FileRecord, file_blocks, fingerprint_of, write_file
 from ..errors import DataError, SettingsError, counted, warn
 from ..manifest import Manifest, is_inside
 from ..ragged import Array
-from ..shards import Compute, ShardResult, published_files, run_shards
+from ..shards import Compute, ShardResult, run_shards
 from ..store import join_parts, raw_bytes, write_npy, write_parts
 from ..stream import Batch, BatchStream, filled
 from .layouts import Layout, Slot, layout_for, load_layout, stem_of
@@ -63,7 +63,7 @@ def export(
     details: Mapping[str, Any] | None = None,
     attachments: Mapping[str, bytes | Path] | None = None,
 ) -> Manifest:
-    """Write `stream` to the folder `out`, whole or not at all, and return its manifest.
+    """Write `stream` to the folder `out`, whole or not at all, and return its manifest, less the list of files.
 
     `layout` is a name, a YAML file or a `Layout`. The batch size is the argument's, else the layout's, else the
     stream's. A short last batch repeats its last row, or is dropped and counted. `details` is JSON that goes into the
@@ -92,11 +92,12 @@ def export(
         if not rows:
             found = f"{left_over}; pad the remainder" if dropped else "no rows"
             raise DataError(f"there is nothing to export: the data has {found}")
-        files = published_files(shards)
         filled_shards = sum(bool(shard.info["rows"]) for shard in shards)
-        files |= join_parts(stage, [slot.path for slot in chosen.gather], filled_shards)
-        files |= _attach(stage, attachments)
-        manifest = stage.publish(_description(plan, stream, rows, dropped) | {"details": details or {}}, files)
+        join_parts(stage, [slot.path for slot in chosen.gather], filled_shards)
+        for name, content in attachments.items():
+            stage.folder(name.rpartition("/")[0])
+            stage.write(name, [content] if isinstance(content, bytes) else file_blocks(content))
+        manifest = stage.publish(_description(plan, stream, rows, dropped) | {"details": details or {}})
     if dropped:
         warn(f"dropped the last {left_over}; --remainder pad keeps every row")
     return manifest
@@ -154,14 +155,6 @@ def _check_attachments(names: Iterable[str], layout: Layout) -> None:
     for name in names:
         if not is_inside(name) or name.count("/") > 1 or name.partition("/")[0].lower() in taken:
             raise SettingsError(f"{name!r} is outside the export, or layout {layout.name} uses that name too")
-
-
-def _attach(stage: Stage, attachments: Mapping[str, bytes | Path]) -> dict[str, FileRecord]:
-    files = {}
-    for name, content in attachments.items():
-        stage.folder(name.rpartition("/")[0])
-        files[name] = write_file(stage.out / name, [content] if isinstance(content, bytes) else file_blocks(content))
-    return files
 
 
 def _description(plan: _Plan, stream: BatchStream, rows: int, dropped: int) -> dict[str, Any]:

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from ..artifacts import Stage
-from ..checksums import fingerprint_of, record_of, write_file
+from ..checksums import fingerprint_of, record_of
 from ..errors import require
 from ..manifest import Manifest
-from ..shards import ShardResult, published_files
+from ..shards import ShardResult
 
 TOKENIZER_FILE = "tokenizer.json"
 
@@ -38,7 +38,7 @@ def write_data_file(stage: Stage, index: int, tables: Iterable[Any]) -> ShardRes
 
 def publish(stage: Stage, shards: Sequence[ShardResult], features: Any, details: Mapping[str, Any]) -> Manifest:
     """Describe the data files, to `datasets` and in our manifest, and move the folder into place."""
-    records = published_files(shards)
+    records = {name: record for name, record in stage.noted() if name.endswith(".arrow")}
     state: dict[str, Any] = {
         "_data_files": [{"filename": name} for name in records],
         "_fingerprint": fingerprint_of(records)[:16],
@@ -48,10 +48,10 @@ def publish(stage: Stage, shards: Sequence[ShardResult], features: Any, details:
         "_output_all_columns": False,
         "_split": None,
     }
-    _write_json(stage.out / "state.json", state)
-    _write_json(stage.out / "dataset_info.json", {"features": _for_every_release(features.to_dict())})
+    _write_json(stage, "state.json", state)
+    _write_json(stage, "dataset_info.json", {"features": _for_every_release(features.to_dict())})
     rows = {name: shard.done for name, shard in zip(records, shards, strict=True)}
-    return stage.publish({**details, "rows": sum(rows.values()), "data_files": rows}, records)
+    return stage.publish({**details, "rows": sum(rows.values()), "data_files": rows})
 
 
 def _for_every_release(feature: Any) -> Any:
@@ -65,5 +65,5 @@ def _for_every_release(feature: Any) -> Any:
     return [converted["feature"]] if is_record else {**converted, "_type": "Sequence"}
 
 
-def _write_json(path: Path, value: Any) -> None:
-    write_file(path, [json.dumps(value, indent=2).encode(), b"\n"])
+def _write_json(stage: Stage, name: str, value: Any) -> None:
+    stage.write(name, [json.dumps(value, indent=2).encode(), b"\n"])

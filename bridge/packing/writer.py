@@ -84,7 +84,7 @@ def write_packed(
         parts = _rows_by_file(rows, settings)
         files = run_shards(assembling, parts, stage, target.compute, label="Packing", unit="rows", total=len(rows))
         if target.tokenizer_json:
-            write_file(stage.out / TOKENIZER_FILE, [target.tokenizer_json])
+            stage.write(TOKENIZER_FILE, [target.tokenizer_json])
         details = {
             **target.details,
             "settings": asdict(settings),

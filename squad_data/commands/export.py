@@ -9,7 +9,7 @@ from ..settings import DEFAULT_MAX_WINDOWS_PER_ROW, MAX_WINDOWS_PER_ROW_LIMIT, F
 from . import options
 from .account_report import account_summary, report_account
 from .console import say_json
-from .export_report import export_summary, layout_options, out_option, report_export
+from .export_report import layout_options, out_option, report_export
 
 if TYPE_CHECKING:
     from bridge.shards import Compute
@@ -83,7 +83,7 @@ def command(
         compute=compute,
     )
     if as_json:
-        say_json({**account_summary(rows), **export_summary(manifest)})
+        say_json({**account_summary(rows), **manifest})
     else:
         report_account(source.name, rows)
         report_export(out, manifest)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from .console import say_json
-from .export_report import export_summary, layout_options, out_option, report_export
+from .export_report import layout_options, out_option, report_export
 from .options import PATH, POSITIVE, json_flag, pairs
 
 
@@ -89,6 +89,6 @@ def command(
         stream, out, layout=chosen, format=file_format, batch_size=size, remainder=remainder, overwrite=overwrite
     )
     if as_json:
-        say_json(export_summary(manifest))
+        say_json(manifest)
     else:
         report_export(out, manifest)

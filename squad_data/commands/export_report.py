@@ -29,11 +29,6 @@ def layout_options(command: Command) -> Command:
     return layout(file_format(overwrite_flag(command)))
 
 
-def export_summary(manifest: dict[str, Any]) -> dict[str, Any]:
-    """The manifest without its list of files, for `--json`."""
-    return {key: value for key, value in manifest.items() if key not in ("files", "manifest_sha256")}
-
-
 def report_export(out: Path, manifest: dict[str, Any]) -> None:
     rows, batches, size = manifest["rows"], manifest["batches"], manifest["batch_size"]
     say(f"Exported {counted(rows, 'row')} to {out}, in the {manifest['layout']} layout")

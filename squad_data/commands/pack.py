@@ -102,7 +102,7 @@ def command(
     with redirect_stdout(sys.stderr):
         manifest = run_recipe(recipe, Options(**options), Target(out, overwrite, compute))
     if as_json:
-        say_json({key: value for key, value in manifest.items() if key != "files"})
+        say_json(manifest)
     else:
         say(f"Wrote {counted(manifest['rows'], 'row')} to {out}")
         say_table(summary_of(manifest))

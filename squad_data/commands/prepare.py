@@ -57,12 +57,12 @@ def command(
         from ..tfrecords import write_tfrecords
 
         manifest = write_tfrecords(features, tfrecord, overwrite=overwrite, compute=compute)
-        summary |= {"tfrecord_rows": manifest["rows"], "tfrecord_files": len(manifest["files"])}
+        summary |= {"tfrecord_rows": manifest["rows"], "tfrecord_files": manifest["record_files"]}
     if as_json:
         say_json(summary)
         return
     report_account(source.name, Rows(features))
     say(f"Cached in {features.folder}")
     if tfrecord:
-        rows, files = counted(manifest["rows"], "labelled row"), counted(len(manifest["files"]), "file")
+        rows, files = counted(manifest["rows"], "labelled row"), counted(manifest["record_files"], "file")
         say(f"Wrote {rows} to {tfrecord}, in {files}")

@@ -9,7 +9,7 @@ import click
 
 from ..settings import MAX_LENGTH_LIMIT
 from .console import say_json
-from .export_report import export_summary, report_export
+from .export_report import report_export
 from .options import PATH, POSITIVE, Command, json_flag, overwrite_flag
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def _export(stream: BatchStream, layout: str, out: Path, remainder: Any, overwri
 
     manifest = export(stream, out, layout=layout, remainder=remainder, overwrite=overwrite)
     if as_json:
-        say_json(export_summary(manifest))
+        say_json(manifest)
     else:
         report_export(out, manifest)
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from bridge.artifacts import Stage
-from bridge.checksums import FileRecord
 from bridge.errors import SettingsError
 from bridge.ragged import Array, Ragged, positions
 from bridge.shards import Compute, ShardResult, run_shards
@@ -113,15 +112,15 @@ def build_features(
     settings: FeatureSettings,
     stage: Stage,
     compute: Compute,
-) -> tuple[dict[str, Any], dict[str, FileRecord]]:
-    """Fill the stage with the columns of all shards. Gives the manifest's template and account, and the files."""
+) -> dict[str, Any]:
+    """Fill the stage with the columns of all shards. Gives the manifest's template and account."""
     template = template_for(tokenizer, settings)
     work = partial(_build_shard, tokenizer, settings, template)
     total, unit = source.extent
     results = run_shards(work, _jobs(source), stage, compute, label="Preparing", unit=unit, total=total)
     account = Account.total(result.info for result in results)
-    files = join_parts(stage, COLUMNS, len(results), compute.threads)
-    return {"template": asdict(template), "account": asdict(account)}, files
+    join_parts(stage, COLUMNS, len(results), compute.threads)
+    return {"template": asdict(template), "account": asdict(account)}
 
 
 def _jobs(source: Source) -> Iterator[tuple[Examples, int, int, int]]:

@@ -57,9 +57,9 @@ def prepare(
                     warn(f"the cache is damaged, and is being rebuilt: {damage}")
                     claim.remove_target()
             with claim.stage("features", fingerprint=key) as stage:
-                built, files = build_features(source, tokenizer, settings, stage, compute or Compute())
+                built = build_features(source, tokenizer, settings, stage, compute or Compute())
                 names = {"source": os.path.basename(source.name), "tokenizer": tokenizer.name}
-                manifest = stage.publish({"key": key, **names, "settings": asdict(settings), **built}, files)
+                manifest = stage.publish({"key": key, **names, "settings": asdict(settings), **built})
             return Features.open(folder, manifest)
     except OutputError as error:
         raise OutputError(f"{error}; --cache-dir chooses another place for the cache") from error

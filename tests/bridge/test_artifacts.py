@@ -13,8 +13,9 @@ from tests.helpers import tree
 
 def write(target, content=b"new", **options):
     with staged(target, "export", **options) as stage:
-        (stage.folder("in") / "a.bin").write_bytes(content)
-        (stage.out / "b.bin").write_bytes(content)
+        stage.folder("in")
+        stage.write("in/a.bin", [content])
+        stage.write("b.bin", [content])
         stage.publish({"rows": 1})
     return target
 
@@ -113,7 +114,7 @@ def test_an_edited_manifest_is_noticed_but_other_line_ends_are_not(tmp_path):
 
 @pytest.mark.parametrize("name", ["../x", "/etc/x", "a/../../x", "C:x", "a\\..\\x", "", "a\0"])
 def test_no_name_in_a_manifest_reaches_outside(tmp_path, name):
-    write_manifest(write(tmp_path / "out"), "export", {}, {name: {"bytes": 0, "sha256": ""}})
+    write_manifest(write(tmp_path / "out"), "export", {}, [(name, {"bytes": 0, "sha256": ""})])
     with pytest.raises(DataError, match="outside its folder"):
         verify(tmp_path / "out")
 

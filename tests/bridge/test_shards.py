@@ -1,6 +1,6 @@
 import pytest
 
-from bridge import DataWarning
+from bridge import DataWarning, verify
 from bridge.artifacts import staged
 from bridge.checksums import write_file
 from bridge.shards import Compute, ShardResult, run_shards
@@ -37,6 +37,7 @@ def test_an_interrupted_run_picks_up_its_intact_shards(tmp_path):
     with pytest.warns(DataWarning, match="picked up"):
         assert run(tmp_path / "out")[:3] == [1, 2, 5]
     assert tree(tmp_path / "out") == tree(tmp_path / "whole")
+    assert verify(tmp_path / "out") == []
 
 
 @pytest.mark.parametrize(("first", "second"), [("f", "other"), (None, None)])

@@ -190,9 +190,10 @@ def test_the_bridge_gives_the_command_lines_bytes(cli, tmp_path, pack, monkeypat
     for route, stream in {"tf": bridge.from_tf(dm.predict_dataset()), "numpy": dm.predict_stream()}.items():
         manifest = bridge.export(stream, tmp_path / route)
         files = tree(tmp_path / route)
-        assert {name.partition("_")[0] + name.rpartition("_")[2]: files[name] for name in manifest["files"]} == expected
+        del files["manifest.json"]
+        assert {name.partition("_")[0] + name.rpartition("_")[2]: files[name] for name in files} == expected
         assert manifest["rows"] == len(bridge.read_export(tmp_path / "cli")["input_ids"])
-        assert pack or set(manifest["files"]) < set(tree(tmp_path / "cli"))
+        assert pack or set(files) < set(tree(tmp_path / "cli"))
 
 
 def test_streams_hold_the_same_epochs_as_the_data_set():

@@ -78,6 +78,7 @@ def test_rows_that_are_not_packed_are_refused(tmp_path):
 def test_any_folder_with_a_consistent_manifest_gives_rows_or_our_error(folder):
     generator, original = random.Random(0), read_manifest(folder)
     del original["manifest_sha256"]
+    files = original.pop("files")
     path = folder / "data-00000.arrow"
     content = path.read_bytes()
     odd = [None, -1, 0, 10**12, "x", [], {}, {"../x": 1}, {"seq_length": 5}, {"seq_length": "5"}]
@@ -88,8 +89,8 @@ def test_any_folder_with_a_consistent_manifest_gives_rows_or_our_error(folder):
         else:
             details[generator.choice(["rows", "data_files", "settings", "most_per_row"])] = generator.choice(odd)
         path.write_bytes(damaged)
-        manifest = write_manifest(folder, "pack", details, {**original["files"], path.name: record_of(path)})
+        write_manifest(folder, "pack", details, (files | {path.name: record_of(path)}).items())
         with contextlib.suppress(bridge.BridgeError):
             assert len(bridge.from_packed(folder).arrays()["labels"]) == original["rows"]
         with contextlib.suppress(bridge.BridgeError):
-            assert read_row(folder, manifest, 1)
+            assert read_row(folder, read_manifest(folder), 1)
