@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from bridge.adapters.endless import tf_is_endless
 from bridge.errors import DataError, first_line, require, warn
 
 from .fields import Fields
@@ -43,7 +44,7 @@ def tf_data_origin(dataset: Any, name: str = "the tf.data set") -> Origin:
     tf = require("tensorflow", "tf")
     if not isinstance(dataset.element_spec, dict):
         raise DataError(f"{name} must give dicts with a context and a question, as tfds does")
-    if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+    if tf_is_endless(tf, dataset):
         raise DataError(f"{name} never ends; pass it without .repeat()")
 
     def rows(fields: Fields) -> Iterator[Any]:

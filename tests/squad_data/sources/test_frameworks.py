@@ -118,6 +118,7 @@ def test_a_prepared_tfds_folder(config, unanswerable, tmp_path, monkeypatch):
     shuffled = open_source(raw["train"].shuffle(20, seed=0))
     assert shuffled.fingerprint
     wrong = {"batched": raw["train"].batch(1), "never ends": raw["train"].repeat(), "not shuffled": shuffled}
+    wrong["without .repeat"] = raw["train"].repeat().filter(lambda _: True)
     for cause, source in wrong.items():
         with pytest.raises(DataError, match=cause):
             read(source)
