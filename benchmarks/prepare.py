@@ -102,7 +102,7 @@ def main():
 
         larger = grown_corpus(Path(temporary), 10 * options.questions)
         for command, small in base.items():
-            large = bench.ours(command, larger, BERT, repeats=1)
+            large = bench.ours(command, larger, BERT, repeats=3)
             print(
                 f"{command + ', ten times the size':<34} ours {large}   {large.seconds / small.seconds:5.1f}x the time"
             )
