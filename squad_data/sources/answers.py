@@ -27,6 +27,8 @@ NUMERIC = "answers stored as numbers, read as text"
 CONTRADICTED = "questions marked unanswerable whose answers were ignored"
 REJECTED = "labels marked as a wrong answer, read as unlabelled"
 UNACCEPTED = "detected answers that are not among the accepted ones, scored as gold too"
+BESIDE_EMPTY = "answer texts beside an empty list of answers, read as the answer"
+BESIDE_EMPTY_IGNORED = "answer texts beside an empty list of answers and not in the context, ignored"
 UNANSWERED = "questions marked answerable that have no answer"
 
 
@@ -66,10 +68,10 @@ class AnswerReader:
         if plain(question.get("detected_answers")) is not None:
             return self._mrqa(question, context)
         start = question.get("answer_start")
-        answers = _opened(question.get("answers"), context)
-        # An empty list does not hide an answer that has a column of its own.
-        if answers is not None and (listed(answers) or plain(question.get("answer_text")) is None):
-            return self._any_shape(answers, start, context)
+        if (answers := _opened(question.get("answers"), context)) is not None:
+            is_beside = plain(question.get("answer_text")) not in (None, "")
+            found = [] if is_beside and not listed(answers) else self._any_shape(answers, start, context)
+            return self._beside_empty_list(question, context) if is_beside and not found else found
         if "answer_text" in question or ("text" in question and "answer_start" in question):
             text = _opened(question.get("answer_text", question.get("text")), context)
             if text is None or text == "":
@@ -81,6 +83,14 @@ class AnswerReader:
         if any(offset >= 0 for offset in _offsets(start)):
             raise Malformed("there is an answer's start but no answer; name its field with --column answer_text=NAME")
         return None
+
+    def _beside_empty_list(self, question: Mapping[str, Any], context: str) -> list[Answer]:
+        """An answer in a field of its own stands if the context has it, and so is not a word for "none"."""
+        own = self._any_shape(_opened(question["answer_text"], context), question.get("answer_start"), context)
+        found = [answer for answer in own if answer[0] in context]
+        if own:
+            self.notes[BESIDE_EMPTY if found else BESIDE_EMPTY_IGNORED] += 1
+        return found
 
     def _any_shape(self, value: Any, starts: Any, context: str) -> list[Answer]:
         items = listed(value)

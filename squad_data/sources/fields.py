@@ -47,6 +47,8 @@ USER_FIELDS = (
     *("context", "question", "id", "title", "answers", "answer_text", "answer_start", "is_impossible"),
     *("qas", "paragraphs", "data"),
 )
+_BOOKKEEPING = {"annotation_id", "annotator", "lead_time"}
+"""They only show which tool wrote a table, so two of a kind are no ambiguity."""
 _NOISE = re.compile(r"[\W_]+")
 
 
@@ -105,7 +107,8 @@ class Fields:
             if chosen is not None:
                 names = [plain_key(chosen), *(names if in_answer else ())]
             if name := next((name for name in names if name in spellings), None):
-                found[field] = _only(spellings[name], chosen or field, field)
+                keys_found = spellings[name][:1] if field in _BOOKKEEPING else spellings[name]
+                found[field] = _only(keys_found, chosen or field, field)
                 if name in taken:
                     self.unseen.discard(field)
         # The column that the user points at is the answer, whatever else is called one.

@@ -6,20 +6,23 @@ Those rows are turned back into tasks, so that all three give the same questions
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import chain, groupby
 from typing import Any
 
 from .cells import is_structured, parse_cell
-from .fields import Fields
+from .fields import Fields, plain_key
 from .records import Malformed, Record, object_of
 from .values import listed, plain
 
-SHORT_FORM_FIELDS = {"annotation_id", "annotator", "lead_time"}
+SHORT_FORM_FIELDS = {"annotation_id", "annotator"}
 REMARKS = "typed remarks and other marks, not read as answers"
 
 _ANSWER_FIELDS = ("answer_text", "answers")
+_ANSWER_NAME = re.compile(r"answers?(?:text|spans?|labels?)?\d*$")
+_OWN_LABEL_FIELDS = {"answer_start", "is_impossible"}
 _TASK_FIELDS = ("id", "question", "context", "text")
 _ESCAPED_LINE_ENDS = str.maketrans(dict.fromkeys("\r\n", "\\n"))
 
@@ -66,7 +69,9 @@ def with_line_ends(text: str, start: int, end: int, context: str) -> str:
 
 
 def _is_short_form(record: Any, fields: Fields) -> bool:
-    return isinstance(record, Mapping) and set(map(fields.field_of, record)) >= SHORT_FORM_FIELDS
+    found = set(map(fields.field_of, record)) if isinstance(record, Mapping) else set()
+    # Other tables name their annotators too. Early releases of Label Studio have no `lead_time`.
+    return found >= SHORT_FORM_FIELDS and ("lead_time" in found or "context" not in found)
 
 
 def _is_chosen(fields: Fields) -> bool:
@@ -76,13 +81,13 @@ def _is_chosen(fields: Fields) -> bool:
 def _holds_answers(control: str, fields: Fields) -> bool:
     if _is_chosen(fields):
         return any(fields.field_of(control) == field for field in _ANSWER_FIELDS if field in fields.columns)
-    return "answer" in control.lower()
+    return _ANSWER_NAME.search(plain_key(control)) is not None
 
 
 def _tasks(records: Iterator[Record], fields: Fields) -> Iterator[Record]:
     def task_of(record: Record) -> object:
         row = record[2]
-        if not _is_short_form(row, fields):
+        if not _is_short_form(row, fields) or _has_own_labels(row, fields):
             return object()
         return [str(value) for key, value in row.items() if fields.field_of(key) in _TASK_FIELDS]
 
@@ -90,10 +95,23 @@ def _tasks(records: Iterator[Record], fields: Fields) -> Iterator[Record]:
         (place, title, record), *others = group
         if _is_short_form(record, fields):
             try:
-                record = _task([record, *(other[2] for other in others)], fields)
+                rows = [record, *(other[2] for other in others)]
+                record = _flat(record, fields) if _has_own_labels(record, fields) else _task(rows, fields)
             except Malformed as fault:
                 record = fault
         yield place, title, record
+
+
+def _has_own_labels(row: Mapping[str, Any], fields: Fields) -> bool:
+    """As a table has that was made from an export."""
+    return not _OWN_LABEL_FIELDS.isdisjoint(map(fields.field_of, row))
+
+
+def _flat(row: Mapping[str, Any], fields: Fields) -> Mapping[str, Any]:
+    for key, value in _values(row, fields):
+        if _is_mark(value) and fields.field_of(key) not in _ANSWER_FIELDS and not _is_chosen(fields):
+            raise Malformed(f"it has spans in {key!r} and labels of its own; choose with --column answer_text=NAME")
+    return row
 
 
 def _task(rows: list[Mapping[str, Any]], fields: Fields) -> dict[str, Any]:
@@ -103,16 +121,28 @@ def _task(rows: list[Mapping[str, Any]], fields: Fields) -> dict[str, Any]:
 
 
 def _results(row: Mapping[str, Any], fields: Fields) -> Iterator[dict[str, Any]]:
-    """A row does not say which columns are controls: they are those with labelled spans, and the answer's own."""
+    """A row does not say which columns are controls: they are those with labelled spans, and the answer's own.
+
+    What may be an answer, but may as well have been imported, becomes a remark, so that it is counted.
+    """
+    values = list(_values(row, fields))
+    is_marked = any(_is_mark(value) for _, value in values)
+    for key, value in values:
+        is_imported = "answer_start" in value if isinstance(value, Mapping) else is_marked
+        is_answer = fields.field_of(key) in _ANSWER_FIELDS and (_is_chosen(fields) or not is_imported)
+        if _is_mark(value) or is_answer:
+            yield {"from_name": key, "value": value if isinstance(value, Mapping) else {"text": value}}
+        elif _holds_answers(key, fields):
+            yield {"from_name": "remark", "value": {"text": ""}}
+
+
+def _values(row: Mapping[str, Any], fields: Fields) -> Iterator[tuple[str, Any]]:
     for key, cell in row.items():
         field = fields.field_of(key)
-        is_answer = field in _ANSWER_FIELDS
         if isinstance(cell, str) and field not in _TASK_FIELDS and is_structured(cell):
-            cell = parse_cell(cell) if is_answer or '"labels"' in cell else None
-        for value in listed(cell):
-            if isinstance(value, Mapping):
-                is_imported = "answer_start" in value and not _is_chosen(fields)
-                if {"start", "labels"} <= value.keys() or (is_answer and not is_imported):
-                    yield {"from_name": key, "value": value}
-            elif is_answer and value != "":
-                yield {"from_name": key, "value": {"text": value}}
+            cell = parse_cell(cell) if field in _ANSWER_FIELDS or '"labels"' in cell else cell
+        yield from ((key, value) for value in listed(cell) if value != "")
+
+
+def _is_mark(value: Any) -> bool:
+    return isinstance(value, Mapping) and {"start", "labels"} <= value.keys()

@@ -17,7 +17,7 @@ from .cells import is_structured, parse_cell
 from .fields import Fields
 from .label_studio import as_tasks
 from .origins import Part
-from .records import Malformed, Question, inside, object_of, shown
+from .records import Malformed, Question, WithRepeatedKeys, inside, shown
 from .standard import standard_questions
 from .values import label_of, listed, plain, text_of
 
@@ -135,7 +135,9 @@ class _Reader:
             raise Malformed(self.fields.missing(field, record))
         value = found[field]
         # Haystack's labels hold the whole document.
-        return text_of(object_of(value, field).get("content", value) if isinstance(value, Mapping) else value, field)
+        if isinstance(value, WithRepeatedKeys):
+            value.refuse(among=["content"])
+        return text_of(value.get("content", value) if isinstance(value, Mapping) else value, field)
 
     def _refuse(self, place: str, fault: Malformed, count: int = 1) -> None:
         message = f"{self.part.name}: {place}: {fault}" if place else f"{self.part.name}: {fault}"

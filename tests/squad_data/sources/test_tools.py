@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from bridge import DataError
 from squad_data.alignment import Reason, align
 from squad_data.examples import Gold
 from squad_data.sources import answers, label_studio, open_source
@@ -151,3 +152,49 @@ def test_what_label_studio_stores_beside_the_answers_is_not_one(annotation, colu
     (row,) = read(path, columns=columns)
     assert ([text for text, _ in row.answers], row.gold) == (texts, Gold.ANSWERABLE if texts else Gold.UNLABELLED)
     assert notes(path, columns=columns)[label_studio.REMARKS] == remarks
+
+
+ANNOTATED = {"context": TEXT, "question": "Where?", "annotation_id": 1, "annotator": 1, "lead_time": 2.0}
+
+
+@pytest.mark.parametrize(
+    ("labels", "gold", "expected", "remarks"),
+    [
+        ({"answer": "Bern", "is_impossible": True}, Gold.UNANSWERABLE, [], 0),
+        ({"answer_text": "Bern", "answer_start": 14}, Gold.ANSWERABLE, [("Bern", 14)], 0),
+        ({"answer": "It", "label": [BERN]}, Gold.ANSWERABLE, [("Bern", 14)], 1),
+        ({"answer_comment": "hard", "label": [BERN]}, Gold.ANSWERABLE, [("Bern", 14)], 0),
+        ({"final_answer": "Bern"}, Gold.UNLABELLED, [], 1),
+        ({"answers": [{"text": "Bern", "answer_start": 14}]}, Gold.UNLABELLED, [], 1),
+    ],
+)
+@pytest.mark.parametrize("save", [json.dumps, table])
+def test_labels_beside_label_studios_columns_stand_or_are_counted(save, labels, gold, expected, remarks, tmp_path):
+    path = saved(tmp_path, save([ANNOTATED | labels]))
+    assert (*read(path)[0][4:], notes(path)[label_studio.REMARKS]) == (gold, expected, remarks)
+
+
+def test_spans_beside_a_rows_own_labels_need_a_choice():
+    rows = [ANNOTATED | {"answer": "It", "answer_start": 0, "label": [BERN]}]
+    with pytest.raises(DataError, match="spans in 'label' and labels of its own"):
+        read(rows)
+    chosen = [read(rows, columns={"answer_text": name})[0].answers for name in ("answer", "label")]
+    assert chosen == [[("It", 0)], [("Bern", 14)]]
+
+
+@pytest.mark.parametrize("save", [json.dumps, table])
+def test_label_studio_without_a_lead_time(save, tmp_path):
+    row = {"text": TEXT, "question": "Where?", "annotation_id": 1, "annotator": 1, "label": [BERN]}
+    assert read(saved(tmp_path, save([row])))[0].answers == [("Bern", 14)]
+
+
+def test_two_annotator_columns_are_no_ambiguity(tmp_path):
+    row = {"context": TEXT, "question": "Where?", "answer": "Bern", "Annotator": "a", "Annotator #": 1}
+    assert read(saved(tmp_path, table([row])))[0].answers == [("Bern", -1)]
+
+
+@pytest.mark.parametrize("empty", [[], {"text": [], "answer_start": []}])
+def test_an_answer_beside_an_empty_list_stands_if_the_context_has_it(empty):
+    rows = [{"context": TEXT, "question": "Where?", "answers": empty, "answer": text} for text in ("Bern", "No Answer")]
+    assert [row[4:] for row in read(rows)] == [(Gold.ANSWERABLE, [("Bern", -1)]), (Gold.UNANSWERABLE, [])]
+    assert notes(rows)[answers.BESIDE_EMPTY] == notes(rows)[answers.BESIDE_EMPTY_IGNORED] == 1
