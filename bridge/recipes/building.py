@@ -13,7 +13,7 @@ from ..errors import BridgeError, DataError, SettingsError, first_line, require
 from ..inputs import InputFile, unchanged
 from ..ordering import natural_key
 from .csv_files import csv_options
-from .data_files import check_parquet_size, check_text_size, is_archive, report_selection, without_mark
+from .data_files import check_parquet_size, check_text_size, is_among, is_archive, report_selection, without_mark
 from .json_files import check_syntax, check_unaltered
 from .recipe import Recipe
 
@@ -56,7 +56,8 @@ def build_dataset(recipe: Recipe, arguments: dict[str, Any], split: Any, texts: 
         with _naming_bad_lines(builder.name, files, given), explained(recipe.source):
             builder.download_and_prepare(**preparing, storage_options=arguments.get("storage_options"))
         if builder.name == "json" and "features" not in given:
-            _check_json(builder, splits, texts, given)
+            used = {name: files for name, files in splits.items() if name in str(split) or split == "all"}
+            _check_json(builder, used, texts, given)
     dataset = builder.as_dataset(split=split)
     if not isinstance(dataset, datasets.Dataset):
         raise SettingsError(f"{recipe.source}: split must be one name, not {split!r}")
@@ -91,7 +92,7 @@ def _checked_options(
 def _check_json(
     builder: Any, splits: Mapping[str, Sequence[InputFile]], texts: Sequence[str], given: Mapping[str, Any]
 ) -> None:
-    columns = [name for name in builder.info.features or () if name in texts or name.strip().lower() in texts]
+    columns = [name for name in builder.info.features or () if is_among(name, texts)]
     for name, files in splits.items():
         if columns and not any(map(is_archive, files)):
             check_unaltered(builder.as_dataset(split=name), files, columns, given.get("encoding"), given.get("field"))

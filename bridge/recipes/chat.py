@@ -21,6 +21,7 @@ _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "observatio
 }
 # What the assistant says besides its content.
 _SPOKEN = ("tool_calls", "reasoning_content", "reasoning", "thinking")
+TURN_KEYS = {"role", "content", "from", "value", "name", "tool_call_id", "weight", *_SPOKEN}
 # Unicode reserves these noncharacters for a program's own use.
 _MARK = re.compile("\ufdd0([<>][0-9]+)\ufdd1")
 # Some templates print today's date, which would change the output from day to day.
@@ -34,7 +35,7 @@ _FIXED_DATE = (
 
 def render_chat(record: Record, tokenizer: TokenizerDefinition) -> Rendered:
     """Each assistant turn counts in the loss, up to and including the token that ends it."""
-    messages = [_message(turn) for turn in _list_of(record["messages"], "messages")]
+    messages = [_message(turn, tokenizer.chat_template or "") for turn in _list_of(record["messages"], "messages")]
     if (system := text_of(record, "system", "")) and all(message["role"] != "system" for message in messages):
         messages.insert(0, {"role": "system", "content": system})
     turns = [index for index, message in enumerate(messages) if _is_learned(message)]
@@ -75,10 +76,11 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
-def _message(turn: Any) -> Message:
+def _message(turn: Any, template: str) -> Message:
     if not isinstance(turn, dict):
         raise DataError("a turn must have `role` and `content`, or `from` and `value`")
-    message: Message = _without_nulls(turn)
+    # Other keys, such as a timestamp, may hold values that cannot be rendered.
+    message: Message = _without_nulls({key: turn[key] for key in turn if key in TURN_KEYS or key in template})
     role, content = message.pop("from", message.get("role")), message.pop("value", message.get("content"))
     if str(role).lower() not in _ROLES:
         raise DataError(f"a turn has the unknown role {role!r}; {suggest(str(role), _ROLES)}")

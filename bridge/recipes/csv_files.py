@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import csv
 from collections.abc import Collection, Mapping, Sequence
-from itertools import islice
 from typing import Any
 
 from ..errors import DataError
 from ..inputs import InputFile
-from .data_files import MAX_LINE_CHARACTERS, opened_text
+from .data_files import MAX_LINE_CHARACTERS, is_among, opened_text
 
 _HEADER_CHARACTERS = 1 << 16
 
@@ -32,7 +31,7 @@ def csv_options(
     # A longer separator is a regular expression.
     for source in files if len(separator) == 1 else ():
         header = _checked_header(source, given, separator, spaced)
-        used = [name for name in header if name in texts or name.strip().lower() in texts]
+        used = [name for name in header if is_among(name, texts)]
         for name in used if "names" not in given else ():
             if used.count(name) > 1:
                 raise DataError(f"{source.name} has two columns named {name!r}; rename or remove one")
@@ -44,17 +43,19 @@ def csv_options(
 def _checked_header(source: InputFile, given: Mapping[str, Any], separator: str, spaced: bool) -> list[str]:
     """The reader behind `datasets` drops a stray quote, or runs on from it through the next rows, and says nothing."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    skipped = given["skiprows"] if isinstance(given.get("skiprows"), int) else 0
+    skiprows = given.get("skiprows", 0)
+    skipped = range(skiprows) if isinstance(skiprows, int) else set(skiprows)
     header: list[str] = []
     with opened_text(source, given.get("encoding")) as file:
         dialect = {"delimiter": separator, "quotechar": given.get("quotechar", '"'), "skipinitialspace": spaced}
-        rows, line = csv.reader(islice(file, skipped, None), strict=True, **dialect), 0
+        lines = ("\n" if number in skipped else line for number, line in enumerate(file))
+        rows, line = csv.reader(lines, strict=True, **dialect), 0
         try:
             for row in rows:
                 header, line = header or row, rows.line_num
         except csv.Error:
             raise DataError(
-                f"{source.name}, line {skipped + line + 1} has a cell that begins with a quote but is not quoted; "
+                f"{source.name}, line {line + 1} has a cell that begins with a quote but is not quoted; "
                 "save it as JSON Lines, or with such cells quoted"
             ) from None
     return header

@@ -6,7 +6,7 @@ import glob
 import io
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -33,6 +33,11 @@ def loader_for(path: Path) -> str:
     if (suffix := _suffix(path)) not in _FORMATS:
         raise DataError(f"cannot tell the format of {path} from its name; {suggest(suffix, _FORMATS)}")
     return _FORMATS[suffix]
+
+
+def is_among(column: str, names: Collection[str]) -> bool:
+    """A template finds its fields whatever their letter case and outer spaces."""
+    return column in names or column.strip().lower() in names
 
 
 def is_archive(file: InputFile) -> bool:
@@ -99,6 +104,9 @@ def report_selection(arguments: Mapping[str, Any], splits: Mapping[str, Sequence
             if "://" not in pattern and not glob.glob(os.path.expanduser(pattern), root_dir=folder, recursive=True):
                 warn(f"{pattern} in data_files matches no file")
         return
+    # A name chooses some of a folder's files, through its README.md.
+    if arguments.get("name"):
+        return
     known = {file.path.resolve() for files in splits.values() for file in files}
     visible = (path for path in folder.rglob("*") if f"{os.sep}." not in f"{os.sep}{path.relative_to(folder)}")
     data = [path for path in visible if _suffix(path) in _FORMATS and path.name not in _METADATA]
@@ -107,6 +115,8 @@ def report_selection(arguments: Mapping[str, Any], splits: Mapping[str, Sequence
 
 
 def _patterns(data_files: Any) -> list[str]:
+    if isinstance(data_files, dict) and data_files.keys() == {"split", "path"}:
+        return _patterns(data_files["path"])
     if isinstance(data_files, dict | list):
         entries = data_files.values() if isinstance(data_files, dict) else data_files
         return [pattern for entry in entries for pattern in _patterns(entry)]

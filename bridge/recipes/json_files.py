@@ -7,16 +7,19 @@ Its loader guesses types a few megabytes at a time and casts them to those of th
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import IO, Any
 
-from ..errors import DataError, first_line
+from ..errors import DataError, first_line, warn
 from ..inputs import InputFile
 from ..packing.tables import slices, values_of
+from .chat import TURN_KEYS
 from .data_files import opened_text
 
 _SLICE_BYTES = 2 << 20
+_NOT_SPACE = re.compile(r"\S")
 
 
 def check_unaltered(
@@ -29,6 +32,7 @@ def check_unaltered(
     loaded = chain.from_iterable(zip(*(part[column] for column in columns), strict=True) for part in parts)
     for (file, number, record), row in zip(saved, loaded, strict=False):
         if not isinstance(record, dict):
+            warn(f"{file.name} is not a list of records, so from record {number:,} on no text is checked for changes")
             return
         for column, value in zip(columns, row, strict=True):
             if record.get(column) != value and (change := _change(record.get(column), value)):
@@ -69,25 +73,34 @@ def _refuse_constant(name: str) -> None:
 
 
 def _records(file: InputFile, encoding: str | None, field: str | None) -> Iterator[Any]:
-    """JSON Lines, or one list. In any other layout the records cannot be paired, which a None says."""
+    """A list's records, or values that follow one another. In any other layout they cannot be paired: a None."""
     with opened_text(file, encoding) as text:
         try:
-            for line in text:
-                if field or line.startswith("["):
-                    document = json.loads(line + text.read(), strict=False)
-                    records = document[field] if field else document
-                    yield from records if isinstance(records, list) else [None]
-                elif not line.isspace():
-                    yield json.loads(line, strict=False)
+            for document in _documents(text):
+                records = document[field] if field else document
+                yield from records if isinstance(records, list) else [None if field else records]
         except (ValueError, RecursionError):
             yield None
+
+
+def _documents(text: IO[str]) -> Iterator[Any]:
+    decoder = json.JSONDecoder(strict=False)
+    for line in text:
+        try:
+            yield decoder.decode(line)
+        except ValueError:
+            rest, place = line if line.isspace() else line + text.read(), 0
+            while start := _NOT_SPACE.search(rest, place):
+                document, place = decoder.raw_decode(rest, start.start())
+                yield document
 
 
 def _change(saved: Any, loaded: Any) -> tuple[Any, Any] | None:
     """The first value that differs. Arrow adds the keys of other records, and a whole number may become its digits."""
     pairs: Iterator[tuple[Any, Any]]
     if isinstance(saved, dict) and isinstance(loaded, dict):
-        pairs = ((value, loaded.get(key)) for key, value in saved.items())
+        keys = [key for key in saved if key in TURN_KEYS] if saved.keys() & {"role", "from"} else saved
+        pairs = ((saved[key], loaded.get(key)) for key in keys)
     elif isinstance(saved, list) and isinstance(loaded, list) and len(saved) == len(loaded):
         pairs = zip(saved, loaded, strict=True)
     else:

@@ -1,5 +1,6 @@
 import gzip
 import json
+from datetime import datetime
 from pathlib import Path
 
 import datasets
@@ -100,6 +101,16 @@ def test_share_gpt_and_turns_with_differing_keys(pack):
     turns = [{"from": "human", "value": "2+3?"}, {"from": "gpt", "value": "5", "weight": 1}]
     pack(write_jsonl("a.jsonl", [{"conversations": turns}, {"conversations": turns[:1]}]), "chat")
     assert learned() == ["5<|im_end|>"]
+
+
+def test_a_turns_timestamp_does_no_harm(pack):
+    def record(time):
+        return {"messages": [{"role": role, "content": "5", "timestamp": time} for role in ("user", "assistant")]}
+
+    datasets.Dataset.from_list([record(datetime(2024, 5, 1))]).to_parquet("a.parquet")
+    for data in ("a.parquet", write_jsonl("a.jsonl", [record("2024-05-01T10:00:00")])):
+        pack(data, "chat")
+        assert learned() == ["5<|im_end|>"]
 
 
 def test_squad_from_a_file_and_from_a_config(pack, cli, tokenizer):

@@ -1,4 +1,5 @@
 import gzip
+import json
 import os
 import zipfile
 from pathlib import Path
@@ -57,6 +58,24 @@ def test_files_that_a_config_misses_or_repeats_are_counted(loader, message):
 def test_text_that_the_json_loader_would_alter_is_refused(first, later):
     with pytest.raises(DataError, match=rf"b.jsonl, record 1: in 'text', {later[0]!r} would be read as"):
         loaded(write_parts(a=first, b=later))
+
+
+def test_records_that_are_spread_over_lines_are_checked_too():
+    Path("data").mkdir()
+    for name, text in (("a", "a text"), ("b", "2020-01-02")):
+        Path(f"data/{name}.json").write_text(json.dumps({"text": text}, indent=1))
+    with pytest.raises(DataError, match=r"b\.json, record 1: in 'text', '2020-01-02' would be read as"):
+        loaded("data")
+
+
+@pytest.mark.filterwarnings("error::bridge.DataWarning")
+def test_what_a_config_passes_over_on_purpose_is_no_fault():
+    write_parts(train=["a"], test=["2020-01-02"])
+    assert loaded("data") == loaded(path="json", data_files=[{"split": "train", "path": "data/train.jsonl"}]) == ["a"]
+    Path("data/README.md").write_text("---\nconfigs:\n- {config_name: one, data_files: train.jsonl}\n---\n")
+    assert loaded(path="data", name="one") == ["a"]
+    Path("a.csv").write_text('"Best" texts\ntext\na\n')
+    assert loaded(path="csv", data_files="a.csv", skiprows=[0]) == ["a"]
 
 
 def test_whole_numbers_may_follow_text():
