@@ -116,7 +116,8 @@ class Filler:
 def _same(found: Array, wanted: Array) -> bool:
     if found.dtype.kind == "f" and found.shape == wanted.shape:
         # Vector instructions can round one row of a batch otherwise than the next.
-        return np.allclose(found, wanted, rtol=1e-4, atol=0, equal_nan=True)
+        largest = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
+        return np.allclose(found, wanted, rtol=0, atol=largest * np.finfo(found.dtype).eps ** 0.5, equal_nan=True)
     return np.array_equal(found, wanted)
 
 

@@ -18,7 +18,7 @@ from ..artifacts import Stage, staged
 from ..casting import cast_exactly
 from ..checksums import FileRecord, file_blocks, fingerprint_of, write_file
 from ..errors import DataError, SettingsError, counted, warn
-from ..manifest import Manifest, is_inside
+from ..manifest import MANIFEST, Manifest, is_inside
 from ..ragged import Array
 from ..shards import Compute, ShardResult, run_shards
 from ..store import join_parts, raw_bytes, write_npy, write_parts
@@ -151,10 +151,10 @@ def _json_lines(texts: Array) -> Array:
 
 
 def _check_attachments(names: Iterable[str], layout: Layout) -> None:
-    taken = {slot.path.lower() for slot in layout.inputs + layout.gather}
+    taken = {MANIFEST, *(slot.path.lower() for slot in layout.inputs + layout.gather)}
     for name in names:
         if not is_inside(name) or name.count("/") > 1 or name.partition("/")[0].lower() in taken:
-            raise SettingsError(f"{name!r} is outside the export, or layout {layout.name} uses that name too")
+            raise SettingsError(f"{name!r} is outside the export, or an export in layout {layout.name} has that name")
 
 
 def _description(plan: _Plan, stream: BatchStream, rows: int, dropped: int) -> dict[str, Any]:

@@ -43,3 +43,11 @@ def test_a_stream_needs_a_column_a_whole_batch_size_and_a_start_from_zero():
     for misuse in (stream.select, lambda: stream.rebatch(2.0), lambda: stream.batches(-1)):
         with pytest.raises(SettingsError):
             misuse()
+
+
+def test_rounding_that_differs_between_equal_rows_is_not_a_move():
+    rows = np.random.default_rng(0).normal(size=(9, 768)).astype(np.float32)
+    rows[:, 0] = 0
+    noise = np.arange(7, dtype=np.float32)[:, None] * 1e-7
+    dataset = bridge.to_tf(bridge.from_numpy({"x": rows}).rebatch(7)).map(lambda batch: {"x": batch["x"] + noise})
+    np.testing.assert_allclose(bridge.from_tf(dataset).arrays()["x"], rows, atol=1e-5)

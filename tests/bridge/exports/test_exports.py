@@ -141,6 +141,12 @@ def test_a_dropped_remainder_is_counted(tmp_path):
         bridge.export(simple(), tmp_path / "none", remainder="drop", batch_size=50)
 
 
+@pytest.mark.parametrize("name", ["manifest.json", "../notes.txt", "a/b/notes.txt"])
+def test_an_attachment_may_not_take_our_name_or_leave_the_folder(tmp_path, name):
+    with pytest.raises(SettingsError, match=name):
+        bridge.export(simple(), tmp_path / "out", attachments={name: b""})
+
+
 def test_a_value_that_does_not_fit_the_layout_leaves_nothing(tmp_path):
     data = {"input_ids": np.array([[1], [2**40]]), "attention_mask": np.ones((2, 1))}
     with pytest.raises(DataError, match="does not fit int32"):
