@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PINS = $(shell $(PYTHON) -c 'import sys; print("-c constraints.txt" if sys.version_info[:2] == (3, 11) else "")')
 INSTALL = $(BIN)/python -m pip install --quiet
+PARALLEL = -q -n 2 --dist loadfile --no-loadscope-reorder
 
 # Tests start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -16,12 +17,12 @@ demo: $(VENV)/base
 	$(BIN)/squad-data inspect demo
 
 test: $(VENV)/dev
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(BIN)/python -m pytest $(PARALLEL)
 
 # keras-hub holds the environment at Keras 3.15, so 3.16 is laid over it for the tests that do without keras-hub.
 test-keras: $(VENV)/dev
 	$(INSTALL) --upgrade --no-deps --target $(VENV)/keras-3.16 'keras==3.16.0'
-	PYTHONPATH=$(abspath $(VENV))/keras-3.16 $(BIN)/python -m pytest -q -n 2 --dist loadfile tests/squad_data/test_module.py \
+	PYTHONPATH=$(abspath $(VENV))/keras-3.16 $(BIN)/python -m pytest $(PARALLEL) tests/squad_data/test_module.py \
 		$(addprefix tests/squad_data/keras/test_,loss.py callback.py training.py)
 
 lint: $(VENV)/dev
@@ -48,9 +49,8 @@ $(VENV)/base: setup.cfg constraints.txt | $(BIN)/python
 	$(INSTALL) $(PINS) -e .
 	touch $@
 
-# Most of the frameworks' modules are never imported, so compiling them all would only cost time.
 $(VENV)/dev: setup.cfg constraints.txt | $(BIN)/python
-	$(INSTALL) $(PINS) --no-compile -e '.[dev]'
+	$(INSTALL) $(PINS) -e '.[dev]'
 	touch $@
 
 $(VENV)-mindformers/installed:

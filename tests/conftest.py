@@ -18,6 +18,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Files with a few long tests go first, so that no worker is left alone with one at the end."""
+    long = ("tests/test_docs", "tests/squad_data/keras/", "tests/test_", "tests/faults/")
+    items.sort(key=lambda item: [not item.nodeid.startswith(start) for start in long])
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public data and reference outputs."""
