@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from .errors import DataError
 
@@ -100,6 +100,11 @@ def unchanged(files: Iterable[InputFile]) -> Iterator[None]:
 
 def most_expanded(size: int) -> int:
     return max(EXPANSION_ALLOWANCE_BYTES, MAX_EXPANSION * size)
+
+
+def parquet_expanded(metadata: Any) -> int:
+    """The size of a Parquet file's data once decompressed, by its own metadata."""
+    return sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
 
 
 def too_expanded() -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..errors import DataError, counted, first_line, require, suggest, warn
-from ..inputs import InputFile, most_expanded, too_expanded
+from ..inputs import InputFile, most_expanded, parquet_expanded, too_expanded
 from ..ordering import natural_key
 
 MAX_LINE_CHARACTERS = 64 << 20
@@ -87,8 +87,7 @@ def check_parquet_size(file: InputFile) -> None:
         metadata = pq.read_metadata(file.path)
     except (OSError, ValueError) as error:
         raise DataError(f"cannot load {file.name}: {first_line(error)}") from None
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    if sum(group.total_byte_size for group in groups) > most_expanded(file.size):
+    if parquet_expanded(metadata) > most_expanded(file.size):
         raise DataError(f"{file.name}: {too_expanded()}")
 
 

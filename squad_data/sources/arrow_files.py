@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import IO, Any
 
 from bridge.errors import DataError, counted, first_line
-from bridge.inputs import too_expanded
+from bridge.inputs import parquet_expanded, too_expanded
 
 from .arrow_sizes import feather_sizes, stream_sizes
 from .fields import Fields
@@ -33,7 +33,7 @@ def parquet_batches(file: IO[bytes], fields: Fields, most: int) -> Iterator[Any]
     import pyarrow.parquet as pq
 
     table = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
-    _check_expansion((table.metadata.row_group(group).total_byte_size for group in range(table.num_row_groups)), most)
+    _check_expansion([parquet_expanded(table.metadata)], most)
     columns, rows = fields.wanted(table.schema_arrow.names), 0
     for batch in table.iter_batches(BATCH_ROWS, columns=columns, use_threads=False):
         rows += len(batch)
