@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..errors import DataError
 from ..inputs import InputFile
+from .csv_headers import header_options
 from .data_files import MAX_LINE_CHARACTERS, is_among, opened_text
-
-_HEADER_CHARACTERS = 1 << 16
 
 
 def csv_options(
@@ -18,44 +17,68 @@ def csv_options(
 ) -> dict[str, Any]:
     """Left to itself, the reader makes 7 of "007" and nothing of "None".
 
-    A config says how its files are laid out, and only the columns named in `texts` are text. Otherwise the first line
+    A config says how its files are laid out, and only the columns named in `texts` are text. Otherwise the header
     shows the separator, and all columns are text.
     """
-    separator, spaced = given.get("delimiter") or given["sep"], bool(given.get("skipinitialspace"))
+    options = {"sep": given.get("delimiter") or given["sep"], "skipinitialspace": bool(given.get("skipinitialspace"))}
+    # A folder's README.md may say where the header is.
+    is_placed = "skiprows" in given or "names" in given or given.get("header") != "infer"
     if files and not is_config:
-        with opened_text(files[0], given.get("encoding")) as file:
-            line = file.read(_HEADER_CHARACTERS).lstrip().partition("\n")[0]
-        separator = max((separator, ",", ";", "\t"), key=line.count)
-        spaced = f"{separator} " in line
-    names = set(texts)
+        options = header_options(files, options["sep"], given.get("encoding"), () if is_placed else texts)
+    separator, spaced = options["sep"], options["skipinitialspace"]
+    names, line_ends = set(texts), set()
     # A longer separator is a regular expression.
     for source in files if len(separator) == 1 else ():
-        header = _checked_header(source, given, separator, spaced)
+        header, ends = _scanned(source, {**given, **options}, separator, spaced)
+        line_ends |= ends
+        if len(line_ends) > 1:
+            raise DataError(
+                f"{source.name}: some rows end in a lone carriage return and others in a line feed; "
+                "use one kind in all files, and quote cells that hold either"
+            )
         used = [name for name in header if is_among(name, texts)]
         for name in used if "names" not in given else ():
             if used.count(name) > 1:
                 raise DataError(f"{source.name} has two columns named {name!r}; rename or remove one")
         names.update(used if is_config else filter(None, header))
-    options = {"sep": separator, "skipinitialspace": spaced}
+    # Unless it is told, the reader moves cells or skips a row after a blank line that ends so.
+    if line_ends == {"\r"}:
+        options["lineterminator"] = "\r"
     return options | ({"converters": dict.fromkeys(sorted(names), str), "keep_default_na": False} if names else {})
 
 
-def _checked_header(source: InputFile, given: Mapping[str, Any], separator: str, spaced: bool) -> list[str]:
-    """The reader behind `datasets` drops a stray quote, or runs on from it through the next rows, and says nothing."""
+def _scanned(source: InputFile, given: Mapping[str, Any], separator: str, spaced: bool) -> tuple[list[str], set[str]]:
+    """The header, and the characters that rows end in.
+
+    The reader behind `datasets` drops a stray quote, or runs on from it through the next rows, and says nothing.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     skiprows = given.get("skiprows", 0)
     skipped = range(skiprows) if isinstance(skiprows, int) else set(skiprows)
     header: list[str] = []
+    ends: set[str] = set()
+    latest = pending = ""
+
+    def lines() -> Iterator[str]:
+        nonlocal latest
+        for number, latest in enumerate(file):
+            yield "\n" if number in skipped else latest
+
     with opened_text(source, given.get("encoding")) as file:
         dialect = {"delimiter": separator, "quotechar": given.get("quotechar", '"'), "skipinitialspace": spaced}
-        lines = ("\n" if number in skipped else line for number, line in enumerate(file))
-        rows, line = csv.reader(lines, strict=True, **dialect), 0
+        rows, line = csv.reader(lines(), strict=True, **dialect), 0
         try:
             for row in rows:
-                header, line = header or row, rows.line_num
+                line = rows.line_num
+                if not header and any(map(str.strip, row)):
+                    header = row
+                # A careless writer on Windows ends rows in CR CR LF, which is one line end.
+                if latest != "\r\n":
+                    ends.add(pending)
+                pending = latest[-1]
         except csv.Error:
             raise DataError(
                 f"{source.name}, line {line + 1} has a cell that begins with a quote but is not quoted; "
                 "save it as JSON Lines, or with such cells quoted"
             ) from None
-    return header
+    return header, {*ends, pending} & {"\r", "\n"}

@@ -103,6 +103,18 @@ def test_a_configs_table_is_checked_too_and_only_its_text_is_text():
             loaded(path="csv", data_files="a.csv")
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"])
+def test_cells_stay_in_their_columns_under_any_line_end(end):
+    Path("a.csv").write_bytes(end.join(["text,note", '"a\rb\nc",d', "", ",e", " f,g"]).encode())
+    assert loaded("a.csv") == loaded(path="csv", data_files="a.csv") == ["a\rb\nc", "", " f"]
+
+
+def test_a_lone_carriage_return_among_line_feeds_is_refused():
+    Path("a.csv").write_bytes(b"text\none\rcell\n")
+    with pytest.raises(DataError, match="lone carriage return"):
+        loaded("a.csv")
+
+
 @pytest.mark.parametrize("name", ["a.zip", "zip://a.csv::a.zip"])
 def test_a_table_in_an_archive_keeps_its_text(name):
     with zipfile.ZipFile("a.zip", "w") as archive:
