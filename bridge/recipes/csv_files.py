@@ -25,11 +25,10 @@ def csv_options(
     is_placed = "skiprows" in given or "names" in given or given.get("header") != "infer"
     if files and not is_config:
         options = header_options(files, options["sep"], given.get("encoding"), () if is_placed else texts)
-    separator, spaced = options["sep"], options["skipinitialspace"]
     names, line_ends = set(texts), set()
     # A longer separator is a regular expression.
-    for source in files if len(separator) == 1 else ():
-        header, ends = _scanned(source, {**given, **options}, separator, spaced)
+    for source in files if len(options["sep"]) == 1 else ():
+        header, ends = _scanned(source, {**given, **options})
         line_ends |= ends
         if len(line_ends) > 1:
             raise DataError(
@@ -47,7 +46,7 @@ def csv_options(
     return options | ({"converters": dict.fromkeys(sorted(names), str), "keep_default_na": False} if names else {})
 
 
-def _scanned(source: InputFile, given: Mapping[str, Any], separator: str, spaced: bool) -> tuple[list[str], set[str]]:
+def _scanned(source: InputFile, given: Mapping[str, Any]) -> tuple[list[str], set[str]]:
     """The header, and the characters that rows end in.
 
     The reader behind `datasets` drops a stray quote, or runs on from it through the next rows, and says nothing.
@@ -65,8 +64,8 @@ def _scanned(source: InputFile, given: Mapping[str, Any], separator: str, spaced
             yield "\n" if number in skipped else latest
 
     with opened_text(source, given.get("encoding")) as file:
-        dialect = {"delimiter": separator, "quotechar": given.get("quotechar", '"'), "skipinitialspace": spaced}
-        rows, line = csv.reader(lines(), strict=True, **dialect), 0
+        dialect = {"quotechar": given.get("quotechar", '"'), "skipinitialspace": given["skipinitialspace"]}
+        rows, line = csv.reader(lines(), delimiter=given["sep"], strict=True, **dialect), 0
         try:
             for row in rows:
                 line = rows.line_num

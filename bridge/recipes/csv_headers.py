@@ -21,6 +21,10 @@ class _Header(NamedTuple):
     spaced: bool
     above: list[str]
 
+    @classmethod
+    def of(cls, line: str, separator: str, above: list[str]) -> _Header:
+        return cls(separator, f"{separator} " in line, above)
+
     @property
     def skipped(self) -> list[int]:
         """The loader passes over empty lines by itself, and loses count if told to skip them."""
@@ -50,20 +54,17 @@ def _find_header(source: InputFile, usual: str, encoding: str | None, texts: Col
     declared = _EXCEL_SEPARATOR.fullmatch(lines[0]) if lines else None
     separators, start = ((declared[1],), 1) if declared else ((usual, ",", ";", "\t"), 0)
 
-    def header(line: str, skipped: int) -> _Header:
-        separator = max(separators, key=line.count)
-        return _Header(separator, f"{separator} " in line, lines[:skipped])
-
     for number, line in enumerate(lines[start:], start):
-        found = header(line, number)
-        cells = _cells(line, found.separator) or []
+        separator = max(separators, key=line.count)
+        cells = _cells(line, separator) or []
         if any(is_among(cell, texts) for cell in cells):
             above = [text for text in lines[start:number] if text.strip(" \r\n")]
             # In a table of one column, a title looks like any row.
-            if above and len(cells) > 1 and all(_is_title(text, found.separator) for text in above):
-                return found
+            if above and len(cells) > 1 and all(_is_title(text, separator) for text in above):
+                return _Header.of(line, separator, lines[:number])
             break
-    return header(next(filter(str.strip, lines[start:]), "").lstrip(), start)
+    first = next(filter(str.strip, lines[start:]), "").lstrip()
+    return _Header.of(first, max(separators, key=first.count), lines[:start])
 
 
 def _cells(line: str, separator: str) -> list[str] | None:
