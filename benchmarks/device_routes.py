@@ -21,9 +21,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.harness import CHECKOUT, SQUAD_DATA, measure, shared_folder
 from bridge.models.runtimes import onnx_runtime
-
-from .harness import CHECKOUT, SQUAD_DATA, measure, shared_folder
 
 CHECKPOINT = "distilbert/distilbert-base-cased-distilled-squad"
 ROUTES = ("plain", "buckets", "int8", "packed")

@@ -13,10 +13,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.harness import shared_folder
 from squad_data import SquadDataModule
 from squad_data.keras import SpanModel
-
-from .harness import shared_folder
 
 CHECKPOINT = "distilbert/distilbert-base-cased-distilled-squad"
 BATCH_SIZE = 8

@@ -17,7 +17,7 @@ import datasets
 import numpy as np
 import pyarrow as pa
 
-from .harness import SQUAD_DATA, measure, shared_folder
+from benchmarks.harness import SQUAD_DATA, measure, shared_folder
 
 LENGTH = 384
 PEERS = Path(__file__).with_name("pack_peers.py")

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import SQUAD_DATA, Measurement, measure
-from bridge.formats.tfrecord_writer import tfrecord_blocks
+from bridge.record_files.tfrecord import tfrecord_blocks
 from bridge.storage.checksums import file_blocks, record_of, write_file
 
 LENGTH, VOCABULARY = 128, 30_522

@@ -28,10 +28,10 @@ if TYPE_CHECKING:
     from .exports.results import read_results
     from .exports.running import run_export
     from .exports.writer import export
-    from .formats.mindrecord import from_mindrecord
-    from .formats.tfrecord import from_tfrecord
     from .packing.plan import plan_rows
     from .packing.reader import from_packed
+    from .record_files.mindrecord import from_mindrecord
+    from .record_files.tfrecord import from_tfrecord
     from .storage.manifest import verify
     from .stream import Batch, BatchStream, Column
 
@@ -43,12 +43,12 @@ _HOMES = {
     "compare_results": "exports.comparison",
     "export": "exports.writer",
     "from_huggingface": "adapters.huggingface",
-    "from_mindrecord": "formats.mindrecord",
+    "from_mindrecord": "record_files.mindrecord",
     "from_mindspore": "adapters.mindspore",
     "from_numpy": "adapters.numpy",
     "from_packed": "packing.reader",
     "from_tf": "adapters.tensorflow",
-    "from_tfrecord": "formats.tfrecord",
+    "from_tfrecord": "record_files.tfrecord",
     "plan_rows": "packing.plan",
     "read_export": "exports.reader",
     "read_results": "exports.results",

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import random
 import re
+from collections.abc import Iterator
+from itertools import count, repeat
 
 import numpy as np
 
@@ -18,3 +21,14 @@ def natural_key(name: object) -> tuple[list[str | int], str]:
 def shuffled(count: int, seed: int | list[int]) -> Array:
     """Give a permutation. Unlike `Generator`, `RandomState` promises the same one in every numpy release."""
     return np.random.RandomState(np.random.PCG64(seed)).permutation(count)
+
+
+# Which records a sample keeps. The draw depends on the seed and a record's position, never on how it was saved.
+
+
+def draws(share: float | None, seed: int) -> Iterator[bool]:
+    """Whether to keep each record in turn, without end. With one seed, a larger share keeps all that a smaller does."""
+    if share is None:
+        return repeat(True)
+    draw = random.Random(seed).random
+    return (draw() < share for _ in count())

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any, Literal
 from bridge.arguments import check_whole
 from bridge.errors import SettingsError, counted, warn
 from bridge.models.tokenizer_files import load_tokenizer
-from bridge.running.shards import Compute
 from bridge.stream import BatchStream
+from bridge.workers.shards import Compute
 
 from .batching import tf_data
 from .batching.epochs import Epochs
 from .batching.model_keys import Key, has_fixed_length, model_keys
 from .batching.rows import LABELS, Rows
+from .device.row_text import RowText, row_text
 from .evaluation.decoding import decode
 from .evaluation.metrics import Rules
 from .evaluation.model_outputs import array_blocks
 from .evaluation.report import ScoreReport
 from .evaluation.scoring import Answer, Predictions
-from .exports.row_text import RowText, row_text
 from .features.account import Account
 from .features.columns import Features
 from .features.preprocessing import Preprocessing
@@ -269,7 +269,7 @@ class SquadDataModule:
         Example:
             dm.export("inputs", model="model.onnx")
         """
-        from .exports.questions import export_questions
+        from .device.questions import export_questions
 
         data, windows_per_row = self._data, self._batching.windows_per_row
         # The training batch size must not overrule a model's. A layout's yields only to one that the user chose.

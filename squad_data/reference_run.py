@@ -15,7 +15,7 @@ from bridge.models.signature import read_signature
 from bridge.storage.atomic import check_target
 from bridge.storage.manifest import trusting_manifest
 
-from .exports.folder import is_squad_export
+from .device.folder import is_squad_export
 from .features.preprocessing import METADATA_KEY, Preprocessing
 
 

@@ -10,14 +10,14 @@ from typing import Any, Literal, get_args
 from bridge.arguments import check_choice
 from bridge.errors import SettingsError, counted, warn
 from bridge.models.tokenizer_files import TokenizerDefinition
-from bridge.running.shards import Compute
+from bridge.workers.shards import Compute
 
 from .features.account import Account
 from .features.cache import prepare
 from .features.columns import Features
 from .settings import FeatureSettings, ReadOptions, SplitSettings
 from .sources import Source, has_splits, open_source
-from .splitting import Split, count_shared
+from .sources.splitting import Split, count_shared
 
 Role = Literal["train", "validation"]
 ROLES: tuple[Role, ...] = get_args(Role)

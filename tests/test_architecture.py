@@ -17,12 +17,12 @@ FRAMEWORKS = {"tensorflow", "keras", "mindspore", "datasets", "transformers", "p
 FRAMEWORKS |= {"onnx", "onnxruntime"}
 # Each imports only from those before it.
 BRIDGE = (
-    "errors arguments progress ragged casting ordering storage stream running reading models adapters packing "
-    "exports formats recipes"
+    "errors arguments progress ragged casting ordering storage stream workers reading models adapters packing "
+    "exports record_files recipes"
 )
 SQUAD_DATA = (
-    "settings examples normalization terminal_text pages sources splitting alignment tokenization features batching "
-    "exports evaluation audit roles module keras graphcore reference_run commands"
+    "settings examples normalization display sources alignment tokenization features batching "
+    "device evaluation audit roles module keras graphcore reference_run commands"
 )
 LAYERS = [*(f"bridge.{name}" for name in BRIDGE.split()), *(f"squad_data.{name}" for name in SQUAD_DATA.split())]
 BOTTOM = {"bridge": "errors", "squad_data": "settings"}

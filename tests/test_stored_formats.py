@@ -13,8 +13,7 @@ import bridge
 from bridge.exports.reader import ExportFolder
 from bridge.storage.manifest import FORMAT_VERSIONS, read_manifest
 from squad_data.batching.rows import INPUTS, LABELS, Rows
-from squad_data.features.audit_columns import AuditColumns
-from squad_data.features.columns import Features
+from squad_data.features.columns import AuditColumns, Features
 from tests.helpers import CHECKOUT
 
 STORED = CHECKOUT / "tests/stored/v1"

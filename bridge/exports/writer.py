@@ -20,12 +20,12 @@ from ..errors import DataError, SettingsError, argument, counted, warn
 from ..models.input_names import Inputs, input_columns
 from ..models.signature import Signature, read_signature
 from ..ragged import Array
-from ..running.shards import Compute, ShardResult, run_shards
 from ..storage.atomic import Stage, staged
 from ..storage.checksums import FileRecord, file_blocks, fingerprint_of, write_file
 from ..storage.manifest import MANIFEST, Manifest, is_inside
 from ..storage.npy import join_parts, raw_bytes, write_npy, write_parts
 from ..stream import Batch, BatchStream, filled, require_stream
+from ..workers.shards import Compute, ShardResult, run_shards
 from .layouts import Destination, Layout, layout_for, load_layout, stem_of
 from .model_fit import layout_for_model, misfit
 

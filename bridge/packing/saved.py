@@ -10,10 +10,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..errors import require
-from ..running.shards import ShardResult
 from ..storage.atomic import Stage
 from ..storage.checksums import fingerprint_of, record_of
 from ..storage.manifest import Manifest
+from ..workers.shards import ShardResult
 
 TOKENIZER_FILE = "tokenizer.json"
 

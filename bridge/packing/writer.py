@@ -19,11 +19,11 @@ import numpy as np
 
 from ..errors import DataError, argument, require, warn
 from ..ragged import Array, Ragged
-from ..running.shards import Compute, ShardResult, run_shards
 from ..storage.atomic import Stage, staged
 from ..storage.checksums import fingerprint_of, write_file
 from ..storage.manifest import FORMAT_VERSIONS, Manifest
 from ..storage.npy import open_npy, part_path, raw_bytes, write_parts
+from ..workers.shards import Compute, ShardResult, run_shards
 from .arrange import LENGTH, SAMPLE, arrange
 from .assemble import assemble
 from .samples import (

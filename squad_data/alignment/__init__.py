@@ -1,6 +1,6 @@
 """Where each answer really stands in its context. Every outcome has a named reason, and no context is altered."""
 
-from .columns import Alignment, align
+from .align import Alignment, align
 from .reasons import REPAIRS, Reason
 
 __all__ = ["REPAIRS", "Alignment", "Reason", "align"]

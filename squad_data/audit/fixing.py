@@ -16,8 +16,8 @@ from ..alignment import Alignment, Reason, align
 from ..examples import Examples, unique_ids
 from ..settings import AlignmentMode
 from ..sources import Source
+from ..sources.splitting import subset
 from ..sources.squad_writer import write_squad
-from ..splitting import subset
 
 
 @dataclass(frozen=True)

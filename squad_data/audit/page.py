@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..pages import render
+from ..display import render
 
 if TYPE_CHECKING:
     from .report import Report

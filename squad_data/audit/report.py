@@ -132,7 +132,7 @@ class Report:
         return f"<Audit of {self.source!r}: {counts}{reach}>"
 
     def _repr_html_(self) -> str:
-        from ..pages import framed
+        from ..display import framed
         from .page import audit_page
 
         return framed(audit_page(self, linked=False))

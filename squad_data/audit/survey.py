@@ -8,26 +8,104 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from bridge.errors import OutputError, SettingsError
 from bridge.models.tokenizer_files import TokenizerDefinition
-from bridge.ragged import Array
-from bridge.running.shards import Compute
+from bridge.ragged import Array, offsets_of, owners, ranges
+from bridge.workers.shards import Compute
 
-from ..alignment import Reason
+from ..alignment import Alignment, Reason
+from ..evaluation.metrics import question_scores
 from ..examples import Gold
 from ..features.cache import prepare
-from ..features.columns import Features
+from ..features.columns import AuditColumns, Features
 from ..features.windows import NO_TOKEN, cut_windows, holds_answer
 from ..normalization import check_language, language_hint
 from ..settings import FeatureSettings
 from ..sources import Source
-from ..splitting import context_key
-from .answers import CachedAnswers
-from .reach import reachable_scores
+from ..sources.splitting import context_key
 from .report import MAX_FINDINGS, CheckResult, Excerpt, Finding, Length, Report, shortened
+
+# Every answer of a source, as the feature cache holds it. Texts are decoded only for the few that need a look.
+
+
+class CachedAnswers:
+    def __init__(self, features: Features) -> None:
+        assert features.folder is not None
+        self.features, self.stored = features, AuditColumns.open(features.folder)
+        self.questions = owners(features.columns["answer_counts"])
+        """Each answer's question."""
+        self.homes = features.columns["context"][self.questions]
+        """Each answer's context."""
+        starts, ends = self.stored.placed_spans.T
+        confident = features.settings.alignment == "confident"
+        self.alignment = Alignment.of(
+            starts, ends, self.stored.reasons, self.questions, features.columns["gold"], confident
+        )
+        # Neighbouring answers share a context, and it may be a long one.
+        self.context = lru_cache(maxsize=16)(features.ragged("context_text").text)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return self.features.ragged("id_text").texts()
+
+    def characters(self, answers: Array, tokens: Array) -> Array:
+        """Give `(answers, 2)`: where a first and a last token start and end in each answer's context."""
+        first, last = tokens.T + self.features.ragged("context_ids").offsets[self.homes[answers]]
+        spans = self.features.columns["context_spans"]
+        return np.column_stack([spans[first, 0], spans[last, 1]])
+
+    def slices(self, answers: Array, spans: Array) -> list[str]:
+        """Give the text of a span of each answer's context, without the space that a token may have before it."""
+        places = np.column_stack([self.homes[answers], spans]).tolist()
+        return [self.context(home)[start:end].strip() for home, start, end in places]
+
+
+# The scores of a perfect model, which can still answer only with whole tokens from a single window.
+
+
+def reachable_scores(cached: CachedAnswers, max_answer_length: int, language: str | None) -> dict[str, float] | None:
+    """Give EM and F1 over the labelled questions, for as much of a placed answer as a model can point at."""
+    features, stored = cached.features, cached.stored
+    gold, counts = features.columns["gold"], features.columns["answer_counts"]
+    if (gold == Gold.UNLABELLED).all():
+        return None
+    answers = np.flatnonzero(stored.placed_tokens[:, 0] != NO_TOKEN)
+    questions = cached.questions[answers]
+    tokens = _within_a_window(features, questions, stored.placed_tokens[answers], max_answer_length)
+    spans = cached.characters(answers, tokens)
+
+    # A question scores in full if a model can give each of its gold texts as it stands. Only the rest are scored.
+    is_whole = (stored.reasons[answers] == Reason.EXACT) & (spans == stored.placed_spans[answers]).all(axis=1)
+    is_perfect = np.bincount(questions[is_whole], minlength=len(gold)) == counts
+    others, doubtful = np.flatnonzero(~is_perfect), ~is_perfect[questions]
+    # Any question may also be answered with nothing.
+    askers = np.concatenate([questions[doubtful], others])
+    predictions = cached.slices(answers[doubtful], spans[doubtful]) + [""] * len(others)
+    texts = features.ragged("answer_text").take(ranges(offsets_of(counts)[others], counts[others])).texts()
+    bounds = offsets_of(counts[others]).tolist()
+    golds = [texts[bounds[other] : bounds[other + 1]] for other in others.searchsorted(askers).tolist()]
+
+    best = np.column_stack([is_perfect, is_perfect]).astype(np.float64)
+    np.maximum.at(best, askers, np.column_stack(question_scores(golds, predictions, language)))
+    exact, f1 = (100 * best[gold != Gold.UNLABELLED].mean(axis=0)).tolist()
+    return {"exact": exact, "f1": f1}
+
+
+def _within_a_window(features: Features, questions: Array, tokens: Array, longest: int) -> Array:
+    """Give `(answers, 2)`: the first and last token of the longest part of each answer that one window holds."""
+    counts = np.bincount(features.columns["window_question"])
+    tried = counts[questions]
+    windows, answers = ranges(offsets_of(counts)[questions], tried), owners(tried)
+    starts = features.columns["window_start"][windows].astype(np.int64)
+    first = np.maximum(tokens[answers, 0], starts)
+    last = np.minimum(tokens[answers, 1], starts + features.columns["window_length"][windows] - 1)
+    best = np.lexsort((first - last, answers))[offsets_of(tried)[:-1]]
+    return np.column_stack([first[best], np.minimum(last[best], first[best] + longest - 1)])
+
 
 _USUAL_LENGTHS = (128, 256, 384, 512)
 

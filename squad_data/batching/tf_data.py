@@ -21,8 +21,7 @@ from bridge.ragged import Array
 from bridge.stream import Arrays
 
 from ..features.columns import NO_LABEL
-from .buckets import cut_steps
-from .epochs import Epochs
+from .epochs import Epochs, cut_steps
 from .model_keys import Key
 from .rows import FILLER, LABELS, Rows
 

@@ -14,7 +14,7 @@ from .account_report import say_account
 from .console import error, say, say_json, say_table, warning
 
 if TYPE_CHECKING:
-    from bridge.running.shards import Compute
+    from bridge.workers.shards import Compute
 
     from ..audit.fixing import Fixed
     from ..audit.report import Finding, Report

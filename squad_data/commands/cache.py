@@ -9,7 +9,7 @@ from . import options
 from .console import say, say_json
 
 if TYPE_CHECKING:
-    from ..features.cache_entries import CacheEntry
+    from ..features.cache import CacheEntry
 
 
 @click.group("cache")
@@ -22,7 +22,7 @@ def command() -> None:
 @options.json_flag
 def list_entries(cache_dir: Path | None, as_json: bool) -> None:
     """Show each entry and its size, with what interrupted runs left."""
-    from ..features.cache_entries import list_cache
+    from ..features.cache import list_cache
 
     _report("The cache holds", list_cache(cache_dir), as_json)
 
@@ -32,7 +32,7 @@ def list_entries(cache_dir: Path | None, as_json: bool) -> None:
 @options.json_flag
 def clear_entries(cache_dir: Path | None, as_json: bool) -> None:
     """Delete every entry that no run is building or using."""
-    from ..features.cache_entries import clear_cache
+    from ..features.cache import clear_cache
 
     _report("Freed", clear_cache(cache_dir), as_json)
 

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 from bridge.errors import DataWarning, with_flags
 
-from ..terminal_text import plain
+from ..display import plain
 
 _QUIET_LIBRARIES = {
     "TF_CPP_MIN_LOG_LEVEL": "3",

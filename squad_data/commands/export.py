@@ -73,7 +73,7 @@ def command(
     SOURCE is a file in any usual format, several files, `synthetic`, `tfds:squad` or `hf:NAME`. A model that
     `convert` wrote brings its own tokenizer and window settings.
     """
-    from ..exports.questions import export_questions
+    from ..device.questions import export_questions
     from ..sources import open_source
 
     source = open_source(sources, reading)

@@ -87,10 +87,8 @@ def command(
     from bridge.adapters.intake import Intake
     from bridge.exports.layouts import Layout, load_layout
     from bridge.exports.writer import export
-    from bridge.formats.record_export import arranged, fixed_lengths, wanted_by
-    from bridge.formats.selection import selected
-    from bridge.formats.sources import open_records
     from bridge.models.signature import read_signature
+    from bridge.record_files.export_source import arranged, fixed_lengths, open_records, selected, wanted_by
     from bridge.storage.atomic import check_target
     from bridge.stream import BatchStream
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Callable
 from dataclasses import asdict
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import click
 
-from bridge.errors import DataError
+from bridge.errors import DataError, counted, first_line
 
 from . import options
 from .console import say, say_json, say_table
@@ -27,8 +30,6 @@ def command(folder: Path, row: int, as_json: bool) -> None:
 
     manifest = read_manifest(folder)
     if manifest["kind"] == "pack":
-        from .inspect_pack import show_packed_row
-
         show_packed_row(folder, row, as_json)
     elif manifest["kind"] in EXPORT_KINDS:
         _show_exported_row(folder, manifest, row, as_json)
@@ -41,8 +42,8 @@ def _show_exported_row(folder: Path, manifest: dict[str, Any], row: int, as_json
 
     from bridge.exports.reader import Export
 
-    from ..exports.folder import SquadExport, is_squad_export
-    from ..exports.row_text import row_text
+    from ..device.folder import SquadExport, is_squad_export
+    from ..device.row_text import row_text
 
     export = Export.of(folder, manifest)
     bucket, place = export.locate(row)
@@ -64,3 +65,69 @@ def _show_exported_row(folder: Path, manifest: dict[str, Any], row: int, as_json
         (name, " ".join(map(str, array.ravel()[:_SHOWN_VALUES])) + (" …" if array.size > _SHOWN_VALUES else ""))
         for name, array in arrays.items()
     )
+
+
+# `inspect` for a packed folder: one row, sample by sample, with what counts in the loss marked.
+
+
+Decode = Callable[[list[int]], str]
+
+
+def show_packed_row(folder: Path, row: int, as_json: bool) -> None:
+    from bridge.packing.reader import contents_of, read_row
+    from bridge.storage.manifest import read_manifest, trusting_manifest
+
+    manifest = read_manifest(folder, "pack")
+    values, settings = read_row(folder, manifest, row), contents_of(folder, manifest).settings
+    with trusting_manifest(folder):
+        samples = _samples(values, settings.shifted, _decoder(folder, manifest)) if settings else []
+    if as_json:
+        plain_values = json.loads(json.dumps(values, default=str))
+        say_json({"row": row, "rows": manifest["rows"], "columns": plain_values, "samples": samples})
+        return
+    say(f"Row {row:,} of {manifest['rows']:,} in {folder}")
+    if not settings:
+        say_table((name, str(value)) for name, value in values.items())
+    for number, sample in enumerate(samples, 1):
+        say()
+        labels = counted(sample["labels"], "label")
+        say(f"Sample {number}: tokens {sample['start']:,} to {sample['end'] - 1:,}, with {labels}")
+        say_table(
+            ("loss" if part["in_loss"] else "no loss", part.get("text", " ".join(map(str, part["ids"]))))
+            for part in sample["parts"]
+        )
+    if samples and (padding := len(values["input_ids"]) - samples[-1]["end"]):
+        say()
+        say(f"Padding: {counted(padding, 'token')}")
+
+
+def _samples(values: dict[str, Any], shifted: bool, decode: Decode | None) -> list[dict[str, Any]]:
+    ids, labels = values["input_ids"], values["labels"]
+    ends = values.get("actual_seq_len", [len(ids)])
+    samples = []
+    for start, end in zip([0, *ends], ends, strict=False):
+        # A token counts in the loss where it is a label: shifted, that label stands one place before it.
+        own = [-1, *labels[start : end - 1]] if shifted else labels[start:end]
+        parts = []
+        for in_loss, run in groupby(zip(ids[start:end], own, strict=False), key=lambda pair: pair[1] >= 0):
+            tokens = [token for token, _ in run]
+            parts.append({"in_loss": in_loss, "ids": tokens, **({"text": decode(tokens)} if decode else {})})
+        count = sum(label >= 0 for label in labels[start:end])
+        samples.append({"start": start, "end": end, "labels": count, "parts": parts})
+    return samples
+
+
+def _decoder(folder: Path, manifest: dict[str, Any]) -> Decode | None:
+    from tokenizers import Tokenizer
+
+    from bridge.packing.saved import TOKENIZER_FILE
+    from bridge.storage.manifest import require_intact
+
+    if TOKENIZER_FILE not in manifest["files"]:
+        return None
+    require_intact(folder, manifest, [TOKENIZER_FILE])
+    try:
+        tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise DataError(f"{folder / TOKENIZER_FILE} is not a tokenizer: {first_line(error)}") from None
+    return lambda ids: str(tokenizer.decode([max(token, 0) for token in ids], skip_special_tokens=False))

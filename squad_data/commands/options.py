@@ -60,7 +60,7 @@ def bundle(argument: str, build: Callable[..., Any], **options: Decorator) -> De
 
 
 def _compute(workers: int | None, scheduler: str | None) -> Any:
-    from bridge.running.shards import Compute
+    from bridge.workers.shards import Compute
 
     return Compute(workers, scheduler)
 

@@ -13,7 +13,7 @@ from .account_report import account_summary, report_account
 from .console import say, say_json
 
 if TYPE_CHECKING:
-    from bridge.running.shards import Compute
+    from bridge.workers.shards import Compute
 
 
 @click.command("prepare")
@@ -54,7 +54,7 @@ def command(
     features = prepare(source, definition, settings, cache_dir, compute)
     summary = {**account_summary(Rows(features)), "cache": str(features.folder)}
     if tfrecord:
-        from ..exports.tfrecords import write_tfrecords
+        from ..device.tfrecords import write_tfrecords
 
         manifest = write_tfrecords(features, tfrecord, overwrite=overwrite, compute=compute)
         summary |= {"tfrecord_rows": manifest["rows"], "tfrecord_files": manifest["record_files"]}

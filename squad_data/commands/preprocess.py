@@ -38,7 +38,7 @@ def _export(
     stream: BatchStream, layout: str, out: Path, remainder: Any, overwrite: bool, as_json: bool, **selection: Any
 ) -> None:
     from bridge.exports.writer import export
-    from bridge.formats.selection import selected
+    from bridge.record_files.export_source import selected
 
     manifest = export(selected(stream, **selection), out, layout=layout, remainder=remainder, overwrite=overwrite)
     if as_json:
@@ -63,7 +63,7 @@ def tinybert(
     eval_data_dir: Path, schema_dir: str, dataset_type: str, result_path: Path, batch_size: int, **output: Any
 ) -> None:
     """TinyBERT's inputs and labels, from TFRecord or MindRecord files."""
-    from bridge.formats.model_zoo import tinybert_stream
+    from bridge.record_files.model_zoo import tinybert_stream
 
     _export(tinybert_stream(eval_data_dir, schema_dir, dataset_type, batch_size), "tinybert", result_path, **output)
 
@@ -90,7 +90,7 @@ def speech(
     **output: Any,
 ) -> None:
     """The speech transformer's inputs, from data.json and Kaldi archives."""
-    from bridge.formats.speech import Stacking, from_speech
+    from bridge.record_files.speech import Stacking, from_speech
 
     stream = from_speech(data_path, chars_dict_path, Stacking(lfr_m, lfr_n, seq_length), batch_size)
     _export(stream, "speech", result_path, **output)
@@ -106,7 +106,7 @@ def mass(
     config_path: Path | None, test_dataset: str | None, batch_size: int | None, result_path: str | None, **output: Any
 ) -> None:
     """MASS's inputs for Gigaword, from TFRecord files."""
-    from bridge.formats.model_zoo import mass_settings, mass_stream
+    from bridge.record_files.model_zoo import mass_settings, mass_stream
 
     settings = mass_settings(config_path, test_dataset=test_dataset, batch_size=batch_size, result_path=result_path)
     _export(mass_stream(settings), "mass", Path(settings.result_path or _RESULT_PATH), **output)

@@ -42,7 +42,7 @@ def command(
     from bridge.storage.atomic import check_file_targets
 
     from ..sources import open_source
-    from ..splitting import Split
+    from ..sources.splitting import Split
 
     settings = SplitSettings(validation, test, by, reading.seed)
     split = Split(open_source(sources, reading), settings)

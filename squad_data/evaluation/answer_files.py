@@ -21,9 +21,8 @@ from bridge.storage.atomic import atomic_file
 from ..examples import unique_ids
 from ..normalization import normalize
 from ..sources import Source
-from .answer_key import AnswerKey
 from .decoding import Decoded
-from .grading import Grading, Submission
+from .grading import AnswerKey, Grading, Submission
 from .metrics import Rules
 from .report import ScoreReport
 

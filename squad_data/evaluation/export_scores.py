@@ -14,8 +14,7 @@ from bridge.errors import DataError, argument
 from bridge.exports.comparison import Difference, DifferenceMeter
 from bridge.exports.results import ResultFiles
 
-from ..exports.folder import SquadExport
-from ..exports.span_outputs import named_outputs
+from ..device.folder import SquadExport, named_outputs
 from ..normalization import check_language
 from ..settings import DEFAULT_MAX_ANSWER_LENGTH, check_share
 from .decoding import decode

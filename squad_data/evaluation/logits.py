@@ -16,8 +16,7 @@ from bridge.exports.reader import ExportFolder
 from bridge.exports.results import BFLOAT16, HALF_SIZE_CAUSE, ResultFiles, is_float32_in_disguise, read_values
 from bridge.ragged import Array
 
-from ..exports.folder import SquadExport
-from ..exports.span_outputs import holds_logits, named_outputs
+from ..device.folder import SquadExport, holds_logits, named_outputs
 from .decoding import LogitBlock
 from .model_outputs import VALUES_PER_BLOCK, usable
 

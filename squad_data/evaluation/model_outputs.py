@@ -12,7 +12,7 @@ import numpy as np
 from bridge.errors import DataError
 from bridge.ragged import Array, offsets_of
 
-from ..batching.buckets import cut_steps
+from ..batching.epochs import cut_steps
 from ..batching.rows import FILLER, LABELS, Rows
 from .decoding import LogitBlock
 

@@ -43,7 +43,7 @@ class ScoreReport:
         return f"<ScoreReport of {len(self._grading.key.gold):,} questions: {scores}>"
 
     def _repr_html_(self) -> str:
-        from ..pages import framed
+        from ..display import framed
 
         return framed(self._page())
 

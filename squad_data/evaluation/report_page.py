@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..display import render
 from ..normalization import normalize
-from ..pages import render
-from .answer_key import Passage
-from .grading import Grading
+from .grading import Grading, Passage
 
 MAX_SHOWN = 100
 _MARGIN_CHARACTERS = 160

@@ -14,9 +14,8 @@ from bridge.errors import warn
 from bridge.ragged import Array
 
 from ..features.columns import Features
-from .answer_key import AnswerKey
 from .decoding import Decoded, Span
-from .grading import Grading, Submission
+from .grading import AnswerKey, Grading, Submission
 from .metrics import Rules
 
 

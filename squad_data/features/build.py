@@ -11,10 +11,10 @@ import numpy as np
 from bridge.errors import SettingsError, argument
 from bridge.models.tokenizer_files import TokenizerDefinition
 from bridge.ragged import Array, Ragged, positions
-from bridge.running.shards import Closing, Compute, ShardResult, run_shards
 from bridge.storage.atomic import Stage
 from bridge.storage.checksums import FileRecord
 from bridge.storage.npy import joined_part, open_npy, part_path, write_parts
+from bridge.workers.shards import Closing, Compute, ShardResult, run_shards
 
 from ..alignment import REPAIRS, Alignment, Reason, align
 from ..examples import Examples, Gold
@@ -24,11 +24,9 @@ from ..sources.jobs import Job, Tally
 from ..sources.sharding import named
 from ..tokenization import Tokens, tokenize
 from .account import Account
-from .audit_columns import AUDIT_COLUMNS, AuditColumns
-from .columns import COLUMNS, Features
+from .columns import AUDIT_COLUMNS, COLUMNS, AuditColumns, Features
 from .pair_template import PairTemplate
-from .room import check_room
-from .windows import NO_TOKEN, covering_tokens, cut_windows, holds_answer
+from .windows import NO_TOKEN, check_room, covering_tokens, cut_windows, holds_answer
 
 _BY_POSITION = ("context", "window_question", "id_text", "id_text_lengths")
 """The columns that depend on what comes before a job, which is known only when all jobs are done."""

@@ -7,7 +7,7 @@ lengths in `x_lengths`, so that shards join by plain concatenation.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
@@ -164,3 +164,32 @@ def _mapped(
 ) -> Features:
     columns = {name: open_npy(folder / f"{name}.npy") for name in COLUMNS}
     return Features(columns, settings, template, account, key, folder, files)
+
+
+# What the cache keeps beside the features, so that an audit need not read and tokenize the source again.
+#
+# Nothing else reads these columns, so exports leave them out.
+
+
+@dataclass(frozen=True, eq=False)
+class AuditColumns:
+    # One entry an answer, whether or not it is trained on
+    given_starts: Array
+    """The offset as the source gave it."""
+    placed_spans: Array
+    """`(answers, 2)`: its start and end in characters, or -1."""
+    placed_tokens: Array
+    """`(answers, 2)`: its first and last context token, or `NO_TOKEN`."""
+    reasons: Array
+
+    # One entry a question
+    uncut_question_lengths: Array
+
+    @classmethod
+    def open(cls, folder: Path) -> AuditColumns:
+        """Memory-map a cache entry whose files the caller has checked."""
+        return cls(*(open_npy(folder / name) for name in AUDIT_FILES))
+
+
+AUDIT_COLUMNS = tuple(column.name for column in fields(AuditColumns))
+AUDIT_FILES = tuple(f"{name}.npy" for name in AUDIT_COLUMNS)

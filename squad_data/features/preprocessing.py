@@ -11,7 +11,7 @@ from bridge.errors import DataError, first_line
 from bridge.models.tokenizer_files import TokenizerDefinition
 
 from ..settings import FeatureSettings
-from .room import shrunk
+from .windows import shrunk
 
 METADATA_KEY = "squad_data.preprocessing"
 """The entry of an ONNX model's `metadata_props` that holds `Preprocessing.as_json()`."""

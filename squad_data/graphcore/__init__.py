@@ -1,6 +1,5 @@
 """The functions of Graphcore's TensorFlow 2 SQuAD loader, with its names, arguments and results."""
 
-from .answers import get_correct_alignement
 from .conversion import (
     convert_to_features,
     convert_train_example_to_tf_features,
@@ -8,6 +7,7 @@ from .conversion import (
     get_encodings_and_start_end_positions_from_example,
 )
 from .loader import generated_squad_dataset, get_squad_data
+from .rows import get_correct_alignement
 from .standalone import format_raw_data_for_metric, get_prediction_dataset
 
 __all__ = [

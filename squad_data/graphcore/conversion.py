@@ -9,8 +9,7 @@ from bridge.errors import require
 from bridge.models.tokenizer_files import load_tokenizer
 
 from ..batching.rows import LABELS
-from .answers import answer_span, report_losses
-from .columns import columns_of, row_length
+from .rows import answer_span, columns_of, report_losses, row_length
 
 Example = Mapping[str, Any]
 TensorLists = dict[str, list[Any]]

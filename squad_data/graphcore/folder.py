@@ -29,9 +29,8 @@ from ..roles import split_of
 from ..settings import ReadOptions
 from ..sources import Source, open_source
 from . import standalone
-from .answers import answer_span, report_losses
-from .columns import Questions, row_length, rows_of
 from .loader import generated_source
+from .rows import Questions, answer_span, report_losses, row_length, rows_of
 
 MODULE_FILE = "load_squad_data.py"
 

@@ -15,8 +15,7 @@ from ..settings import DEFAULT_TOKENIZER
 from ..sources import Source, open_source
 from ..sources.synthetic import WORDS_PER_FACT, Synthetic
 from ..sources.tensorflow import load_tfds
-from .answers import report_losses
-from .columns import columns_of
+from .rows import columns_of, report_losses
 from .standalone import SPLITS, batched
 
 GENERATED_EXAMPLES = 12_000

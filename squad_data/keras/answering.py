@@ -21,7 +21,7 @@ from ..evaluation.model_outputs import usable
 from ..evaluation.scoring import Answer, Predictions
 from ..features.build import featurize, template_for, tokenize_examples
 from ..features.preprocessing import Preprocessing
-from ..features.room import with_room
+from ..features.windows import with_room
 from ..settings import Default
 from ..sources import open_source
 

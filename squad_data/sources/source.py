@@ -11,7 +11,7 @@ from typing import Any
 
 from bridge import progress
 from bridge.errors import BridgeError, DataError, argument
-from bridge.reading.sampling import draws
+from bridge.ordering import draws
 from bridge.storage.checksums import fingerprint_of
 
 from ..examples import Examples, Gold

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bridge
-from bridge.exports.bucket_plan import plan_buckets
+from bridge.exports.buckets import plan_buckets
 from tests.helpers import DISTILBERT, SMALL
 from tests.onnx_models import numpy_logits, save_left_padded_model, save_model
 from tests.runners import run_device

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import bridge
-from bridge.formats.tfrecord_writer import tfrecord_blocks
+from bridge.record_files.tfrecord import tfrecord_blocks
 from bridge.storage.checksums import write_file
-from tests.bridge.formats.records import write_mindrecord
+from tests.bridge.record_files.records import write_mindrecord
 
 IDS = np.arange(20).reshape(5, 4)
 

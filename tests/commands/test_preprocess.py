@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import bridge
-from bridge.formats.speech import Stacking, from_speech
-from bridge.formats.tfrecord_writer import tfrecord_blocks
+from bridge.record_files.speech import Stacking, from_speech
+from bridge.record_files.tfrecord import tfrecord_blocks
 from bridge.storage.checksums import write_file
-from tests.bridge.formats.records import json_mutations, write_mindrecord
+from tests.bridge.record_files.records import json_mutations, write_mindrecord
 
 OUT = Path("preprocess_Result")
 IDS = np.arange(140).reshape(35, 4)

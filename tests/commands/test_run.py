@@ -12,9 +12,9 @@ import onnx
 import pytest
 
 import bridge
-from bridge.formats.tfrecord_writer import tfrecord_blocks
 from bridge.models.signature import read_signature
 from bridge.models.tokenizer_files import load_tokenizer
+from bridge.record_files.tfrecord import tfrecord_blocks
 from bridge.storage.checksums import write_file
 from squad_data import SquadDataModule
 from squad_data.features.preprocessing import METADATA_KEY, Preprocessing

@@ -11,7 +11,7 @@ from bridge import DataError, DataWarning, SettingsError
 from squad_data import SquadDataModule, Synthetic
 from squad_data.settings import SplitSettings
 from squad_data.sources import open_source
-from squad_data.splitting import Split
+from squad_data.sources.splitting import Split
 from tests.helpers import question, tree
 
 SOURCE = "synthetic:count=300,unanswerable=0.2,wrong_offsets=0.1"

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bridge.formats.tfrecord_writer import tfrecord_blocks
+from bridge.record_files.tfrecord import tfrecord_blocks
 from squad_data.commands import run
 from tests.helpers import BERT, CHECKOUT, SMALL, question, squad_file, tree
 from tests.onnx_models import save_model

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 import bridge
-from bridge.running import shards
+from bridge.workers import shards
 from tests.helpers import PROGRAM
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from bridge.models.tokenizer_files import load_tokenizer
-from bridge.running import cluster, processes, shards
+from bridge.workers import cluster, processes, shards
 from squad_data.batching.rows import INPUTS, LABELS, Rows
 from squad_data.features import build
 from squad_data.features.cache import prepare

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from bridge.running import shards
-from squad_data import splitting
+from bridge.workers import shards
+from squad_data.sources import splitting
 from tests.faults.jobs import FILE_SETS, SHARDED, jobs
 from tests.helpers import PROGRAM
 

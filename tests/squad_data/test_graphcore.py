@@ -98,7 +98,7 @@ def test_the_reference_is_reproduced(shared, bert, length, convert):
 @pytest.mark.filterwarnings("ignore::bridge.DataWarning")
 @pytest.mark.parametrize("name", [BERT, ROBERTA])
 def test_all_at_once_equals_the_tokenizers_own_rows(name, monkeypatch):
-    monkeypatch.setattr("squad_data.graphcore.columns._EXAMPLES_PER_BLOCK", 50)
+    monkeypatch.setattr("squad_data.graphcore.rows._EXAMPLES_PER_BLOCK", 50)
     tokenizer, chance = AutoTokenizer.from_pretrained(name), random.Random(0)
     words = ["a", "a", "the", "Zürich", "unbelievably", "北京", "1,966.", "", "🙂", "\u200b", "[SEP]"]
     rows = []

@@ -205,7 +205,7 @@ def test_streams_hold_the_same_epochs_as_the_data_set():
 
 
 def test_tfrecords_hold_every_training_row_once(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("squad_data.exports.tfrecords.TOKENS_PER_FILE", 64 * 40)
+    monkeypatch.setattr("squad_data.device.tfrecords.TOKENS_PER_FILE", 64 * 40)
     cli("prepare", "synthetic:count=60,max_words=90", *SMALL[:4], "--tfrecord", tmp_path / "records")
     cli("verify", tmp_path / "records")
     files = sorted(map(str, (tmp_path / "records").glob("*.tfrecord")))

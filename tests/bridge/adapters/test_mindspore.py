@@ -5,7 +5,7 @@ from mindspore import dataset as ds
 from mindspore import nn
 
 from bridge import DataError, DataWarning, SettingsError, from_mindspore, from_numpy, from_tf, to_mindspore, to_tf
-from tests.bridge.formats.records import write_tfrecord
+from tests.bridge.record_files.records import write_tfrecord
 
 pytestmark = pytest.mark.filterwarnings("error::bridge.DataWarning")
 IDS = np.arange(40).reshape(10, 4)

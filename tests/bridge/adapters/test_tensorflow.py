@@ -129,7 +129,7 @@ def test_sparse_and_doubly_ragged_columns(batch):
 
 
 def test_parsed_variable_length_features():
-    from tests.bridge.formats.records import tf_example
+    from tests.bridge.record_files.records import tf_example
 
     records = slices([tf_example({"ids": range(1, size)}) for size in (2, 4, 1)])
     dataset = records.map(lambda record: tf.io.parse_single_example(record, {"ids": tf.io.VarLenFeature(tf.int64)}))

@@ -12,7 +12,7 @@ from bridge import DataError, DataWarning, SettingsError, verify
 from bridge.packing import assemble, tables, writer
 from bridge.packing.settings import PackSettings
 from bridge.packing.writer import Target, write_packed, write_records
-from bridge.running.shards import Compute
+from bridge.workers.shards import Compute
 from tests.packing_support import contents, pieces_of, tokenized, unpacked
 
 pytestmark = pytest.mark.filterwarnings("ignore::bridge.DataWarning")

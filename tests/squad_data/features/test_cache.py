@@ -6,7 +6,7 @@ import pytest
 
 from bridge import DataError, DataWarning
 from bridge.models.tokenizer_files import load_tokenizer
-from bridge.running.shards import Compute
+from bridge.workers.shards import Compute
 from squad_data.batching.rows import INPUTS, LABELS, Rows
 from squad_data.features.cache import cache_folder, prepare
 from squad_data.features.columns import Features

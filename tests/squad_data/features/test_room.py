@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from bridge import DataWarning, SettingsError
 from squad_data import SquadDataModule
-from squad_data.features.room import check_room, shrunk
+from squad_data.features.windows import check_room, shrunk
 from squad_data.settings import FeatureSettings
 from tests.helpers import question, squad_file
 

@@ -3,8 +3,8 @@ from itertools import compress
 import pytest
 
 from bridge.errors import DataError, DataWarning
+from bridge.ordering import draws
 from bridge.reading.inputs import InputFile
-from bridge.reading.sampling import draws
 from squad_data.settings import ReadOptions
 from squad_data.sources import open_source
 from squad_data.sources.source import NOT_SAMPLED, UP_TO_LIMIT

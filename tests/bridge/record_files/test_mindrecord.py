@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bridge import DataError, DataWarning, from_mindrecord
-from tests.bridge.formats.records import write_mindrecord
+from tests.bridge.record_files.records import write_mindrecord
 
 SCHEMA = {
     "n": {"type": "int32"},

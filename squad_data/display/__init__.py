@@ -1,18 +1,26 @@
-"""What the reports' HTML pages share. A page is one file that runs no script and loads nothing."""
+"""Show users' text as text: escaped for a terminal, or in an HTML page that runs no script and loads nothing."""
 
 from __future__ import annotations
 
 import html
+import re
 import unicodedata
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import jinja2
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """Show control characters escaped, since they could drive the terminal or reorder a line."""
+    return _UNSAFE.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
 
 
 def render(template: Path, **values: Any) -> str:
     """Fill a template that extends page.html.jinja. Every value is escaped."""
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([Path(__file__).parent, template.parent]),
         autoescape=True,

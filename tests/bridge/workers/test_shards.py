@@ -1,9 +1,9 @@
 import pytest
 
 from bridge import DataError, DataWarning, verify
-from bridge.running.shards import Compute, ShardResult, run_shards
 from bridge.storage.atomic import staged
 from bridge.storage.checksums import write_file
+from bridge.workers.shards import Compute, ShardResult, run_shards
 from tests.helpers import tree
 
 

@@ -8,13 +8,13 @@ from functools import partial
 import numpy as np
 
 from bridge.errors import DataError
-from bridge.formats.tfrecord_writer import tfrecord_blocks
 from bridge.ordering import shuffled
 from bridge.ragged import Array
-from bridge.running.shards import Compute, ShardResult, run_shards
+from bridge.record_files.tfrecord import tfrecord_blocks
 from bridge.storage.atomic import Stage, staged
 from bridge.storage.checksums import fingerprint_of, write_file
 from bridge.storage.manifest import Manifest
+from bridge.workers.shards import Compute, ShardResult, run_shards
 
 from ..batching.rows import LABELS, Rows
 from ..features.columns import Features

@@ -14,17 +14,16 @@ import numpy as np
 from bridge.arguments import check_whole
 from bridge.casting import parse_dtype
 from bridge.errors import SettingsError, argument, warn
-from bridge.exports.bucket_plan import plan_buckets
-from bridge.exports.buckets import export_buckets
+from bridge.exports.buckets import export_buckets, plan_buckets
 from bridge.exports.layouts import Destination, Layout, load_layout, numbered_destinations
 from bridge.exports.writer import export
 from bridge.models.input_names import Inputs, input_columns
 from bridge.models.signature import Signature, read_signature
 from bridge.models.tokenizer_files import TokenizerDefinition
-from bridge.running.shards import Compute
 from bridge.storage.atomic import check_target
 from bridge.storage.manifest import Manifest
 from bridge.storage.npy import npy_blocks
+from bridge.workers.shards import Compute
 
 from ..batching.rows import LABELS, OTHER_NAMES, PACKED_INPUTS, Rows
 from ..features.cache import prepare

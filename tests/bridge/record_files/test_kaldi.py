@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from bridge import DataError
-from bridge.formats.kaldi import read_matrix, split_location
 from bridge.reading.inputs import InputFile
-from tests.bridge.formats.records import mutations
+from bridge.record_files.kaldi import read_matrix, split_location
+from tests.bridge.record_files.records import mutations
 
 KINDS = ["float", "double", "text", *kaldi.CompressionMethod.__members__]
 

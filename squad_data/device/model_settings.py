@@ -14,7 +14,7 @@ from bridge.models.tokenizer_files import TokenizerDefinition, load_tokenizer
 from ..batching.rows import INPUTS, PACKED_INPUTS
 from ..features.preprocessing import METADATA_KEY, Preprocessing
 from ..settings import DEFAULT_MAX_QUESTION_LENGTH, DEFAULT_STRIDE, DEFAULT_TOKENIZER, Default, FeatureSettings
-from .span_outputs import holds_logits
+from .folder import holds_logits
 
 INPUT_COLUMNS = (*INPUTS, *PACKED_INPUTS, "unique_ids")
 

@@ -9,10 +9,10 @@ import psutil
 import pytest
 
 from bridge.errors import DataError
-from bridge.running import processes
-from bridge.running.processes import Delegate
-from bridge.running.shards import Compute, ShardResult, run_shards
 from bridge.storage.atomic import staged
+from bridge.workers import processes
+from bridge.workers.processes import Delegate
+from bridge.workers.shards import Compute, ShardResult, run_shards
 from tests.helpers import CHECKOUT
 
 

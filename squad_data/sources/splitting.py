@@ -17,12 +17,12 @@ from bridge.ragged import Array
 from bridge.storage.atomic import atomic_files
 from bridge.storage.checksums import fingerprint_of
 
-from .examples import Examples
-from .settings import SplitSettings
-from .sources import Source
-from .sources.jobs import Job, Tally
-from .sources.sharding import LEFT_UNLABELLED
-from .sources.squad_writer import write_squad
+from ..examples import Examples
+from ..settings import SplitSettings
+from . import Source
+from .jobs import Job, Tally
+from .sharding import LEFT_UNLABELLED
+from .squad_writer import write_squad
 
 NAMES = ("train", "validation", "test")
 

@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge import BridgeError, DataError, DataWarning, SettingsError, from_tfrecord
-from bridge.formats import framing
-from bridge.formats.example_columns import BYTES, FLOAT, INT64, MAX_FEATURES, parse_examples
-from bridge.formats.tfrecord_writer import tfrecord_blocks
+from bridge.record_files import tfrecord
+from bridge.record_files.tf_example import BYTES, FLOAT, INT64, MAX_FEATURES, parse_examples
+from bridge.record_files.tfrecord import tfrecord_blocks
 from bridge.storage.checksums import write_file
-from tests.bridge.formats.records import json_mutations, mutations, tf_example, write_tfrecord
+from tests.bridge.record_files.records import json_mutations, mutations, tf_example, write_tfrecord
 
 ROWS = [{"ids": [row, 300 * row, -row, 2**40], "score": [row / 4], "text": [b"t%d\0" % row]} for row in range(10)]
 SCHEMA = {
@@ -26,7 +26,7 @@ SCHEMA = {
 
 @pytest.fixture(autouse=True)
 def small_groups(monkeypatch):
-    monkeypatch.setattr(framing, "GROUP_BYTES", 200)
+    monkeypatch.setattr(tfrecord, "GROUP_BYTES", 200)
 
 
 @pytest.fixture
@@ -196,8 +196,8 @@ def test_a_list_that_is_empty_at_first_takes_its_kind_from_later_records(tmp_pat
 
 
 def test_limits(tmp_path):
-    length = struct.pack("<Q", framing.MAX_RECORD_BYTES + 1)
-    (tmp_path / "huge").write_bytes(gzip.compress(length + framing.framed(length)[-4:]))
+    length = struct.pack("<Q", tfrecord.MAX_RECORD_BYTES + 1)
+    (tmp_path / "huge").write_bytes(gzip.compress(length + tfrecord.framed(length)[-4:]))
     with pytest.raises(DataError, match=r"record 0: it has 67,108,865 bytes, and the limit"):
         read(tmp_path / "huge")
     with pytest.raises(DataError, match=r"record 0: .*10,000"):
@@ -227,7 +227,7 @@ def test_a_file_that_changes_midway_is_an_error(path):
 @pytest.mark.parametrize("hashed", [True, False])
 def test_new_permissions_or_a_hard_link_are_no_change(path, monkeypatch, hashed):
     if not hashed:
-        monkeypatch.setattr("bridge.formats.files.MAX_FINGERPRINTED_BYTES", 0)
+        monkeypatch.setattr("bridge.record_files.files.MAX_FINGERPRINTED_BYTES", 0)
     stream = from_tfrecord(path)
     batches = iter(stream)
     next(batches)
