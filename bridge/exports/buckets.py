@@ -1,4 +1,9 @@
-"""Write an export at several lengths: one ordinary export for each, inside a folder that makes them one."""
+"""Length buckets: choose a few row lengths that waste the least padding, and write an ordinary export for each.
+
+Rows are sorted by length and cut into batches from the longest down. Only the shortest batch then has filler rows,
+and no other grouping needs shorter batches. A bucket is a run of these batches, and dynamic programming finds the
+cuts that give the fewest tokens.
+"""
 
 from __future__ import annotations
 
@@ -19,12 +24,6 @@ from ..stream import BatchStream
 from .layouts import Layout
 from .reader import ROW_NUMBERS
 from .writer import attach, export
-
-# Choose a few lengths for an export's rows, so that a device computes as little padding as it can.
-#
-# Rows are sorted by length and cut into batches from the longest down. Only the shortest batch then has filler rows, and
-# no other grouping needs shorter batches. A bucket is a run of these batches, and dynamic programming finds the cuts
-# that give the fewest tokens.
 
 
 def plan_buckets(lengths: Array, batch_size: int, buckets: int | Sequence[int]) -> dict[int, Array]:
