@@ -1,4 +1,4 @@
-"""Align a shard: check every answer in one quick pass, then repair the rest."""
+"""Place every answer of a shard in its context: check all the offsets in one quick pass, then repair the wrong ones."""
 
 from __future__ import annotations
 
@@ -11,8 +11,7 @@ from bridge.errors import DataError, argument
 from bridge.ragged import Array, owners
 
 from ..examples import Examples, Gold
-from .candidates import strays_of
-from .copies import best_copies, place_by_text
+from .candidates import best_copies, find_candidates, place_by_text
 from .evidence import placements, weigh
 from .matching import Context
 from .reasons import REPAIRS, Placement, Reason
@@ -68,23 +67,23 @@ def align(examples: Examples, strict: bool = False, confident: bool = False) -> 
     With `strict`, an answer that is not exactly at its offset is an error. With `confident`, no guess is chosen.
     """
     questions = owners(examples.answer_counts)
-    homes = examples.context_index[questions]
-    starts, ends, reasons = _check(examples, homes)
+    context_of = examples.context_index[questions]
+    starts, ends, reasons = _place_exact(examples, context_of)
     textless = np.asarray(examples.textless, np.int64)
     reasons[textless[reasons[textless] == Reason.EXACT]] = Reason.UNCHECKED
     if (reasons == Reason.UNPLACED).any():
-        _repair(examples, questions, homes, (starts, ends, reasons))
+        _repair(examples, questions, context_of, (starts, ends, reasons))
 
     alignment = Alignment.of(starts, ends, reasons, questions, examples.gold, confident)
     if strict:
-        _refuse_repairs(examples, alignment, questions)
+        _raise_unless_exact(examples, alignment, questions)
     return alignment
 
 
-def _check(examples: Examples, homes: Array) -> tuple[Array, Array, Array]:
+def _place_exact(examples: Examples, context_of: Array) -> tuple[Array, Array, Array]:
     """Give starts, ends and reasons, with `UNPLACED` for each answer that needs a closer look."""
     texts, offsets = examples.answer_texts, examples.answer_starts
-    contexts = map(examples.contexts.__getitem__, homes.tolist())
+    contexts = map(examples.contexts.__getitem__, context_of.tolist())
     right = np.fromiter(map(str.startswith, contexts, texts, offsets.tolist()), bool, len(texts)) & (offsets >= 0)
     lengths = np.fromiter(map(len, map(str.strip, texts)), np.int64, len(texts))
     right &= lengths > 0
@@ -95,15 +94,17 @@ def _check(examples: Examples, homes: Array) -> tuple[Array, Array, Array]:
     return starts, np.where(right, starts + lengths, -1), reasons
 
 
-def _repair(examples: Examples, questions: Array, homes: Array, columns: tuple[Array, Array, Array]) -> None:
+def _repair(examples: Examples, questions: Array, context_of: Array, columns: tuple[Array, Array, Array]) -> None:
     starts, ends, reasons = columns
     has_right_answer = np.zeros(len(examples.contexts), bool)
-    has_right_answer[homes[reasons == Reason.EXACT]] = True
+    has_right_answer[context_of[reasons == Reason.EXACT]] = True
     wrong = np.flatnonzero(reasons == Reason.UNPLACED)
     # Answers with one text and offset are placed once, and are one piece of evidence.
     by_context: dict[int, dict[tuple[str, int], list[int]]] = defaultdict(lambda: defaultdict(list))
-    for index, home, offset in np.column_stack([wrong, homes[wrong], examples.answer_starts[wrong]]).tolist():
-        by_context[home][examples.answer_texts[index], offset].append(index)
+    for index, context_index, offset in np.column_stack(
+        [wrong, context_of[wrong], examples.answer_starts[wrong]]
+    ).tolist():
+        by_context[context_index][examples.answer_texts[index], offset].append(index)
     # Where a question's other answers stand is the best clue to one that has no offset.
     clues = np.zeros(len(examples), np.int64)
     np.maximum.at(clues, questions, starts)
@@ -114,8 +115,8 @@ def _repair(examples: Examples, questions: Array, homes: Array, columns: tuple[A
 
     paragraphs = {}
     waiting: dict[int, dict[tuple[str, int], list[int]]] = defaultdict(dict)
-    for home, answers in by_context.items():
-        context = Context(examples.contexts[home])
+    for context_index, answers in by_context.items():
+        context = Context(examples.contexts[context_index])
         limit = _WIDEST_CHARACTER * len(context.text) + _SHIFT_ALLOWANCE
         for (text, offset), indices in answers.items():
             if not 0 <= offset <= limit:
@@ -124,20 +125,20 @@ def _repair(examples: Examples, questions: Array, homes: Array, columns: tuple[A
                     place([index], place_by_text(copies, int(clues[questions[index]])))
             elif match := context.match_at(text, offset):
                 place(indices, match)
-                has_right_answer[home] = True
+                has_right_answer[context_index] = True
             else:
-                waiting[home][text, offset] = indices
-        if home in waiting:
-            paragraphs[home] = strays_of(context, list(waiting[home]))
+                waiting[context_index][text, offset] = indices
+        if context_index in waiting:
+            paragraphs[context_index] = find_candidates(context, list(waiting[context_index]))
 
     counts = weigh(list(paragraphs.values()))
-    for home, strays in paragraphs.items():
-        placed = placements(strays, counts, none_right=not has_right_answer[home])
-        for indices, placement in zip(waiting[home].values(), placed, strict=True):
+    for context_index, misplaced in paragraphs.items():
+        placed = placements(misplaced, counts, none_right=not has_right_answer[context_index])
+        for indices, placement in zip(waiting[context_index].values(), placed, strict=True):
             place(indices, placement)
 
 
-def _refuse_repairs(examples: Examples, alignment: Alignment, questions: Array) -> None:
+def _raise_unless_exact(examples: Examples, alignment: Alignment, questions: Array) -> None:
     wrong = np.isin(alignment.reasons, [*REPAIRS, Reason.UNPLACED])
     faulty = alignment.outcomes == Reason.UNPLACED
     faulty[questions[wrong]] = True

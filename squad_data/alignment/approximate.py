@@ -1,4 +1,4 @@
-"""Text that is nearly the answer: a changed or missing letter, a dropped sign, or an added article.
+"""Find text that is nearly the answer: a changed or missing letter, a dropped sign, or an added article.
 
 It is only ever looked for at given starts. Over a whole context, something is nearly any short answer.
 """
@@ -9,8 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from unicodedata import normalize
 
-from .markup import without_markup
-from .matching import Context, Span, fold
+from .matching import Context, Span, fold, fold_answer, without_markup
 
 # One edit turns a shorter text into too many other words.
 _SHORTEST = 3
@@ -70,7 +69,7 @@ def _with_edits(context: Context, text: str, start: int) -> Iterator[tuple[int, 
     """Yield each span within the allowed edits, with their number."""
     from rapidfuzz.distance.OSA import distance
 
-    folded = fold(text)
+    folded = fold_answer(text)
     wanted = normalize("NFC", folded)
     allowed = min(1 + len(wanted) // _CHARACTERS_PER_EDIT, _MOST_EDITS)
     reach = allowed * _LONGEST_DECOMPOSITION

@@ -1,7 +1,12 @@
-"""The places where an answer that is not at its offset may stand, each with the causes that would explain it."""
+"""Find where a misplaced answer may really stand.
+
+Each copy of its text in the context is a candidate, listed with the causes that would explain the wrong offset.
+`evidence` then weighs them. An answer that has no offset at all is placed here, by its text alone.
+"""
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,10 +14,45 @@ from typing import NamedTuple
 import numpy as np
 
 from .approximate import may_be_another_fact, nearly_at
-from .copies import copies_of
 from .matching import Context, Span
-from .reasons import Reason
+from .reasons import NOWHERE, Placement, Reason
 from .units import Unit, character_starts, word_spans
+
+# How well a copy fits, as a likelihood beside that of the exact text in whole words.
+_LOOSE_FIT, _PARTIAL_WORD_FIT = 0.02, 0.01
+# A selection of several words may begin or end a letter short. Anything shorter that cuts a word is there by chance.
+_SHORTEST_PARTIAL_WORD = 12
+_MOST_COPIES = 1000
+
+
+def copies_of(context: Context, text: str, around: int, each_way: int) -> dict[Span, float]:
+    """Give the copies nearest to `around`, each with how well it fits. None lies inside a word."""
+    is_phrase = len(text) >= _SHORTEST_PARTIAL_WORD and len(text.split()) > 1
+    copies: dict[Span, float] = {}
+    for find, fit in (context.exact_spans, 1.0), (context.loose_spans, _LOOSE_FIT):
+        for span in find(text, min(around, len(context.text)), each_way):
+            if context.is_whole_word(span):
+                copies.setdefault(span, fit)
+            elif is_phrase:
+                copies.setdefault(span, fit * _PARTIAL_WORD_FIT)
+    return copies
+
+
+def best_copies(context: Context, text: str) -> list[tuple[Span, bool]]:
+    """Give the copies that fit best, in order, each with whether it is made of whole words."""
+    copies = copies_of(context, text, 0, _MOST_COPIES)
+    best = max(copies.values(), default=0)
+    return sorted((span, best > _PARTIAL_WORD_FIT) for span, fit in copies.items() if fit == best)
+
+
+def place_by_text(copies: Sequence[tuple[Span, bool]], near: int) -> Placement:
+    """Choose among the `best_copies` of an answer that has no offset: the nearest to `near`."""
+    if not copies:
+        return NOWHERE
+    index = bisect_left(copies, near, key=lambda item: item[0][0])
+    span, whole = min(copies[max(index - 1, 0) : index + 1], key=lambda item: abs(item[0][0] - near))
+    return Placement(*span, Reason.FOUND if whole and len(copies) == 1 else Reason.GUESSED)
+
 
 _COPIES_EACH_WAY = 16
 # In a short context an offset that means nothing is near every copy, which should not count against real drift.
@@ -60,7 +100,7 @@ class Candidate:
 
 
 @dataclass(eq=False, slots=True)
-class Stray:
+class Misplaced:
     """An answer whose text is not at its offset."""
 
     context: Context
@@ -72,8 +112,8 @@ class Stray:
     candidates: dict[Span, Candidate] = field(default_factory=dict)
     converted: dict[Unit, int] = field(default_factory=dict)
     """The start that the offset means in each unit."""
-    neighbours: Sequence[Stray] = ()
-    """The context's other strays with the nearest offsets."""
+    neighbours: Sequence[Misplaced] = ()
+    """The context's other misplaced answers with the nearest offsets."""
 
     def add(self, span: Span, fit: float) -> Candidate:
         if span not in self.candidates:
@@ -94,8 +134,8 @@ class Stray:
             return
         # A copy that cuts a word yields only to whole words that begin at the very offset.
         for other in self.candidates.values():
-            is_ragged = not self.context.is_whole_word(other.span)
-            if other.overlaps(span) and not (is_ragged and span[0] == self.expected):
+            cuts_word = not self.context.is_whole_word(other.span)
+            if other.overlaps(span) and not (cuts_word and span[0] == self.expected):
                 return
         has_copy = any(not one.is_near and self.context.is_whole_word(one.span) for one in self.candidates.values())
         near = self.add(span, _NEAR_FIT)
@@ -110,31 +150,33 @@ class Stray:
         return max(self.candidates.values(), key=lambda one: (one.probability, -abs(one.shift)), default=None)
 
 
-def strays_of(context: Context, answers: Sequence[tuple[str, int]]) -> list[Stray]:
+def find_candidates(context: Context, answers: Sequence[tuple[str, int]]) -> list[Misplaced]:
     """Find the candidates of one context's answers, each given as its text and offset."""
-    strays = [Stray(context, text.strip(), offset, offset + text.index(text.strip())) for text, offset in answers]
-    words = list(word_spans(context.text))
-    for stray, (text, offset) in zip(strays, answers, strict=True):
-        copies = copies_of(context, stray.text, stray.expected, _COPIES_EACH_WAY)
-        meant = {unit: spans[offset] for unit, spans in words if offset < len(spans)}
+    misplaced = [
+        Misplaced(context, text.strip(), offset, offset + text.index(text.strip())) for text, offset in answers
+    ]
+    words = list(word_spans(context))
+    for answer, (text, offset) in zip(misplaced, answers, strict=True):
+        copies = copies_of(context, answer.text, answer.expected, _COPIES_EACH_WAY)
+        meant = {unit: spans[offset].tolist() for unit, spans in words if offset < len(spans)}
         for name, start in ("after", offset - len(text.rstrip())), ("last", offset + 1 - len(text.rstrip())):
-            start += stray.expected - offset
-            meant[Unit(Reason.END, name)] = start, start + 1
+            start += answer.expected - offset
+            meant[Unit(Reason.END, name)] = [start, start + 1]
         for unit, (start, _) in meant.items():
-            stray.converted[unit] = start
+            answer.converted[unit] = start
             # A frequent text has more copies than those nearest to the offset.
             if len(copies) >= _COPIES_EACH_WAY and start >= 0:
-                copies |= copies_of(context, stray.text, start, 1)
+                copies |= copies_of(context, answer.text, start, 1)
         for span, fit in copies.items():
-            stray.add(span, fit).causes |= {unit: 1 for unit, (start, end) in meant.items() if start <= span[0] < end}
-        stray.add_near(dict.fromkeys([stray.expected, offset]), NEARLY_THERE)
+            answer.add(span, fit).causes |= {unit: 1 for unit, (start, end) in meant.items() if start <= span[0] < end}
+        answer.add_near(dict.fromkeys([answer.expected, offset]), NEARLY_THERE)
 
-    for unit, starts in character_starts(context.text, np.array([offset for _, offset in answers])):
-        for stray, (text, _), start in zip(strays, answers, starts.tolist(), strict=True):
+    for unit, starts in character_starts(context, np.array([offset for _, offset in answers])):
+        for answer, (text, _), start in zip(misplaced, answers, starts.tolist(), strict=True):
             if start >= 0:
-                stray.converted[unit] = start
+                answer.converted[unit] = start
                 if match := context.match_at(text, start):
                     # The offset is right in this unit, so the text may differ as it may at a plain offset.
-                    candidate = stray.add(match[:2], 1)
+                    candidate = answer.add(match[:2], 1)
                     candidate.fit, candidate.causes[unit] = 1, 1
-    return strays
+    return misplaced

@@ -16,7 +16,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from .candidates import MEANINGLESS, NEARLY_THERE, PLACEHOLDER, Candidate, Cause, Drift, Stray
+from .candidates import MEANINGLESS, NEARLY_THERE, PLACEHOLDER, Candidate, Cause, Drift, Misplaced
 from .reasons import NOWHERE, Placement, Reason
 from .units import Unit
 
@@ -47,64 +47,64 @@ _REACH, _REACH_FROM_ZERO = 200, 16
 _DRIFT_SLACK, _WIDEST_DRIFT = 2, 32
 
 
-def weigh(paragraphs: Sequence[Sequence[Stray]]) -> Mapping[Cause, float]:
-    """Give every candidate its probability, and count the causes. Each paragraph is the strays of one context."""
+def weigh(paragraphs: Sequence[Sequence[Misplaced]]) -> Mapping[Cause, float]:
+    """Give every candidate its probability, and count the causes. A paragraph is one context's answers."""
     for paragraph in paragraphs:
-        _meet_neighbours(paragraph)
-    strays = [stray for paragraph in paragraphs for stray in paragraph]
-    counts = _reweigh(strays, {})
+        _link_neighbours(paragraph)
+    misplaced = [answer for paragraph in paragraphs for answer in paragraph]
+    counts = _reweigh(misplaced, {})
     for _ in range(_ROUNDS):
-        counts = _reweigh(strays, counts)
+        counts = _reweigh(misplaced, counts)
     usual = max(counts, key=counts.__getitem__, default=None)
-    for stray in strays:
-        _look_where_others_point(stray, usual)
+    for answer in misplaced:
+        _add_near_matches(answer, usual)
     for _ in range(_ROUNDS):
-        counts = _reweigh(strays, counts)
+        counts = _reweigh(misplaced, counts)
     return counts
 
 
-def placements(paragraph: Sequence[Stray], counts: Mapping[Cause, float], *, none_right: bool) -> list[Placement]:
+def placements(paragraph: Sequence[Misplaced], counts: Mapping[Cause, float], *, none_right: bool) -> list[Placement]:
     """Place weighed answers. `none_right` says that no other answer of their context is at its offset."""
-    placed = [_placement(stray, counts) for stray in paragraph]
-    moved = [(stray, place) for stray, place in zip(paragraph, placed, strict=True) if place != NOWHERE]
-    shifts = {place.start - stray.expected for stray, place in moved}
+    placed = [_placement(answer, counts) for answer in paragraph]
+    moved = [(answer, place) for answer, place in zip(paragraph, placed, strict=True) if place != NOWHERE]
+    shifts = {place.start - answer.expected for answer, place in moved}
     # Stripping a context's start leaves every offset too large, by the same amount.
     if none_right and len(shifts) == 1 and min(shifts) < 0 and len({place.start for _, place in moved}) > 1:
         return [place._replace(reason=Reason.STRIPPED) if place.reason == Reason.DRIFTED else place for place in placed]
     return placed
 
 
-def _meet_neighbours(paragraph: Sequence[Stray]) -> None:
-    ordered = sorted(paragraph, key=lambda stray: (stray.expected, stray.text))
-    for index, stray in enumerate(ordered):
+def _link_neighbours(paragraph: Sequence[Misplaced]) -> None:
+    ordered = sorted(paragraph, key=lambda answer: (answer.expected, answer.text))
+    for index, answer in enumerate(ordered):
         nearest = ordered[max(index - _NEIGHBOURS_EACH_WAY, 0) : index + _NEIGHBOURS_EACH_WAY + 1]
-        stray.neighbours = [other for other in nearest if not _same_answer(stray, other)]
+        answer.neighbours = [other for other in nearest if not _same_answer(answer, other)]
 
 
-def _same_answer(one: Stray, other: Stray) -> bool:
+def _same_answer(one: Misplaced, other: Misplaced) -> bool:
     """Two wordings of one answer agree by necessity, on a wrong copy as on the right one."""
     short, long = sorted((one.text, other.text), key=len)
     return abs(one.expected - other.expected) <= len(long) and short in long
 
 
-def _reweigh(strays: Sequence[Stray], counts: Mapping[Cause, float]) -> dict[Cause, float]:
+def _reweigh(misplaced: Sequence[Misplaced], counts: Mapping[Cause, float]) -> dict[Cause, float]:
     """Weigh every answer with the last round's counts, and give the new counts."""
-    shown = {stray: _shown(stray) for stray in strays}
+    signals = {answer: _signals(answer) for answer in misplaced}
     total = sum(counts.values())
     recounted: dict[Cause, float] = defaultdict(float)
-    for stray in strays:
+    for answer in misplaced:
         own: dict[Cause, float] = defaultdict(float)
-        for candidate in stray.candidates.values():
+        for candidate in answer.candidates.values():
             for cause, share in candidate.shares.items():
                 own[cause] += share
         nearby: dict[Unit | int, float] = defaultdict(float)
-        for other in stray.neighbours:
-            for sign, share in shown[other].items():
-                nearby[sign] += share / len(stray.neighbours)
-        before, after = _shifts_beside(stray, shown)
+        for other in answer.neighbours:
+            for signal, share in signals[other].items():
+                nearby[signal] += share / len(answer.neighbours)
+        before, after = _shifts_beside(answer, signals)
 
         weights = []
-        for candidate in stray.candidates.values():
+        for candidate in answer.candidates.values():
             chances = candidate.causes | {_SAME_SHIFT: nearby.get(candidate.shift, 0)}
             if after is not None and min(before or 0, after) <= candidate.shift <= max(before or 0, after):
                 chances[_GROWING_SHIFT] = 1 / (abs(after - (before or 0)) + 1)
@@ -114,12 +114,12 @@ def _reweigh(strays: Sequence[Stray], counts: Mapping[Cause, float]) -> dict[Cau
                 if isinstance(cause, Unit):
                     # A paragraph may come from another tool than the rest, so it says as much as the whole shard.
                     count += total * nearby.get(cause, 0)
-                    misses = sum(bool(shown[other]) and cause not in shown[other] for other in stray.neighbours)
+                    misses = sum(bool(signals[other]) and cause not in signals[other] for other in answer.neighbours)
                     count *= _UNIT_MISS ** min(misses, _MOST_MISSES)
                 weight[cause] = candidate.fit * chance * count
             weights.append(weight)
         whole = sum(sum(weight.values()) for weight in weights)
-        for candidate, weight in zip(stray.candidates.values(), weights, strict=True):
+        for candidate, weight in zip(answer.candidates.values(), weights, strict=True):
             candidate.shares = {cause: part / whole for cause, part in weight.items()}
             for cause, share in candidate.shares.items():
                 recounted[cause] += share
@@ -132,56 +132,58 @@ def _prior(cause: Cause) -> float:
     return _UNIT_PRIORS.get(cause.reason, _ENCODING_PRIOR) if isinstance(cause, Unit) else _PRIORS[cause]
 
 
-def _shown(stray: Stray) -> dict[Unit | int, float]:
-    """Give the probability of each unit, and of each shift that no unit explains."""
-    shown: dict[Unit | int, float] = defaultdict(float)
-    for candidate in stray.candidates.values():
+def _signals(answer: Misplaced) -> dict[Unit | int, float]:
+    """Give what an answer tells its neighbours: the probability of each unit, and of each shift in no unit."""
+    signals: dict[Unit | int, float] = defaultdict(float)
+    for candidate in answer.candidates.values():
         for cause, share in candidate.shares.items():
             if cause not in (NEARLY_THERE, PLACEHOLDER):
-                shown[cause if isinstance(cause, Unit) else candidate.shift] += share
-    return shown
+                signals[cause if isinstance(cause, Unit) else candidate.shift] += share
+    return signals
 
 
-def _shifts_beside(stray: Stray, shown: Mapping[Stray, Mapping[Unit | int, float]]) -> tuple[int | None, int | None]:
+def _shifts_beside(
+    answer: Misplaced, signals: Mapping[Misplaced, Mapping[Unit | int, float]]
+) -> tuple[int | None, int | None]:
     """Give the sure shifts of the nearest neighbours before and after."""
     before = after = None
-    for other in stray.neighbours:
-        for sign, share in shown[other].items():
-            if share >= _SURE and isinstance(sign, int):
-                if other.expected > stray.expected:
-                    return before, sign
-                before = sign
+    for other in answer.neighbours:
+        for signal, share in signals[other].items():
+            if share >= _SURE and isinstance(signal, int):
+                if other.expected > answer.expected:
+                    return before, signal
+                before = signal
     return before, after
 
 
-def _look_where_others_point(stray: Stray, usual: Cause | None) -> None:
+def _add_near_matches(answer: Misplaced, usual: Cause | None) -> None:
     """Look for nearly the answer at its offset, as moved by the neighbours' drift or converted from their unit."""
-    shown = {other: _shown(other) for other in stray.neighbours}
-    units = [sign for signs in shown.values() for sign, share in signs.items() if share > 1 - _SURE]
+    signals = {other: _signals(other) for other in answer.neighbours}
+    units = [signal for each in signals.values() for signal, share in each.items() if share > 1 - _SURE]
     for unit in dict.fromkeys([*units, usual]):
-        if isinstance(unit, Unit) and unit in stray.converted:
-            stray.add_near([stray.converted[unit]], unit)
-    before, after = _shifts_beside(stray, shown)
+        if isinstance(unit, Unit) and unit in answer.converted:
+            answer.add_near([answer.converted[unit]], unit)
+    before, after = _shifts_beside(answer, signals)
     shifts = [shift for shift in (before, after) if shift is not None]
     if shifts:
         bounds = [before or 0, *shifts] if abs(shifts[0]) <= _WIDEST_DRIFT else shifts
         if max(bounds) - min(bounds) <= _WIDEST_DRIFT:
             shifts += range(min(bounds) - _DRIFT_SLACK, max(bounds) + _DRIFT_SLACK + 1)
-        starts = [stray.expected + shift for shift in dict.fromkeys(shifts)]
-        if not any(one.span[0] in starts and not one.is_near for one in stray.candidates.values()):
-            stray.add_near(starts)
+        starts = [answer.expected + shift for shift in dict.fromkeys(shifts)]
+        if not any(one.span[0] in starts and not one.is_near for one in answer.candidates.values()):
+            answer.add_near(starts)
 
 
-def _placement(stray: Stray, counts: Mapping[Cause, float]) -> Placement:
-    if not (best := stray.best()):
+def _placement(answer: Misplaced, counts: Mapping[Cause, float]) -> Placement:
+    if not (best := answer.best()):
         return NOWHERE
-    rivals = [other for other in stray.candidates.values() if not other.overlaps(best.span)]
+    rivals = [other for other in answer.candidates.values() if not other.overlaps(best.span)]
     if best.is_doubtful or sum(other.probability for other in rivals) > 1 - _SURE:
         return Placement(*best.span, Reason.GUESSED)
-    return Placement(*best.span, _reason(stray, best, counts, alone=not rivals))
+    return Placement(*best.span, _reason(answer, best, counts, alone=not rivals))
 
 
-def _reason(stray: Stray, best: Candidate, counts: Mapping[Cause, float], *, alone: bool) -> Reason:
+def _reason(answer: Misplaced, best: Candidate, counts: Mapping[Cause, float], *, alone: bool) -> Reason:
     if best.is_near:
         return Reason.APPROXIMATE
     units = {cause: share for cause, share in best.shares.items() if isinstance(cause, Unit)}
@@ -193,11 +195,11 @@ def _reason(stray: Stray, best: Candidate, counts: Mapping[Cause, float], *, alo
         if not alone:
             return Reason.GUESSED
     # An encoding that lands exactly on the answer names the fault, unless a neighbour has that shift without it.
-    alike = [one for other in stray.neighbours if (one := other.best()) and one.shift == best.shift]
+    alike = [one for other in answer.neighbours if (one := other.best()) and one.shift == best.shift]
     for unit in units:
         if unit.reason not in _UNIT_PRIORS and all(unit in one.causes for one in alike):
             return unit.reason
     is_shown = best.shares[_SAME_SHIFT] > best.probability / 2
-    if is_shown or not alone or abs(best.shift) <= (_REACH if stray.offset else _REACH_FROM_ZERO):
+    if is_shown or not alone or abs(best.shift) <= (_REACH if answer.offset else _REACH_FROM_ZERO):
         return Reason.DRIFTED
-    return Reason.FOUND if stray.context.is_whole_word(best.span) else Reason.GUESSED
+    return Reason.FOUND if answer.context.is_whole_word(best.span) else Reason.GUESSED

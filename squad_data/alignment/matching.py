@@ -1,11 +1,16 @@
-"""Compare an answer with its context, exactly or but for case, spacing, Unicode form, markup and outer punctuation."""
+"""Match an answer against its context, exactly or loosely.
+
+A loose match ignores case, spacing, Unicode form, outer punctuation, and the HTML entities and tags that web tools
+leave in a text. Both sides are "folded" to a form without these, and spans are mapped back to the context's characters.
+"""
 
 from __future__ import annotations
 
+import html
 import re
 import unicodedata
-from collections.abc import Iterator
-from functools import cache, cached_property
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property, lru_cache
 from itertools import islice, takewhile
 
 import numpy as np
@@ -13,9 +18,33 @@ import numpy as np
 from bridge.ragged import Array, offsets_of
 
 from ..normalization import UNSPACED_CHARACTERS, is_punctuation
-from .markup import MARKUP, has_markup, shown, without_markup
 from .reasons import Placement, Reason
-from .search import Finder
+from .search import Finder, code_points
+
+# Only HTML's own names are tags, so that `List<Name>` and `a < b > c` stay text.
+_TAG_NAMES = (
+    "a|abbr|b|big|blockquote|body|br|cite|code|dd|del|div|dl|dt|em|font|h[1-6]|hr|html|i|img|ins|li|mark|nowiki|ol|p|"
+    "pre|q|s|section|small|span|strong|sub|sup|table|tbody|td|th|thead|tr|tt|u|ul"
+)
+MARKUP = re.compile(
+    rf"(?P<tag>(?:<|&lt;)/?(?:{_TAG_NAMES})(?:\s+[\w:-]+=[^<>]{{1,500}}?)?\s*/?(?:>|&gt;))"
+    r"|&(?:amp;)*(?P<entity>#\d{1,7}|#x[0-9a-f]{1,6}|[a-z][a-z0-9]{1,30});",
+    re.IGNORECASE,
+)
+
+
+def has_markup(text: str) -> bool:
+    return ("&" in text or "<" in text) and any(shown(match) != match[0] for match in MARKUP.finditer(text))
+
+
+def shown(markup: re.Match[str]) -> str:
+    """Give what a reader sees of one tag or entity. An entity may have been escaped more than once."""
+    return "" if markup["tag"] else html.unescape(f"&{markup['entity']};")
+
+
+def without_markup(text: str) -> str:
+    return MARKUP.sub(shown, text)
+
 
 Span = tuple[int, int]
 
@@ -32,11 +61,25 @@ _MEANINGFUL_MARKS = frozenset("#%‰&@*/\\§-–_")
 
 
 class Context:
-    """One context, with what has been worked out about it so far."""
+    """One context's text, with its folded form and search indexes, each built on first use."""
 
     def __init__(self, text: str) -> None:
         self.text = text
         self._exact = Finder(text)
+
+    @cached_property
+    def _distinct(self) -> tuple[str, Array]:
+        codes, places = np.unique(code_points(self.text), return_inverse=True)
+        return "".join(map(chr, codes.tolist())), places
+
+    @property
+    def alphabet(self) -> str:
+        """The text's distinct characters."""
+        return self._distinct[0]
+
+    def spread(self, values: Iterable[int], dtype: type = np.int8) -> Array:
+        """Turn one value for each character of `alphabet` into one for each character of the text."""
+        return np.fromiter(values, dtype).take(self._distinct[1])
 
     def match_at(self, answer: str, offset: int) -> Placement | None:
         """Give the answer's span if it stands at `offset`, with the way in which it differs from the context."""
@@ -71,7 +114,7 @@ class Context:
         opening, core, closing = _split_punctuation(text)
         if not core or _MEANINGFUL_MARKS.intersection(opening + closing):
             opening, core, closing = "", text, ""
-        if not (folded := fold(core)):
+        if not (folded := fold_answer(core)):
             return
         middle = int(self._folded_offsets[min(around, len(self.text))])
         for starts in (self._loose.after(folded, middle), self._loose.before(folded, middle)):
@@ -117,7 +160,7 @@ class Context:
     @cached_property
     def _folded_offsets(self) -> Array:
         """Where each character starts in the folded text."""
-        widths = np.frombuffer(bytearray(self.text.translate(_FOLDED_WIDTHS), "latin-1"), np.uint8)
+        widths = self.spread(len(_FOLDS[ord(character)]) for character in self.alphabet)
         for start, markup in self._markup.items():
             widths[start : markup.end()] = 0
             widths[start] = len(fold(shown(markup)))
@@ -128,7 +171,7 @@ class Context:
         return Finder(self._folded)
 
     def _folded_at(self, text: str, start: int) -> Span | None:
-        folded = fold(text)
+        folded = fold_answer(text)
         if not folded or start >= len(self.text) or self.text[start].isspace():
             return None
         first = int(self._folded_offsets[start])
@@ -151,19 +194,17 @@ class _Folds(dict[int, str]):
         return self[code]
 
 
-class _FoldedWidths(dict[int, int]):
-    def __missing__(self, code: int) -> int:
-        self[code] = len(_FOLDS[code])
-        return self[code]
-
-
-_FOLDS, _FOLDED_WIDTHS = _Folds(), _FoldedWidths()
+_FOLDS = _Folds()
 
 
 def fold(text: str) -> str:
     """Give the text without case, whitespace, invisible characters or a choice of Unicode form."""
     # Every character is decomposed already, so this only puts neighbouring accents in order and keeps the length.
     return unicodedata.normalize("NFD", text.translate(_FOLDS))
+
+
+# One answer is tried at dozens of starts in a row.
+fold_answer = lru_cache(maxsize=16)(fold)
 
 
 def _difference(answer: str, found: str) -> Reason:
@@ -175,6 +216,7 @@ def _difference(answer: str, found: str) -> Reason:
     return Reason.SPACING if "".join(answer.split()) == "".join(found.split()) else Reason.UNICODE_FORM
 
 
+@lru_cache(maxsize=16)
 def _split_punctuation(text: str) -> tuple[str, str, str]:
     opening = "".join(takewhile(_is_outer, text))
     closing = "".join(takewhile(_is_outer, reversed(text[len(opening) :])))[::-1]

@@ -1,4 +1,4 @@
-"""The outcomes of alignment."""
+"""Why an answer was placed where it was, or not placed, with the phrase that users see for each reason."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Occurrences of many texts in one string, in time that grows with their sum rather than their product."""
+"""Find many texts in one long string. After a few hundred plain scans, it builds an index of the string instead."""
 
 from __future__ import annotations
 

@@ -1,8 +1,7 @@
-"""Offsets that were counted in something other than the context's own characters."""
+"""Convert offsets that a tool counted in another unit: UTF-16, bytes, words, other line ends or escaped HTML."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from html.entities import codepoint2name
 from itertools import product
@@ -12,11 +11,10 @@ import numpy as np
 
 from bridge.ragged import Array, offsets_of
 
-from .markup import MARKUP, has_markup, shown
+from .matching import MARKUP, Context, has_markup, shown
 from .reasons import Reason
 from .search import code_points
 
-_WORDS = {"words": re.compile(r"\S+"), "words and marks": re.compile(r"\w+|[^\w\s]")}
 _ALWAYS_ESCAPED = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 _QUOTE_ESCAPES: tuple[dict[str, str], ...] = (
     {},
@@ -33,29 +31,33 @@ class Unit(NamedTuple):
     variant: str = ""
 
 
-def character_starts(text: str, offsets: Array) -> Iterator[tuple[Unit, Array]]:
+def character_starts(context: Context, offsets: Array) -> Iterator[tuple[Unit, Array]]:
     """Yield each way of counting characters, with the start that each offset then means, or -1 if it means no other."""
-    for unit, widths in _widths(text):
+    for unit, widths in _widths(context):
         counted = offsets_of(widths)
-        # Of several characters with one count, the last is the first that was itself counted.
+        # Characters of width 0 share their offset with the next one, which is the one that is meant.
         starts = counted.searchsorted(offsets, "right") - 1
         yield unit, np.where((counted[starts] == offsets) & (starts != offsets), starts, -1)
 
 
-def word_spans(text: str) -> Iterator[tuple[Unit, list[tuple[int, int]]]]:
-    """Yield each way of counting words, with the characters that each offset then means."""
-    for name, pattern in _WORDS.items():
-        words = [word.span() for word in pattern.finditer(text)]
+def word_spans(context: Context) -> Iterator[tuple[Unit, Array]]:
+    """Yield each way of counting words, with the start and end of the word that each offset then means."""
+    is_visible = ~context.spread(map(str.isspace, context.alphabet), bool)
+    is_alphanumeric = context.spread(map(str.isalnum, context.alphabet.replace("_", "a")), bool)
+    # Where marks count as words, only letters and digits join their neighbours.
+    for name, joins in ("words", is_visible), ("words and marks", is_alphanumeric):
+        is_edge = np.r_[True, ~(joins[:-1] & joins[1:]), True]
+        words = np.c_[np.flatnonzero(is_visible & is_edge[:-1]), np.flatnonzero(is_visible & is_edge[1:]) + 1]
         yield Unit(Reason.WORDS, name), words
-        yield Unit(Reason.WORDS, f"{name}, from 1"), [(0, 0), *words]
+        yield Unit(Reason.WORDS, f"{name}, from 1"), np.r_[[[0, 0]], words]
 
 
-def _widths(text: str) -> Iterator[tuple[Unit, Array]]:
+def _widths(context: Context) -> Iterator[tuple[Unit, Array]]:
     """Yield each way of counting that makes a difference to this text, with what each character counts for."""
+    text, codes = context.text, code_points(context.text)
     if text[:1].isspace() or text.startswith("\ufeff"):
         margin = len(text) - len(text.removeprefix("\ufeff").lstrip())
         yield Unit(Reason.STRIPPED), np.arange(len(text)) >= margin
-    codes = code_points(text)
     encodings = {Reason.LINE_ENDS: np.ones(len(text), np.int8)}
     if not text.isascii():
         wide = (codes > 0xFFFF).astype(np.int8)
@@ -67,7 +69,7 @@ def _widths(text: str) -> Iterator[tuple[Unit, Array]]:
         for (reason, widths), (name, change) in product(encodings.items(), _line_end_changes(codes).items()):
             if change.any():
                 yield Unit(reason, name), widths + change
-    yield from _escaped_widths(text, codes)
+    yield from _escaped_widths(context)
     if has_markup(text):
         yield from _shown_widths(text)
 
@@ -80,20 +82,19 @@ def _line_end_changes(codes: Array) -> dict[str, Array]:
     return {"CRLF as one": -paired_feeds, "LF as two": feeds - paired_feeds, "no line ends": -feeds - returns}
 
 
-def _escaped_widths(text: str, codes: Array) -> Iterator[tuple[Unit, Array]]:
+def _escaped_widths(context: Context) -> Iterator[tuple[Unit, Array]]:
     """Count the text as it was before its entities were decoded. Escapers differ over quotes and outside ASCII."""
-    beyond = [ord(character) for character in set(text) if not character.isascii()] if not text.isascii() else []
+    beyond = [ord(character) for character in context.alphabet if not character.isascii()]
     named = {chr(code): f"&{codepoint2name[code]};" for code in beyond if code in codepoint2name}
     numbered = {chr(code): f"&#{code};" for code in beyond}
     seen: list[dict[str, str]] = [{}]
     for (quoting, quotes), (spelling, others) in product(enumerate(_QUOTE_ESCAPES), enumerate([{}, named, numbered])):
-        escapes = {plain: entity for plain, entity in (_ALWAYS_ESCAPED | quotes).items() if plain in text} | others
+        escapes = {plain: entity for plain, entity in (_ALWAYS_ESCAPED | quotes).items() if plain in context.alphabet}
+        escapes |= others
         if escapes not in seen:
             seen.append(escapes)
-            known, widths = np.array(sorted((ord(plain), len(entity)) for plain, entity in escapes.items())).T
-            index = np.minimum(known.searchsorted(codes), len(known) - 1)
             unit = Unit(Reason.MARKUP_OFFSET, f"escaped {quoting}, {spelling}")
-            yield unit, np.where(known[index] == codes, widths[index], 1)
+            yield unit, context.spread(map(len, map(escapes.get, context.alphabet, context.alphabet)))
 
 
 def _shown_widths(text: str) -> Iterator[tuple[Unit, Array]]:
