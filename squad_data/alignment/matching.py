@@ -160,7 +160,7 @@ class Context:
     @cached_property
     def _folded_offsets(self) -> Array:
         """Where each character starts in the folded text."""
-        widths = self.spread(len(_FOLDS[ord(character)]) for character in self.alphabet)
+        widths = self.spread(len(_FOLDS[ord(character)] or "") for character in self.alphabet)
         for start, markup in self._markup.items():
             widths[start : markup.end()] = 0
             widths[start] = len(fold(shown(markup)))
@@ -184,23 +184,27 @@ class Context:
         return start - before, end + _agreeing(closing, self.text[end : end + len(closing)])
 
 
-class _Folds(dict[int, str]):
-    """A `str.translate` table that fills itself."""
+class _Folds(dict[int, str | None]):
+    """A `str.translate` table that fills itself. None stands for no text, since "" would slow `translate` down."""
 
-    def __missing__(self, code: int) -> str:
+    def __missing__(self, code: int) -> str | None:
         cased = unicodedata.normalize("NFKD", chr(code).translate(_LOOKALIKES)).casefold()
         parts = unicodedata.normalize("NFKD", cased).translate(_LOOKALIKES)
-        self[code] = "".join(part for part in parts if not part.isspace() and unicodedata.category(part) != "Cf")
+        visible = (part for part in parts if not part.isspace() and unicodedata.category(part) != "Cf")
+        self[code] = "".join(visible) or None
         return self[code]
 
 
 _FOLDS = _Folds()
+_ASCII_RUN = re.compile(r"([\x00-\x7f]{64,})")
 
 
 def fold(text: str) -> str:
     """Give the text without case, whitespace, invisible characters or a choice of Unicode form."""
+    # `translate` is many times as fast on a string that is all ASCII.
+    folded = "".join([part.translate(_FOLDS) for part in _ASCII_RUN.split(text)])
     # Every character is decomposed already, so this only puts neighbouring accents in order and keeps the length.
-    return unicodedata.normalize("NFD", text.translate(_FOLDS))
+    return unicodedata.normalize("NFD", folded)
 
 
 # One answer is tried at dozens of starts in a row.
