@@ -50,6 +50,8 @@ class Source:
         self.file_names = [part.name for part in self._parts]
         self.file_counts: list[FileCount] = []
         """The files in order, up to the last that gave a question. They are known once a reading has ended."""
+        self.notes: dict[str, int] = {}
+        """What was skipped or made up, under the phrases that users see. It too is known once a reading has ended."""
         names = [origin.name for origin in origins]
         self.name = ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1:,} more"
 
@@ -99,16 +101,19 @@ class Source:
     def measured_shards(self) -> Iterator[tuple[Examples, int]]:
         """Each shard with its amount of the `extent`. The amounts add up to the total, if there is one."""
         tally, held, amount, questions, unlabelled = Tally(), None, 0, 0, 0
+        notes: Counter[str] = Counter()
         for job, more in self.jobs():
             for shard in job.shards(tally):
                 # One shard is held back, since the last one carries the notes that concern the whole source.
                 if held:
                     yield held, amount
                     amount = 0
+                notes.update(shard.notes)
                 held = replace(shard, ids=sharding.named(shard.ids, questions))
                 questions, unlabelled = questions + len(shard), unlabelled + int((shard.gold == Gold.UNLABELLED).sum())
             amount += more
         self.conclude(tally, unlabelled)
+        self.notes = dict(notes + tally.notes)
         assert held
         yield replace(held, notes=dict(Counter(held.notes) + tally.notes)), amount
 
