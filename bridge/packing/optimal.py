@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..ragged import Array, offsets_of, owners
-from .best_fit import best_fit
+from .greedy import best_fit
 
 MAX_ROUNDS = 100
 MAX_PIVOTS = 60_000
@@ -28,7 +28,7 @@ Pattern = tuple[int, ...]
 
 
 def optimal(sizes: Array, counts: Array, capacity: int, max_per_row: int, start: Array) -> tuple[Array, int]:
-    """Improve on the plan `start`, and also return a lower bound on the rows. Plans have the form of `best_fit`."""
+    """Improve on the plan `start`, and also return a lower bound on the rows. Plans are as in `greedy.py`."""
     unit = -(-capacity // MAX_UNITS)
     room = capacity // unit
     lengths = np.repeat(sizes, counts)
@@ -36,9 +36,9 @@ def optimal(sizes: Array, counts: Array, capacity: int, max_per_row: int, start:
     units = -negated
     deepest = room // int(units[-1])
     depth = None if max_per_row >= deepest else min(max_per_row, MAX_PASSES)
-    patterns, uses, bound = _generate(units, demand, room, depth, _patterns_of(start, kinds, units, room))
+    patterns, uses, bound = _solve_relaxation(units, demand, room, depth, _patterns_of(start, kinds, units, room))
 
-    rows = _whole_uses(patterns, uses, demand)
+    rows = _rows_from_rounded_uses(patterns, uses, demand)
     rest = np.flatnonzero(rows < 0)
     rest_negated, rest_counts = np.unique(-lengths[rest], return_counts=True)
     rows[rest] = best_fit(-rest_negated, rest_counts, capacity, max_per_row) + rows.max() + 1
@@ -59,7 +59,7 @@ def _patterns_of(rows: Array, kinds: Array, units: Array, room: int) -> set[Patt
     return found | {(kind,) for kind in range(len(units))}
 
 
-def _generate(
+def _solve_relaxation(
     units: Array, demand: Array, room: int, depth: int | None, known: set[Pattern]
 ) -> tuple[list[Pattern], Array, int]:
     """Return patterns, how often to use each (in fractions), and the bound that the prices prove."""
@@ -126,7 +126,7 @@ def _best_patterns(units: Array, prices: Array, room: int, depth: int | None) ->
     return float(totals.max()), better
 
 
-def _whole_uses(patterns: list[Pattern], uses: Array, demand: Array) -> Array:
+def _rows_from_rounded_uses(patterns: list[Pattern], uses: Array, demand: Array) -> Array:
     """Return each sample's row under the uses rounded down, or -1. A sample may take the place of a longer one."""
     copies = np.floor(uses + _TOLERANCE).astype(np.int64)
     firsts = offsets_of(copies)

@@ -14,9 +14,7 @@ from ..arguments import check_choice, check_whole
 from ..errors import DataError
 from ..ordering import shuffled
 from ..ragged import Array, Ragged, offsets_of
-from .best_fit import best_fit
-from .both_ends import both_ends
-from .bounds import fewest_rows
+from .greedy import best_fit, both_ends, fewest_rows
 from .optimal import optimal
 
 PLANNERS = ("best-fit", "optimal", "in-order")
@@ -76,7 +74,7 @@ def plan_rows(
     if planner == "optimal" and rows.max(initial=-1) + 1 > bound:
         rows, proven = optimal(*histogram, start=rows)
         bound = max(bound, proven)
-    return Plan(_dealt(lengths, rows, seed), capacity, int(lengths.sum()), bound)
+    return Plan(_assign_samples(lengths, rows, seed), capacity, int(lengths.sum()), bound)
 
 
 def _checked(lengths: Array, capacity: int) -> Array:
@@ -96,8 +94,8 @@ def _in_order(lengths: Array, capacity: int, cap: int) -> Ragged:
     return Ragged(samples, np.array(starts))
 
 
-def _dealt(lengths: Array, rows: Array, seed: int) -> Ragged:
-    """Give the places in `rows`, longest first, to samples at random among those of that length; shuffle the rows."""
+def _assign_samples(lengths: Array, rows: Array, seed: int) -> Ragged:
+    """Turn a plan of lengths into rows of samples. Samples of equal length, and the rows, come in a seeded order."""
     count, row_count = len(lengths), int(rows.max(initial=-1)) + 1
     mixed = shuffled(count, [seed, 0])
     # numpy sorts 16-bit keys by radix, several times faster.

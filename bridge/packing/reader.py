@@ -1,4 +1,4 @@
-"""Read a packed folder back, with what a trainer derives from it. This needs pyarrow, and not `datasets`."""
+"""Read a packed folder back, with the masks and positions that a trainer derives. `datasets` is not needed."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,13 @@ import numpy as np
 
 from ..arguments import as_path
 from ..errors import DataError, counted, first_line
-from ..ragged import Array, Ragged, offsets_of, owners
+from ..ragged import Array, Ragged, owners
 from ..storage.manifest import MANIFEST, Manifest, read_manifest, require_intact, trusting_manifest, validated
 from ..stream import Arrays, Batch, BatchStream, Column
 from .plan import MAX_CAPACITY
 from .settings import COMPRESSED_MASK_BOUNDARIES, PackSettings
+
+TOKENIZER_FILE = "tokenizer.json"
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ def from_packed(folder: str | os.PathLike[str], batch_size: int = 32) -> BatchSt
     stream = BatchStream.from_chunks(
         spec, partial(chunks, 0), batch_size, rows=contents.rows, fingerprint=manifest["manifest_sha256"]
     )
-    return replace(stream, read=partial(_read, spec, chunks, batch_size), random_access=True)
+    return replace(stream, read=partial(_read_from_batch, spec, chunks, batch_size), random_access=True)
 
 
 def read_row(folder: Path, manifest: Manifest, row: int) -> dict[str, Any]:
@@ -69,8 +72,8 @@ def read_row(folder: Path, manifest: Manifest, row: int) -> dict[str, Any]:
     contents = contents_of(folder, manifest)
     if not 0 <= row < contents.rows:
         raise DataError(f"{folder} has the rows 0 to {contents.rows - 1}, and no row {row}")
-    file = int(np.searchsorted(offsets_of(np.array(list(contents.data_files.values()))), row, side="right")) - 1
-    require_intact(folder, manifest, [list(contents.data_files)[file]])
+    ends = zip(contents.data_files, accumulate(contents.data_files.values()), strict=True)
+    require_intact(folder, manifest, [next(name for name, end in ends if row < end)])
     batch = next(_record_batches(folder, contents, row))
     values: dict[str, Any] = batch.slice(0, 1).to_pylist()[0]
     return values
@@ -84,7 +87,7 @@ def contents_of(folder: Path, manifest: Manifest) -> Contents:
     return contents
 
 
-def _read(spec: list[Column], chunks: Any, batch_size: int, start: int) -> Iterator[Batch]:
+def _read_from_batch(spec: list[Column], chunks: Any, batch_size: int, start: int) -> Iterator[Batch]:
     rest = BatchStream.from_chunks(spec, partial(chunks, start * batch_size), batch_size)
     return (replace(batch, index=start + batch.index) for batch in rest)
 
@@ -125,7 +128,7 @@ def _chunks(folder: Path, contents: Contents, length: int, boundaries: int, skip
 
 
 def _ragged(lists: Any) -> Ragged:
-    """Go through the buffer protocol, since `to_numpy` imports pandas."""
+    """View an Arrow list column through the buffer protocol, since `to_numpy` imports pandas."""
     offsets, values = np.asarray(lists.offsets.to_tensor()), np.asarray(lists.values.to_tensor())
     return Ragged(values[offsets[0] : offsets[-1]], offsets - offsets[0])
 

@@ -1,4 +1,7 @@
-"""From tokenized samples to the pieces that go into rows. Labels are shifted here, once, and every token is counted."""
+"""Prepare tokenized samples for packing: shift their labels, and drop, cut or split those that do not fit a row.
+
+Whatever happens to a sample is counted under one of the `OUTCOMES`.
+"""
 
 from __future__ import annotations
 
@@ -46,6 +49,9 @@ class OutcomeCount(TypedDict):
     """Records are counted from 1."""
 
 
+Outcomes = dict[str, OutcomeCount]
+
+
 @dataclass(frozen=True, eq=False)
 class Samples:
     """Tokenized samples, with labels that are not shifted unless they came so."""
@@ -55,17 +61,6 @@ class Samples:
     """One label for each of `ids.values`. It is negative where the token does not count in the loss."""
     notes: Mapping[str, Array] = field(default_factory=dict)
     """For keys of `OUTCOMES` that a template found, a flag for each sample."""
-
-
-@dataclass(frozen=True, eq=False)
-class Admitted:
-    """What a shard's samples contribute to the rows."""
-
-    pairs: Array
-    """int32 `(tokens, 2)`: each token, and the label that follows it."""
-    pieces: Array
-    """int64 `(pieces, 3)`: the sample's index in the data set, a start in `pairs`, and a length."""
-    outcomes: dict[str, OutcomeCount]
 
 
 def read_tokens(columns: tuple[str, ...], ignore_token: int, table: Any, first: int) -> Samples:
@@ -93,8 +88,13 @@ def are_shifted(samples: Samples) -> bool:
     return bool(2 * np.count_nonzero(is_next) > np.count_nonzero(labels >= 0) and is_next.sum() > is_own.sum())
 
 
-def admit(samples: Samples, first: int, settings: PackSettings, already_shifted: bool) -> Admitted:
-    """Shift the labels, apply the rule for over-long samples, and count what became of each sample."""
+def fit_samples(
+    samples: Samples, first: int, settings: PackSettings, already_shifted: bool
+) -> tuple[Array, Array, Outcomes]:
+    """Shift the labels, apply the rule for over-long samples, and count what became of each sample.
+
+    Returns each token beside the label that follows it, the table of pieces that `rows.py` describes, and the counts.
+    """
     offsets, lengths, longest = samples.ids.offsets, samples.ids.lengths, settings.longest
     targets = np.array(samples.labels, np.int32) if already_shifted else np.roll(samples.labels, -1).astype(np.int32)
     np.putmask(targets, targets < 0, settings.ignore_token)
@@ -110,7 +110,7 @@ def admit(samples: Samples, first: int, settings: PackSettings, already_shifted:
     sample, skipped = owners(counts), positions(counts) * longest
     sizes = np.where(is_long[sample], np.minimum(lengths[sample] - skipped, longest), lengths[sample])
     pieces = np.column_stack([sample + first, offsets[sample] + skipped, sizes])
-    pieces = pieces[_any_within(targets >= 0, pieces[:, 1], sizes)]
+    pieces = pieces[_any_in_ranges(targets >= 0, pieces[:, 1], sizes)]
 
     kept = np.bincount(pieces[:, 0] - first, pieces[:, 2], len(lengths)).astype(np.int64)
     differs = (targets >= 0) & (targets != np.roll(samples.ids.values, -1))
@@ -123,18 +123,18 @@ def admit(samples: Samples, first: int, settings: PackSettings, already_shifted:
         "split": split & (kept > 0),
     }
     outcomes = {name: _tally(mask, lengths - kept, first) for name, mask in members.items() if mask.any()}
-    if (odd := _any_within(differs, offsets[:-1], lengths) & (kept > 0)).any():
+    if (odd := _any_in_ranges(differs, offsets[:-1], lengths) & (kept > 0)).any():
         outcomes["other_labels"] = _tally(odd, np.zeros_like(kept), first)
-    return Admitted(np.column_stack([samples.ids.values, targets]), pieces, outcomes | noted(samples, first, kept > 0))
+    return np.column_stack([samples.ids.values, targets]), pieces, outcomes | count_notes(samples, first, kept > 0)
 
 
-def noted(samples: Samples, first: int, is_kept: Array) -> dict[str, OutcomeCount]:
+def count_notes(samples: Samples, first: int, is_kept: Array) -> Outcomes:
     """Count the template's notes. A sample that is dropped counts only under the reason for that."""
     members = {name: mask if name == "unwanted" else mask & is_kept for name, mask in samples.notes.items()}
     return {name: _tally(mask, np.zeros(len(mask)), first) for name, mask in members.items() if mask.any()}
 
 
-def outcome_lines(outcomes: Mapping[str, OutcomeCount], samples: int) -> list[str]:
+def outcome_lines(outcomes: Outcomes, samples: int) -> list[str]:
     """Write a sentence for each outcome, with its count and its first record."""
     return [
         f"{tally['samples']:,} of {counted(samples, 'sample')} {OUTCOMES[name]}; "
@@ -143,8 +143,8 @@ def outcome_lines(outcomes: Mapping[str, OutcomeCount], samples: int) -> list[st
     ]
 
 
-def total_outcomes(shards: Iterable[Mapping[str, OutcomeCount]]) -> dict[str, OutcomeCount]:
-    totals: dict[str, OutcomeCount] = {}
+def total_outcomes(shards: Iterable[Outcomes]) -> Outcomes:
+    totals: Outcomes = {}
     for outcomes in shards:
         for name, tally in outcomes.items():
             total = totals.setdefault(name, OutcomeCount(samples=0, tokens_lost=0, first_record=tally["first_record"]))
@@ -158,7 +158,7 @@ def _tally(members: Array, lost: Array, first: int) -> OutcomeCount:
     return OutcomeCount(samples=int(members.sum()), tokens_lost=int(lost[members].sum()), first_record=record)
 
 
-def _any_within(flags: Array, starts: Array, lengths: Array) -> Array:
+def _any_in_ranges(flags: Array, starts: Array, lengths: Array) -> Array:
     bounds = np.column_stack([starts, starts + lengths]).reshape(-1)
     found: Array = np.logical_or.reduceat(np.append(flags, False), bounds)[::2] & (lengths > 0)
     return found

@@ -42,8 +42,8 @@ def slices(dataset: Any, size: int) -> Iterator[Slice]:
     """Yield the records in order, about `size` bytes at a time. Fail if the data set's files change meanwhile."""
     with unchanged(files_of(dataset)):
         try:
-            for first, table in _tables(dataset, size):
-                yield from _bounded(first, table, 2 * size)
+            for first, table in _tables_of_size(dataset, size):
+                yield from _slices_within(first, table, 2 * size)
         except (ValueError, OSError, IndexError) as error:
             raise DataError(f"its Arrow files are damaged: {first_line(error)}") from None
 
@@ -60,7 +60,7 @@ def rows_of(table: Any) -> list[dict[str, Any]]:
 
 def in_stored_order(dataset: Any) -> tuple[Any, Array]:
     """Return the records in the order that is quickest to read, and the place of each in the given order."""
-    stored = _stored_at(dataset)
+    stored = _stored_rows(dataset)
     places = np.argsort(stored, kind="stable")
     return dataset.select(places, keep_in_memory=True) if (np.diff(stored) < 0).any() else dataset, places
 
@@ -102,19 +102,20 @@ def _as_written(value: Any, kind: Any) -> Any:
     return value
 
 
-def _tables(dataset: Any, size: int) -> Iterator[tuple[int, Any]]:
-    row_bytes = max(_remapped(dataset.data).table.get_total_buffer_size() // max(len(dataset.data), 1), 1)
+def _tables_of_size(dataset: Any, size: int) -> Iterator[tuple[int, Any]]:
+    """Yield tables of about `size` bytes, each with the index of its first record."""
+    row_bytes = max(_with_own_maps(dataset.data).table.get_total_buffer_size() // max(len(dataset.data), 1), 1)
     step = max(size // row_bytes, 1)
-    stored = _stored_at(dataset)
+    stored = _stored_rows(dataset)
     if (np.diff(stored) < 0).any():
         # The system also maps the pages around each scattered record.
         step = min(step, MAX_SCATTERED_ROWS)
         for first in range(0, len(stored), step):
-            yield first, _remapped(dataset.data).fast_gather(stored[first : first + step])
+            yield first, _with_own_maps(dataset.data).fast_gather(stored[first : first + step])
         return
     span = step * max(BYTES_PER_MAP // size, 1)
     for start in np.unique(stored // span * span).tolist():
-        window = _remapped(dataset.data.slice(start, min(span, len(dataset.data) - start))).table
+        window = _with_own_maps(dataset.data.slice(start, min(span, len(dataset.data) - start))).table
         for offset in range(0, len(window), step):
             first, end = np.searchsorted(stored, [start + offset, start + offset + step]).tolist()
             table, wanted = window.slice(offset, step), stored[first:end] - start - offset
@@ -122,20 +123,20 @@ def _tables(dataset: Any, size: int) -> Iterator[tuple[int, Any]]:
                 yield first, table if np.array_equal(wanted, np.arange(len(table))) else table.take(wanted)
 
 
-def _stored_at(dataset: Any) -> Array:
+def _stored_rows(dataset: Any) -> Array:
     """Each record's row in the files, which a shuffle or a filter leaves as they are."""
     indices = dataset._indices
     return np.arange(len(dataset)) if indices is None else np.asarray(indices.column(0).to_numpy(), np.int64)
 
 
-def _bounded(first: int, table: Any, limit: int) -> Iterator[Slice]:
+def _slices_within(first: int, table: Any, limit: int) -> Iterator[Slice]:
     """Halve a table until each slice fits the limit. Long records may stand together, so an average will not do."""
     import pyarrow as pa
 
     if len(table) > 1 and table.nbytes > limit:
         half = len(table) // 2
-        yield from _bounded(first, table.slice(0, half), limit)
-        yield from _bounded(first + half, table.slice(half), limit)
+        yield from _slices_within(first, table.slice(0, half), limit)
+        yield from _slices_within(first + half, table.slice(half), limit)
         return
     # Measured first, since a growing buffer would copy the records several times.
     measured = pa.MockOutputStream()
@@ -152,13 +153,13 @@ def _write(table: Any, sink: Any) -> None:
         writer.write_table(table)
 
 
-def _remapped(table: Any) -> Any:
+def _with_own_maps(table: Any) -> Any:
     """Open the same `datasets` table over memory maps of its own, which close when it is dropped."""
     from datasets.table import ConcatenationTable, MemoryMappedTable
 
     if isinstance(table, MemoryMappedTable) and os.path.exists(table.path):
         return MemoryMappedTable.from_file(table.path, table.replays)
     if isinstance(table, ConcatenationTable):
-        joined = ConcatenationTable.from_blocks([[_remapped(block) for block in row] for row in table.blocks])
+        joined = ConcatenationTable.from_blocks([[_with_own_maps(block) for block in row] for row in table.blocks])
         return joined.replace_schema_metadata(table.schema.metadata)
     return table

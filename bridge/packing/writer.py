@@ -1,13 +1,16 @@
-"""Pack a data set into a folder: admit the samples shard by shard, plan over all of them, then assemble the rows.
+"""Pack a data set into a folder that `datasets.load_from_disk` opens.
 
-Tokens wait on disk between the two passes, so memory grows only by a few numbers a sample.
+The first pass tokenizes shard by shard. The rows are then planned over all samples, and a second pass writes them.
+Tokens wait on disk in between, so memory grows only by a few numbers a sample. `save_to_disk` is not used, since it
+runs on one machine and names list columns `List`, which `datasets` before 4 cannot read.
 """
 
 from __future__ import annotations
 
 import hashlib
+import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
@@ -20,23 +23,21 @@ import numpy as np
 from ..errors import DataError, argument, require, warn
 from ..ragged import Array, Ragged
 from ..storage.atomic import Stage, staged
-from ..storage.checksums import fingerprint_of, write_file
+from ..storage.checksums import fingerprint_of, record_of, write_file
 from ..storage.manifest import FORMAT_VERSIONS, Manifest
 from ..storage.npy import open_npy, part_path, raw_bytes, write_parts
 from ..workers.shards import Compute, ShardResult, run_shards
-from .arrange import LENGTH, SAMPLE, arrange
-from .assemble import assemble
+from .reader import TOKENIZER_FILE
+from .rows import LENGTH, SAMPLE, arrange, assemble, token_file
 from .samples import (
     TOKEN_COLUMNS,
-    OutcomeCount,
     Samples,
-    admit,
     are_shifted,
+    fit_samples,
     outcome_lines,
     read_tokens,
     total_outcomes,
 )
-from .saved import TOKENIZER_FILE, publish, write_data_file
 from .settings import COMPRESSED_MASK_BOUNDARIES, PackSettings
 from .tables import Slice, digest_of, files_of, in_stored_order, slices
 
@@ -84,19 +85,23 @@ def write_packed(
         # A stage of its own, since each pass numbers its shards from 0.
         first_pass = replace(stage, root=stage.work / "samples")
         first_pass.work.mkdir(parents=True, exist_ok=True)
-        work = partial(_admit_shard, encode, settings, already_shifted)
+        work = partial(_tokenize_shard, encode, settings, already_shifted)
         jobs = slices(dataset, size)
         shards = run_shards(work, jobs, first_pass, target.compute, label="Reading", unit="samples", total=len(dataset))
         outcomes = total_outcomes(shard.info["outcomes"] for shard in shards)
         pieces = np.concatenate([np.array(open_npy(part_path(first_pass, "pieces", i))) for i in range(len(shards))])
-        _report(outcomes, len(dataset), is_all_lost=not len(pieces))
+        lines = outcome_lines(outcomes, len(dataset))
+        if not len(pieces):
+            raise DataError(f"nothing is left to pack: {'. '.join(lines)}")
+        for line in lines:
+            warn(line)
 
         pieces, plan = arrange(pieces, places, settings)
         chosen = plan.rows.take(choose_rows(len(plan)))
         rows = Ragged(pieces[chosen.values], chosen.offsets)
         summary = _summary(rows, settings)
         firsts = np.array([shard.info["first"] for shard in shards])
-        assembling = partial(_assemble_shard, firsts, partial(_pairs_path, first_pass), settings)
+        assembling = partial(_assemble_shard, firsts, first_pass.work, settings)
         parts = _rows_by_file(rows, settings)
         files = run_shards(assembling, parts, stage, target.compute, label="Packing", unit="rows", total=len(rows))
         if target.tokenizer_json:
@@ -113,7 +118,7 @@ def write_packed(
             "lower_bound": plan.lower_bound,
             **summary,
         }
-        return publish(stage, files, _features(settings), details)
+        return _publish(stage, files, _features(settings), details)
 
 
 def write_records(dataset: Any, target: Target) -> Manifest:
@@ -121,16 +126,17 @@ def write_records(dataset: Any, target: Target) -> Manifest:
     with _staging(dataset, TOKEN_SLICE_BYTES, target, None) as stage:
         jobs = slices(dataset, TOKEN_SLICE_BYTES)
         files = run_shards(_copy_shard, jobs, stage, target.compute, label="Saving", unit="rows", total=len(dataset))
-        return publish(stage, files, dataset.features, {**target.details, "settings": None})
+        return _publish(stage, files, dataset.features, {**target.details, "settings": None})
 
 
 @contextmanager
 def _staging(dataset: Any, size: int, target: Target, settings: Any) -> Iterator[Stage]:
+    """Open a stage that a later run picks up only if the records, the settings and the libraries are the same."""
     if not len(dataset):
         raise DataError("there are no records to pack")
     files = files_of(dataset)
     layout = [FORMAT_VERSIONS["pack"], size, TOKENS_PER_FILE]
-    fingerprint = fingerprint_of([digest_of(dataset, size), settings, target.details, _releases(), layout])
+    fingerprint = fingerprint_of([digest_of(dataset, size), settings, target.details, _library_versions(), layout])
     with staged(target.folder, "pack", overwrite=target.overwrite, fingerprint=fingerprint) as stage:
         for file in files:
             file.require_unchanged()
@@ -138,12 +144,13 @@ def _staging(dataset: Any, size: int, target: Target, settings: Any) -> Iterator
 
 
 @cache
-def _releases() -> list[str]:
-    """List the libraries' versions. Others may plan or tokenize differently, and shards of two plans must not mix."""
+def _library_versions() -> list[str]:
+    """Other versions may plan or tokenize differently, and shards of two plans must not mix."""
     return [metadata.version(name) for name in ("numpy", "scipy", "tokenizers")]
 
 
 def _comes_shifted(dataset: Any, encode: Encode) -> bool:
+    """Whether the labels were shifted before they came, judged by the first slice that has any."""
     for piece in slices(dataset, TOKEN_SLICE_BYTES):
         samples = encode(piece.table(), piece.first)
         if (samples.labels >= 0).any():
@@ -151,30 +158,26 @@ def _comes_shifted(dataset: Any, encode: Encode) -> bool:
     return False
 
 
-def _pairs_path(stage: Stage, index: int) -> Path:
-    return stage.work / f"{index}.pairs"
-
-
-def _admit_shard(
+def _tokenize_shard(
     encode: Encode, settings: PackSettings, already_shifted: bool, stage: Stage, index: int, job: Slice
 ) -> ShardResult:
     samples = encode(job.table(), job.first)
-    admitted = admit(samples, job.first, settings, already_shifted)
-    path = _pairs_path(stage, index)
-    files = write_parts(stage, index, {"pieces": admitted.pieces})
-    files[f"work/{path.name}"] = write_file(path, [raw_bytes(admitted.pairs)])
-    info = {"first": job.first, "tokens": len(admitted.pairs), "outcomes": admitted.outcomes}
+    pairs, pieces, outcomes = fit_samples(samples, job.first, settings, already_shifted)
+    path = token_file(stage.work, index)
+    files = write_parts(stage, index, {"pieces": pieces})
+    files[f"work/{path.name}"] = write_file(path, [raw_bytes(pairs)])
+    info = {"first": job.first, "tokens": len(pairs), "outcomes": outcomes}
     return ShardResult(files, len(samples.ids), info)
 
 
 def _assemble_shard(
-    firsts: Array, path_of: Callable[[int], Path], settings: PackSettings, stage: Stage, index: int, rows: Ragged
+    firsts: Array, tokens: Path, settings: PackSettings, stage: Stage, index: int, rows: Ragged
 ) -> ShardResult:
-    return write_data_file(stage, index, assemble(rows, firsts, path_of, settings))
+    return _write_data_file(stage, index, assemble(rows, firsts, tokens, settings))
 
 
 def _copy_shard(stage: Stage, index: int, job: Slice) -> ShardResult:
-    return write_data_file(stage, index, [job.table()])
+    return _write_data_file(stage, index, [job.table()])
 
 
 def _rows_by_file(rows: Ragged, settings: PackSettings) -> Iterator[Ragged]:
@@ -205,9 +208,43 @@ def _summary(rows: Ragged, settings: PackSettings) -> dict[str, Any]:
     }
 
 
-def _report(outcomes: Mapping[str, OutcomeCount], samples: int, is_all_lost: bool) -> None:
-    lines = outcome_lines(outcomes, samples)
-    if is_all_lost:
-        raise DataError(f"nothing is left to pack: {'. '.join(lines)}")
-    for line in lines:
-        warn(line)
+def _write_data_file(stage: Stage, index: int, tables: Iterable[Any]) -> ShardResult:
+    """Write one Arrow file. It has no schema metadata, so the column types stand in dataset_info.json alone."""
+    name = f"out/data-{index:05d}.arrow"
+    with open(stage.root / name, "wb") as file:
+        writer = require("datasets.arrow_writer", "hf").ArrowWriter(stream=file, with_metadata=False)
+        for table in tables:
+            writer.write_table(table)
+        rows, _ = writer.finalize()
+    return ShardResult({name: record_of(stage.root / name)}, rows)
+
+
+def _publish(stage: Stage, shards: Sequence[ShardResult], features: Any, details: Mapping[str, Any]) -> Manifest:
+    """Describe the data files, to `datasets` and in our manifest, and move the folder into place."""
+    records = {name: record for name, record in stage.noted() if name.endswith(".arrow")}
+    state: dict[str, Any] = {
+        "_data_files": [{"filename": name} for name in records],
+        "_fingerprint": fingerprint_of(records)[:16],
+        "_format_columns": None,
+        "_format_kwargs": {},
+        "_format_type": None,
+        "_output_all_columns": False,
+        "_split": None,
+    }
+    info = {"features": _in_old_spelling(features.to_dict())}
+    for name, content in (("state.json", state), ("dataset_info.json", info)):
+        stage.write(name, [json.dumps(content, indent=2).encode(), b"\n"])
+    rows = {name: shard.done for name, shard in zip(records, shards, strict=True)}
+    return stage.publish({**details, "rows": sum(rows.values()), "data_files": rows})
+
+
+def _in_old_spelling(feature: Any) -> Any:
+    """Spell list columns as `datasets` did before 4, which later releases read too."""
+    if not isinstance(feature, dict):
+        return feature
+    converted = {key: _in_old_spelling(value) for key, value in feature.items()}
+    if converted.get("_type") != "List":
+        return converted
+    # A `Sequence` of records would mean a record of lists; a list of records is spelled as a JSON list.
+    is_record = isinstance(converted["feature"], dict) and "_type" not in converted["feature"]
+    return [converted["feature"]] if is_record else {**converted, "_type": "Sequence"}

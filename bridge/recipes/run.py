@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import DataError, SettingsError, argument, counted, require, warn
 from ..models.tokenizer_files import TokenizerDefinition
-from ..packing.samples import TOKEN_COLUMNS, OutcomeCount, noted, outcome_lines, total_outcomes
+from ..packing.samples import TOKEN_COLUMNS, OutcomeCount, count_notes, outcome_lines, total_outcomes
 from ..packing.settings import PackSettings
 from ..packing.tables import count_padded, rows_of
 from ..packing.writer import Target, write_packed, write_records
@@ -180,7 +180,7 @@ def _tokenized(dataset: Any, step: Step, tokenizer: TokenizerDefinition, recipe:
 
     def encode(table: Any, indices: list[int]) -> Any:
         samples = encoder(table, indices[0])
-        notes.append(noted(samples, indices[0], samples.ids.lengths > 0))
+        notes.append(count_notes(samples, indices[0], samples.ids.lengths > 0))
         offsets = samples.ids.offsets.astype("int32")
         lists = [pa.ListArray.from_arrays(offsets, values) for values in (samples.ids.values, samples.labels)]
         return pa.table(lists, names=TOKEN_COLUMNS)

@@ -1,1 +1,1 @@
-"""Run one function over shards, on this machine or on a Dask cluster."""
+"""Run one function over shards: in threads, in child processes or on a Dask cluster."""

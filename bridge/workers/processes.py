@@ -1,7 +1,7 @@
-"""Worker processes, for work that holds the interpreter lock too much for threads to fill the cores.
+"""Call a function in child processes: to fill the cores with pure Python, or to put limits on untrusted work.
 
-Each is a new interpreter that imports only what its function needs. Unlike those of `multiprocessing`, it is not forked
-from a process that may have TensorFlow's threads, and it does not run the user's script again.
+Each child is a new interpreter that imports only what its function needs. Unlike those of `multiprocessing`, it is not
+forked from a process that may have TensorFlow's threads, and it does not run the user's script again.
 """
 
 from __future__ import annotations
@@ -17,70 +17,95 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-_START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+# The parent's path is set first, so that no module in the working folder is run.
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
-class Delegate:
-    """Calls a pure function in the calling thread or, if `wanted`, in a process that belongs to that thread.
+class ProcessFailed(Exception):
+    """A child gave no result, since the function raised or the process was killed. The argument is its exit status."""
 
-    If anything goes wrong in the process, the thread makes the call itself. So an error comes with its own traceback,
-    and a process that cannot start or is killed costs only time.
+
+class ProcessPool:
+    """Calls one function in child processes, from any number of threads. The function and its arguments must pickle.
+
+    A child is started whenever all the others are busy, and then waits for the next call.
     """
 
-    def __init__(self, function: Callable[..., Any], wanted: bool = False) -> None:
-        self.wanted = wanted
-        self.function = function
-        self._processes: dict[int, subprocess.Popen[bytes]] = {}
-
-    def __call__(self, *arguments: Any) -> Any:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._idle: list[subprocess.Popen[bytes]] = []
         # The executable of a frozen program is that program, and not Python.
-        if self.wanted and not getattr(sys, "frozen", False):
+        self._is_usable = not getattr(sys, "frozen", False)
+
+    def call(self, *arguments: Any) -> Any:
+        messages = [pickle.dumps(arguments)]
+        try:
+            child = self._idle.pop()
+        except IndexError:
+            messages.insert(0, pickle.dumps(self._function))
+            self._children.append(child := _start())
+        assert child.stdin and child.stdout
+        try:
+            for message in messages:
+                pickle.dump(message, child.stdin)
+            child.stdin.flush()
+            result = pickle.load(child.stdout)
+        except BaseException as error:
+            _stop(child)
+            raise ProcessFailed(child.returncode) if isinstance(error, Exception) else error from None
+        self._idle.append(child)
+        return result
+
+    def call_or_fall_back(self, *arguments: Any) -> Any:
+        """Call a pure function in a child or, once that has failed, in the calling thread.
+
+        An error thus comes with its own traceback, and a child that cannot start or is killed costs only time.
+        """
+        if self._is_usable:
             with suppress(Exception):
-                return self._in_process(arguments)
-            # It must not go on with the call while this thread makes it too.
-            if process := self._processes.get(threading.get_ident()):
-                process.kill()
-                process.wait()
-        return self.function(*arguments)
+                return self.call(*arguments)
+            self._is_usable = False
+        return self._function(*arguments)
 
     def close(self) -> None:
-        self.wanted = False
-        for process in list(self._processes.values()):
-            with suppress(OSError), process:
-                process.kill()
+        self._is_usable = False
+        while self._children:
+            _stop(self._children.pop())
 
-    def _in_process(self, arguments: tuple[Any, ...]) -> Any:
-        thread, messages = threading.get_ident(), [pickle.dumps(arguments)]
-        if thread not in self._processes:
-            messages.insert(0, pickle.dumps(self.function))
-            # In a session of its own it is spared Ctrl-C, so its shard is finished and kept as a thread's is.
-            self._processes[thread] = subprocess.Popen(
-                [sys.executable, "-c", _START, *map(str, sys.path)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,
-            )
-        process = self._processes[thread]
-        assert process.stdin and process.stdout
-        for message in messages:
-            pickle.dump(message, process.stdin)
-        process.stdin.flush()
-        return pickle.load(process.stdout)
+
+def _start() -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-c", _PROGRAM, *map(str, sys.path)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        # numpy would start a thread for each core, and set memory aside for it.
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+        # Ctrl-C reaches only the parent, so a child finishes its shard as a thread does.
+        start_new_session=True,
+    )
+
+
+def _stop(child: subprocess.Popen[bytes]) -> None:
+    # Leaving the block closes the pipes, which fails if a message was half written.
+    with suppress(OSError), child:
+        child.kill()
+    child.wait()
 
 
 def keep_freed_memory() -> None:
-    """Spare the page faults of mapping each shard's buffers anew.
+    """Make glibc reuse large buffers, which spares the page faults of mapping each shard's anew.
 
-    glibc gives large blocks straight back to the system, until it has once seen a larger one freed.
+    It gives large blocks straight back to the system, until it has once seen a larger one freed.
     """
     bytes(16 << 20)
 
 
 def serve() -> None:
-    """Take a function from standard input, then answer calls of it until the input ends or a call fails."""
-    answers, messages = os.fdopen(os.dup(1), "wb"), queue.SimpleQueue[bytes]()
+    """Run a child: read a function from standard input, then answer calls of it until the input ends or one fails."""
+    # Whatever a library prints goes to standard error, and not among the results.
+    results, messages = os.fdopen(os.dup(1), "wb"), queue.SimpleQueue[bytes]()
     os.dup2(2, 1)
     gc.set_threshold(100_000)
     keep_freed_memory()
@@ -97,7 +122,7 @@ def serve() -> None:
     try:
         function = pickle.loads(messages.get())
         while True:
-            answers.write(pickle.dumps(function(*pickle.loads(messages.get()))))
-            answers.flush()
+            results.write(pickle.dumps(function(*pickle.loads(messages.get()))))
+            results.flush()
     finally:
         os._exit(1)

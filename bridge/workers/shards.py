@@ -1,7 +1,7 @@
 """Run one function over shards, on this machine's cores or on a Dask cluster, and pick up after an interruption.
 
 The caller cuts the shards, never by the number of workers, and gets the results in order: the output is the same
-bytes however it was run. Local workers are threads, which cost nothing to start, unless the work repays processes.
+bytes however it was run. Local workers are threads, unless the caller asks for processes.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from ..storage.atomic import Stage
 from ..storage.checksums import FileRecord, fingerprint_of
 from ..storage.manifest import check_files
 from .cluster import Submit, on_cluster
-from .processes import Delegate, keep_freed_memory
+from .processes import ProcessPool, keep_freed_memory
 
 Job = TypeVar("Job")
 Closing = Callable[[], dict[str, FileRecord]]
@@ -76,17 +76,16 @@ def run_shards(
 
     `work` must be a pure function of its job and safe to run twice. For a cluster, both must pickle. A shard that an
     earlier run finished is skipped if its files are intact. Errors come in the order of the jobs, whether from drawing
-    one or from working on it. `processes` is how many worker processes the work would repay, if it needs
-    nothing of this process's state. `then` gives the tasks that join the shards, which the same workers run.
+    one or from working on it. With `processes` of 2 or more, up to that many child processes do the work,
+    so it must need nothing of this process's state. `then` gives the tasks that join the shards, which the same
+    workers run.
     """
     results: list[ShardResult] = []
     running: deque[Callable[[], ShardResult]] = deque()
     resumed = 0
     keep_freed_memory()
-    processes = min(processes, compute.threads)
-    function = Delegate(partial(_run, work, stage), wanted=processes > 1)
-    compute = replace(compute, workers=processes) if function.wanted else compute
-    with _workers(function, compute, stage) as (submit, ahead), progress.task(label, total, unit) as advance:
+    workers = _workers(partial(_run, work, stage), compute, stage, min(processes, compute.threads))
+    with workers as (submit, ahead), progress.task(label, total, unit) as advance:
 
         def collect(leave: int) -> None:
             while len(running) > leave:
@@ -122,21 +121,25 @@ def _cores() -> int:
 
 
 @contextmanager
-def _workers(function: Delegate, compute: Compute, stage: Stage) -> Iterator[tuple[Submit, int]]:
+def _workers(
+    function: Callable[..., Any], compute: Compute, stage: Stage, processes: int
+) -> Iterator[tuple[Submit, int]]:
     """Give a way to submit calls of `function`, and how many to keep in flight."""
     if compute.scheduler:
-        with on_cluster(function.function, compute.scheduler, stage.root) as (submit, threads):
+        with on_cluster(function, compute.scheduler, stage.root) as (submit, threads):
             yield submit, 2 * threads
         return
-    pool = ThreadPoolExecutor(compute.threads)
-    with closing(function):
+    with closing(ProcessPool(function)) as children:
+        call, threads = (children.call_or_fall_back, processes) if processes > 1 else (function, compute.threads)
+        pool = ThreadPoolExecutor(threads)
         try:
-            yield lambda *job: pool.submit(function, *job).result, compute.threads + 1
+            yield lambda *job: pool.submit(call, *job).result, threads + 1
         finally:
             pool.shutdown(cancel_futures=True)
 
 
 def _run(work: Callable[[Stage, int, Any], ShardResult], stage: Stage, index: int | None, job: Any) -> Any:
+    """Work on one shard and leave a receipt for it. A job without an index is a task that joins the shards."""
     if index is None:
         return job()
     result = work(stage, index, job)
@@ -147,6 +150,7 @@ def _run(work: Callable[[Stage, int, Any], ShardResult], stage: Stage, index: in
 
 
 def _finished(stage: Stage, index: int) -> ShardResult | None:
+    """Give the result of a shard that an earlier run finished, if its receipt and its files are intact."""
     try:
         checksum, _, receipt = (stage.work / f"{index}.done").read_text().partition(" ")
     except (OSError, ValueError):

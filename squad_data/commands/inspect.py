@@ -120,7 +120,7 @@ def _samples(values: dict[str, Any], shifted: bool, decode: Decode | None) -> li
 def _decoder(folder: Path, manifest: dict[str, Any]) -> Decode | None:
     from tokenizers import Tokenizer
 
-    from bridge.packing.saved import TOKENIZER_FILE
+    from bridge.packing.reader import TOKENIZER_FILE
     from bridge.storage.manifest import require_intact
 
     if TOKENIZER_FILE not in manifest["files"]:

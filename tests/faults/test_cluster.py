@@ -63,9 +63,9 @@ def test_pieces_give_the_same_bytes_on_threads_processes_and_a_cluster(client, t
     np.testing.assert_equal(*(Rows(each).gather(np.arange(len(whole)), INPUTS + LABELS) for each in (whole, cut)))
     assert tree(prepared("cluster", scheduler=client.scheduler.address).folder) == tree(cut.folder)
 
-    answers, in_process = [], processes.Delegate._in_process
+    answers, in_process = [], processes.ProcessPool.call
     monkeypatch.setattr(build, "_processes_repaid", lambda *_: 2)
-    monkeypatch.setattr(processes.Delegate, "_in_process", lambda *call: answers.append(it := in_process(*call)) or it)
+    monkeypatch.setattr(processes.ProcessPool, "call", lambda *call: answers.append(it := in_process(*call)) or it)
     assert tree(prepared("processes", workers=2).folder) == tree(cut.folder)
     assert any(isinstance(answer, shards.ShardResult) for answer in answers)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import bridge
-from bridge.packing import assemble, writer
+from bridge.packing import writer
 from bridge.packing.reader import read_row
 from bridge.packing.settings import PackSettings
 from bridge.packing.writer import Target, write_packed
@@ -19,7 +19,7 @@ from tests.packing_support import tokenized
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "TOKENS_PER_FILE", 200)
-    monkeypatch.setattr(assemble, "TOKENS_PER_TABLE", 70)
+    monkeypatch.setattr("bridge.packing.rows.TOKENS_PER_TABLE", 70)
     write_packed(tokenized(range(2, 33)), PackSettings(32), Target(tmp_path / "packed"))
     return tmp_path / "packed"
 

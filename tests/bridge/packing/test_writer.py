@@ -9,7 +9,7 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from bridge import DataError, DataWarning, SettingsError, verify
-from bridge.packing import assemble, tables, writer
+from bridge.packing import tables, writer
 from bridge.packing.settings import PackSettings
 from bridge.packing.writer import Target, write_packed, write_records
 from bridge.workers.shards import Compute
@@ -26,7 +26,7 @@ LEARNABLE = [(1, False), (2, True)]
 def small_shards(monkeypatch):
     monkeypatch.setattr(writer, "TOKEN_SLICE_BYTES", 1000)
     monkeypatch.setattr(writer, "TOKENS_PER_FILE", 200)
-    monkeypatch.setattr(assemble, "TOKENS_PER_TABLE", 70)
+    monkeypatch.setattr("bridge.packing.rows.TOKENS_PER_TABLE", 70)
     monkeypatch.setattr(tables, "BYTES_PER_MAP", 3000)
 
 
@@ -164,7 +164,7 @@ def interrupted(monkeypatch, function, *arguments):
         write_packed(*arguments)
 
 
-@pytest.mark.parametrize("function", ["_admit_shard", "_assemble_shard"])
+@pytest.mark.parametrize("function", ["_tokenize_shard", "_assemble_shard"])
 @pytest.mark.parametrize("change", [None, "data", "order", "settings"])
 def test_a_run_is_picked_up_only_with_the_same_data_and_settings(tmp_path, monkeypatch, recwarn, function, change):
     interrupted(monkeypatch, function, tokenized(range(2, 60)), PackSettings(64), Target(tmp_path / "out"))
@@ -185,14 +185,14 @@ def test_a_source_that_changes_midway_is_an_error(tmp_path, monkeypatch, change)
     path, other = (next((tmp_path / name).glob("*.arrow")) for name in ("source", "other"))
     if change == "cut":
         other.write_bytes(other.read_bytes()[:500])
-    real = writer._admit_shard
+    real = writer._tokenize_shard
 
     def change_it(*values):
         if values[-2] == 0:
             path.unlink() if change == "delete" else other.replace(path)
         return real(*values)
 
-    monkeypatch.setattr(writer, "_admit_shard", change_it)
+    monkeypatch.setattr(writer, "_tokenize_shard", change_it)
     with pytest.raises(DataError, match="deleted while in use" if change == "delete" else "changed while in use"):
         write_packed(datasets.load_from_disk(tmp_path / "source"), PackSettings(64), Target(tmp_path / "out"))
     assert not (tmp_path / "out").exists()

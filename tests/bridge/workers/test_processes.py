@@ -11,19 +11,17 @@ import pytest
 from bridge.errors import DataError
 from bridge.storage.atomic import staged
 from bridge.workers import processes
-from bridge.workers.processes import Delegate
+from bridge.workers.processes import ProcessFailed, ProcessPool
 from bridge.workers.shards import Compute, ShardResult, run_shards
 from tests.helpers import CHECKOUT
 
 
 def test_a_process_takes_over_and_its_loss_costs_nothing():
-    with closing(Delegate(os.getpid)) as delegate:
-        assert delegate() == os.getpid()
-        delegate.wanted = True
-        worker = delegate()
-        assert worker == delegate() != os.getpid()
+    with closing(ProcessPool(os.getpid)) as pool:
+        worker = pool.call_or_fall_back()
+        assert worker == pool.call_or_fall_back() != os.getpid()
         os.kill(worker, signal.SIGKILL)
-        assert delegate() == delegate() == os.getpid()
+        assert pool.call_or_fall_back() == pool.call_or_fall_back() == os.getpid()
     assert not psutil.pid_exists(worker)
 
 
@@ -31,9 +29,8 @@ def test_a_process_that_answers_nonsense_is_ended(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text("print('Welcome', flush=True)")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     before = set(psutil.Process().children())
-    with closing(Delegate(os.getpid)) as delegate:
-        delegate.wanted = True
-        assert delegate() == os.getpid()
+    with closing(ProcessPool(os.getpid)) as pool:
+        assert pool.call_or_fall_back() == os.getpid()
         assert set(psutil.Process().children()) <= before
 
 
@@ -42,9 +39,15 @@ def test_an_error_and_a_function_that_cannot_travel_stay_in_the_thread():
         raise DataError("no")
 
     for function, error in ((refuse, DataError), (int, ValueError)):
-        with closing(Delegate(function)) as delegate, pytest.raises(error):
-            delegate.wanted = True
-            delegate(*["x"] * (function is int))
+        with closing(ProcessPool(function)) as pool, pytest.raises(error):
+            pool.call_or_fall_back(*["x"] * (function is int))
+
+
+def test_a_failed_call_gives_the_exit_status_and_the_next_gets_a_new_process():
+    with closing(ProcessPool(eval)) as pool:
+        with pytest.raises(ProcessFailed, match=r"^7$"):
+            pool.call("__import__('os')._exit(7)")
+        assert pool.call("2 + 3") == 5
 
 
 def worker_id(_stage, _index, _job):
@@ -61,11 +64,11 @@ def test_processes_are_bounded_by_the_work_and_the_workers(repaid, workers, expe
 SCRIPT = f"""
 import os, sys
 from contextlib import closing
-from {processes.__name__} import Delegate
+from {processes.__name__} import ProcessPool
 print("started", flush=True)
-with closing(Delegate(exec)) as delegate:
-    delegate.wanted = True
-    delegate("import os, time; print('noise'); open(%r, 'w').write(str(os.getpid())); time.sleep(60)" % sys.argv[1])
+with closing(ProcessPool(exec)) as pool:
+    code = "import os, time; print('noise'); open(%r, 'w').write(str(os.getpid())); time.sleep(60)"
+    pool.call_or_fall_back(code % sys.argv[1])
 """
 
 
