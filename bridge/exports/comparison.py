@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -14,14 +13,14 @@ from .. import progress
 from ..errors import DataError, SettingsError, argument, counted, warn
 from ..models.input_names import meaning
 from ..ragged import Array
-from .reader import Entry, Export, ExportFolder
-from .results import HALF_SIZE_CAUSE, ResultFiles, is_float32_in_disguise, read_values
+from .reader import Export, ExportFolder
+from .results import Output, ResultFiles, is_float32_in_disguise, read_values
 
 SUSPECT_COSINE = 0.99
 """Ascend's tools take a lower similarity as a sign of a fault."""
 _WORST_ROWS = 5
 
-# In fewer values than these hold, float32 may show none of its signs.
+# A smaller file has too few values to tell float32 from float16.
 _TELLING_BYTES = 512
 
 
@@ -115,76 +114,57 @@ def compare_results(
     runs = [ResultFiles.find(whole, folder) for folder in (first, second)]
     if runs[0].outputs != runs[1].outputs:
         raise DataError(f"{first} holds {counted(runs[0].outputs, 'output')}, and {second} holds {runs[1].outputs}")
-    recorded = runs[0].own_record or runs[1].own_record or runs[0].record or [{}] * runs[0].outputs
-    meters = [DifferenceMeter(entry.get("name", f"output {at}"), whole.rows) for at, entry in enumerate(recorded)]
-    if not any(dtypes) and not any(run.own_record for run in runs):
-        _warn_of_unknown_width(runs, recorded)
+    own_record = runs[0].own_record or runs[1].own_record
+    record = own_record or runs[0].record(whole.buckets[0]) or [{}] * runs[0].outputs
+    meters = [DifferenceMeter(entry.get("name", f"output {at}"), whole.rows) for at, entry in enumerate(record)]
+    pairs = {bucket: [_pair(runs, dtypes, bucket, at) for at in range(len(record))] for bucket in whole.buckets}
+    if not any(dtypes) and not own_record:
+        for entry, pair in zip(record, pairs[whole.buckets[0]], strict=True):
+            if None in (entry.get("shape") or [None]) and all(map(_may_be_float16, pair)):
+                advice = f"name its type with {argument('dtype')}"
+                warn(f"{pair[0].paths[0]} is read as float32 but does not look like it; {advice}")
     with progress.task("Comparing", whole.batches, "batches") as advance:
         for bucket, batch, rows in whole.each_batch():
-            mask = _mask(bucket, batch)
-            for output, (entry, meter) in enumerate(zip(recorded, meters, strict=True)):
-                paths = [run.paths[bucket][batch, output] for run in runs]
-                stated = [
-                    run.own_record[output]["dtype"] if run.own_record else given
-                    for run, given in zip(runs, dtypes, strict=True)
-                ]
-                a, b = (values[: len(rows)] for values in _read_both(paths, stated, entry, bucket.batch_size))
-                meter.add(rows, a, b, None if mask is None else _real(mask[: len(rows)], a.shape))
+            mask = _attention_mask(bucket, batch)
+            for meter, pair in zip(meters, pairs[bucket], strict=True):
+                a, b = (output.rows(batch) for output in pair)
+                meter.add(
+                    rows, a, b.reshape(a.shape), None if mask is None else _along_tokens(mask[: len(rows)], a.shape)
+                )
             advance(1)
     return [meter.difference() for meter in meters]
 
 
-def _warn_of_unknown_width(runs: Sequence[ResultFiles], recorded: Sequence[Entry]) -> None:
-    """With no shape to go by, two float16 runs pass for float32, and only every second value would count."""
-    for output, entry in enumerate(recorded):
-        paths = [next(iter(run.paths.values()))[0, output] for run in runs]
-        is_open = entry.get("dtype", "float32") == "float32" and None in (entry.get("shape") or [None])
-        can_tell = all(path.suffix == ".bin" and path.stat().st_size >= _TELLING_BYTES for path in paths)
-        if is_open and can_tell and not any(is_float32_in_disguise(read_values(path, "float16")) for path in paths):
-            warn(f"{paths[0]} is read as float32 but does not look like it; name its type with {argument('dtype')}")
+def _pair(runs: Sequence[ResultFiles], dtypes: Sequence[str | None], bucket: ExportFolder, number: int) -> list[Output]:
+    """Open one output of both runs in one shape: the one that is stated, else that of the run with more values."""
+    alone = [run.output(bucket, number, dtype) for run, dtype in zip(runs, dtypes, strict=True)]
+    guide = max(alone, key=lambda output: (output.is_certain, math.prod(output.shape)))
+    recorded = next((run.own_record[number]["dtype"] for run in runs if run.own_record), None)
+    return [run.output(bucket, number, dtype or recorded, guide.shape) for run, dtype in zip(runs, dtypes, strict=True)]
+
+
+def _may_be_float16(output: Output) -> bool:
+    """Two float16 runs of unknown shape pass for float32, and only every second value would be compared."""
+    path = output.paths[0]
+    can_tell = output.dtype == "float32" and path.suffix == ".bin" and path.stat().st_size >= _TELLING_BYTES
+    return can_tell and not is_float32_in_disguise(read_values(path, "float16"))
 
 
 def _cosine(product: Array, first: Array, second: Array) -> Array:
-    """Rows of zeros count as alike."""
+    """Give the cosine from a dot product and two squared lengths. Two rows of zeros count as alike."""
     with np.errstate(invalid="ignore", divide="ignore"):
         cosine = product / (np.sqrt(first) * np.sqrt(second))
     return np.asarray(np.where((first == 0) | (second == 0), first == second, cosine.clip(-1, 1)))
 
 
-def _read_both(paths: Sequence[Path], dtypes: Sequence[str | None], entry: Entry, size: int) -> Iterator[Array]:
-    """Read one batch of both runs in one shape: the one that a .npy file or the record states, else flat rows."""
-    usual = entry.get("dtype", "float32")
-    arrays = [read_values(path, dtype or usual) for path, dtype in zip(paths, dtypes, strict=True)]
-    shape = next((array.shape for array in arrays if array.ndim > 1), None) or entry.get("shape") or [size, None]
-    shape = [shape[0] or size, *shape[1:]]
-    count = max(array.size for array in arrays) if None in shape else math.prod(shape)
-    # A converter may narrow float32 outputs to float16, or widen them.
-    for at, path in enumerate(paths):
-        if not dtypes[at] and usual in ("float32", "float16") and path.suffix == ".bin" and arrays[at].size != count:
-            narrow = usual == "float32" and 2 * arrays[at].size == count
-            if narrow and is_float32_in_disguise(halves := read_values(path, "float16")):
-                raise DataError(f"{path} holds half of a batch's float32 values; {HALF_SIZE_CAUSE}")
-            arrays[at] = halves if narrow else read_values(path, "float32")
-    if arrays[0].size != arrays[1].size or not arrays[0].size:
-        raise DataError(
-            f"{paths[0]} has {arrays[0].size:,} values, and {paths[1]} has {arrays[1].size:,}; "
-            f"check that both were copied whole, and pass {argument('dtype')} if their dtypes differ"
-        )
-    if arrays[0].size % size:
-        raise DataError(f"{paths[0]} has {arrays[0].size:,} values, which do not divide into {size} rows")
-    known = math.prod(filter(None, shape))
-    fits = shape[0] == size and (arrays[0].size == known or (shape.count(None) == 1 and not arrays[0].size % known))
-    return (array.reshape([axis or -1 for axis in shape] if fits else (size, -1)) for array in arrays)
-
-
-def _mask(bucket: ExportFolder, batch: int) -> Array | None:
+def _attention_mask(bucket: ExportFolder, batch: int) -> Array | None:
     for entry in bucket.manifest["inputs"]:
         if meaning(entry["column"]) == "attention_mask" and len(entry["shape"]) == 2:
             return np.asarray(bucket.input(entry, batch) != 0)
     return None
 
 
-def _real(mask: Array, shape: tuple[int, ...]) -> Array | None:
+def _along_tokens(mask: Array, shape: tuple[int, ...]) -> Array | None:
     """Lay the mask along the output's first axis of its length, if it has one."""
     if mask.shape[1] not in shape[1:]:
         return None

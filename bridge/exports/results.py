@@ -1,11 +1,13 @@
-"""A runner's result files, matched to an export's batches by the number in their names, never by listing order.
+"""Find a runner's result files, and read them in the right dtype and shape.
 
+Files are matched to an export's batches by the number in their names, never by listing order.
 Output k of `STEM.bin` is `STEM_k` or `STEM_output_k`, as .bin, .npy or .txt, in the results folder or in one
 timestamp folder inside it. A bucket's results may also stand in a folder of the bucket's name.
 """
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -26,14 +28,35 @@ from ..storage.npy import open_npy
 from .reader import Entry, Export, ExportFolder
 
 BFLOAT16 = "bfloat16"
-HALF_SIZE_CAUSE = (
-    "a runner does that when the model takes int64 and the inputs are int32, as it joins two files into one batch; "
-    f"export again with {argument('model', 'MODEL.onnx')} or {argument('dtype', 'int64')}"
-)
 # No trained model's output comes near this, and one in nine float16 values of random bits is above it.
 _IMPLAUSIBLE = 1000
+# This many values are enough to tell float32 from float16.
+_TELLING_VALUES = 1 << 17
 
 ResultPaths = dict[tuple[int, int], Path]
+
+
+@dataclass(frozen=True)
+class Output:
+    """The files of one of a model's outputs, one for each batch of a bucket, and what they hold."""
+
+    bucket: ExportFolder
+    paths: Sequence[Path]
+    dtype: DTypeLike
+    shape: tuple[int, ...]
+    """The shape of one batch. It is flat if nothing states it."""
+    is_certain: bool
+    """Whether a .npy file or `run_export` itself states the shape."""
+
+    def rows(self, batch: int) -> Array:
+        """Read one batch, without its filler rows."""
+        path, size = self.paths[batch], self.bucket.batch_size
+        values = read_values(path, self.dtype)
+        if not values.size or values.size % size:
+            raise DataError(f"{path} has {values.size:,} values, which do not divide into {size} rows")
+        if values.size != math.prod(self.shape) or (values.ndim > 1 and values.shape != self.shape):
+            raise DataError(f"{path} has shape {values.shape}, and {self.paths[0].name} has {self.shape}")
+        return values.reshape(self.shape if self.shape[:1] == (size,) else (size, -1))[: self.bucket.real_rows(batch)]
 
 
 @dataclass(frozen=True)
@@ -75,17 +98,80 @@ class ResultFiles:
                 )
         return cls(export, folder, paths, outputs, record if len(record) == outputs else [], is_foreign)
 
-    @property
-    def record(self) -> list[Entry]:
+    def record(self, bucket: ExportFolder) -> list[Entry]:
         """The outputs as the run recorded them, else as the export's model declared them, else nothing."""
-        declared = [bucket.outputs for bucket in self.export.buckets]
-        if self.own_record or len(declared[0]) != self.outputs:
-            return self.own_record
-        # The shortest and the longest bucket differ in every axis that follows the length.
-        return [
-            a | {"shape": a["shape"] and [x if x == y else None for x, y in zip(a["shape"], b["shape"], strict=True)]}
-            for a, b in zip(declared[0], declared[-1], strict=True)
-        ]
+        return self.own_record or (bucket.outputs if len(bucket.outputs) == self.outputs else [])
+
+    def output(
+        self, bucket: ExportFolder, number: int, dtype: DTypeLike | None = None, needed: Sequence[int] | None = None
+    ) -> Output:
+        """Work out the dtype and the shape of one output's files.
+
+        What a .npy file states, or `run_export` recorded, always holds. Otherwise the dtype is the first of these that
+        fits the files' size: the caller's, the model's, float32 and float16. A converter may narrow or widen outputs.
+
+        Args:
+            needed: A shape whose number of values the files must have.
+        """
+        paths = [self.paths[bucket][batch, number] for batch in range(bucket.batches)]
+        entry = record[number] if (record := self.record(bucket)) else {}
+        named: list[Any] = [entry["dtype"]] if self.own_record else [dtype, entry.get("dtype")]
+        dtypes = [*(each for each in named if each is not None), *([] if self.own_record else ["float32", "float16"])]
+        recorded = entry.get("shape") or [None]
+        recorded = [recorded[0] or bucket.batch_size, *recorded[1:]] if len(recorded) > 1 else recorded
+        expected = needed or (None if None in recorded else recorded)
+        dtype = dtypes[0]
+        if paths[0].suffix == ".bin":
+            size = _common_size(paths)
+            if expected:
+                dtype = next((each for each in dtypes if _stored(each).itemsize * math.prod(expected) == size), dtype)
+            shape: tuple[int, ...] = (size // _stored(dtype).itemsize,)
+            found, is_half = f"has {size:,} bytes", expected and size == math.prod(expected)
+            if not self.own_record and _stored(dtype).itemsize == 2 and (needed or dtype not in named):
+                first = paths[: max(2 * _TELLING_VALUES // max(size, 1), 1)]
+                if is_float32_in_disguise(np.concatenate([read_values(path, "float16") for path in first])):
+                    lone = "it is one output and its pair is missing, or else " if self.outputs == 1 else ""
+                    raise DataError(f"{paths[0]} holds float32, half of a batch's values; {lone}{_halved(bucket)}")
+        else:
+            shape = read_values(paths[0], dtype).shape
+            found, is_half = f"holds values of shape {shape}", False
+        if needed and math.prod(shape) != math.prod(needed):
+            is_half = is_half or 2 * math.prod(shape) == math.prod(needed)
+            advice = "check the model's batch size, length and dtype, and that the file was copied whole"
+            advice = f"that is half, and {_halved(bucket)}" if is_half else advice
+            raise DataError(f"{paths[0]} {found}, and a batch has the shape {tuple(needed)}; {advice}")
+        if len(shape) > 1:
+            return Output(bucket, paths, dtype, shape, True)
+        shape = _filled(recorded if entry.get("shape") else needed or recorded, math.prod(shape))
+        return Output(bucket, paths, dtype, shape, bool(self.own_record))
+
+
+def read_results(
+    export: str | os.PathLike[str],
+    results: str | os.PathLike[str],
+    *,
+    dtype: DTypeLike | Sequence[DTypeLike] = "float32",
+) -> list[Array]:
+    """Give one array for each of the model's outputs, in the export's row order and without filler rows.
+
+        (logits,) = bridge.read_results("inputs", "results")
+
+    Args:
+        export: The export that was run, or one bucket of it.
+        results: The runner's output folder. The rows of .bin and .txt files come back flat.
+        dtype: The dtype of .bin and .txt files, for all outputs or as a list; "bfloat16" is allowed. It is not needed
+            for results that `run_export` wrote, or where the shapes of the export's model show the dtype.
+    """
+    whole = Export.open(export)
+    bucket, files = whole.only_bucket(), ResultFiles.find(whole, results)
+    dtypes: list[Any] = list(dtype) if isinstance(dtype, list | tuple) else [dtype] * files.outputs
+    if len(dtypes) != files.outputs:
+        raise SettingsError(f"{results} holds {counted(files.outputs, 'output')}, and dtype lists {len(dtypes)}")
+    arrays = []
+    for output in (files.output(bucket, number, each) for number, each in enumerate(dtypes)):
+        rows = np.concatenate([output.rows(batch) for batch in range(bucket.batches)])
+        arrays.append(rows if output.paths[0].suffix == ".npy" else rows.reshape(len(rows), -1))
+    return arrays
 
 
 def read_values(path: Path, dtype: DTypeLike) -> Array:
@@ -94,7 +180,7 @@ def read_values(path: Path, dtype: DTypeLike) -> Array:
     numpy has no bfloat16, so those values come as float32, and a .npy file holds them as any two-byte type.
     """
     widen = isinstance(dtype, str) and dtype == BFLOAT16
-    stored = parse_dtype(("float32" if path.suffix == ".txt" else "uint16") if widen else dtype)
+    stored = _stored("float32" if widen and path.suffix == ".txt" else dtype)
     if path.suffix == ".npy":
         values = np.array(open_npy(path))
         if values.dtype.kind not in NUMERIC_KINDS:
@@ -129,43 +215,33 @@ def is_float32_in_disguise(halves: Array) -> bool:
     return bool(wild or widened)
 
 
-def read_results(
-    export: str | os.PathLike[str],
-    results: str | os.PathLike[str],
-    *,
-    dtype: DTypeLike | Sequence[DTypeLike] = "float32",
-) -> list[Array]:
-    """Give one array for each of the model's outputs, in the export's row order and without filler rows.
-
-        (logits,) = bridge.read_results("inputs", "results")
-
-    Args:
-        export: The export that was run, or one bucket of it.
-        results: The runner's output folder.
-        dtype: The dtype of .bin and .txt files, for all outputs or as a list; "bfloat16" is allowed. These files state
-            no shape either, so their rows come back flat.
-    """
-    whole = Export.open(export)
-    bucket, files = whole.only_bucket(), ResultFiles.find(whole, results)
-    dtypes: list[Any] = list(dtype) if isinstance(dtype, list | tuple) else [dtype] * files.outputs
-    if len(dtypes) != files.outputs:
-        raise SettingsError(f"{results} holds {counted(files.outputs, 'output')}, and dtype lists {len(dtypes)}")
-    return [_read_output(bucket, files.paths[bucket], output, dtypes[output]) for output in range(files.outputs)]
+def _stored(dtype: DTypeLike) -> np.dtype[Any]:
+    return parse_dtype("uint16" if isinstance(dtype, str) and dtype == BFLOAT16 else dtype)
 
 
-def _read_output(export: ExportFolder, paths: ResultPaths, output: int, dtype: DTypeLike) -> Array:
-    size = export.batch_size
-    batches: list[Array] = []
-    for batch in range(export.batches):
-        path = paths[batch, output]
-        values = read_values(path, dtype)
-        if not values.size or values.size % size:
-            raise DataError(f"{path} has {values.size:,} values, which do not divide into {size} rows")
-        rows = values if path.suffix == ".npy" and values.shape[:1] == (size,) else values.reshape(size, -1)
-        if batches and rows.shape != batches[0].shape:
-            raise DataError(f"{path} has shape {rows.shape}, and {paths[0, output].name} has {batches[0].shape}")
-        batches.append(rows)
-    return np.concatenate(batches)[: export.rows]
+def _common_size(paths: Sequence[Path]) -> int:
+    """Give the size of the .bin files. They must all have it, since a float32 file cut in half passes for float16."""
+    sizes = {path: path.stat().st_size for path in paths if path.suffix == ".bin"}
+    cut, whole = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
+    if sizes[cut] != sizes[whole]:
+        raise DataError(f"{cut} has {sizes[cut]:,} bytes, and {whole} has {sizes[whole]:,}; one was cut")
+    return sizes[whole]
+
+
+def _filled(shape: Sequence[int | None], count: int) -> tuple[int, ...]:
+    """Fill in a shape's one open axis so that it holds `count` values. A shape that cannot hold them becomes flat."""
+    filled = tuple(axis or count // math.prod(filter(None, shape)) for axis in shape)
+    return filled if math.prod(filled) == count else (count,)
+
+
+def _halved(bucket: ExportFolder) -> str:
+    """Name the likely cause of files that hold half of a batch."""
+    if not any(entry["dtype"] == "int32" for entry in bucket.model_inputs):
+        return "check the batch size and length that the model was converted for"
+    return (
+        "a runner does that when the model takes int64 and the inputs are int32, as it joins two files into one batch; "
+        f"export again with {argument('model', 'MODEL.onnx')} or {argument('dtype', 'int64')}"
+    )
 
 
 def _own_manifest(folder: Path) -> Manifest | None:

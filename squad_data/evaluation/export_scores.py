@@ -151,13 +151,9 @@ def score_export(
         # Its low F1 would let any run retain enough.
         raise DataError(f"{reference} is not a run of {export}, so it cannot be the reference; run the model again")
     # The options are for the device's files. A reference that `run_export` wrote says for itself what it holds.
-    same_outputs = outputs if files.outputs == logits.files.outputs else None
-    if files.own_record:
-        expected = LogitFiles.of(opened, files, named_outputs(files.own_record) or same_outputs)
-    else:
-        expected = LogitFiles.of(
-            opened, files, same_outputs, dtype, transposed and files.outputs == logits.files.outputs
-        )
+    is_alike = files.outputs == logits.files.outputs
+    chosen = named_outputs(files.own_record) or (outputs if is_alike else None)
+    expected = LogitFiles.of(opened, files, chosen, dtype, transposed and is_alike and not files.own_record)
     return ExportScores(*scored(logits, n_best), ScoredRun(*scored(expected, 1)), _differences(logits, expected))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -54,14 +53,12 @@ class AnswerKey:
         questions: list[str] = []
         answers: list[list[str]] = []
         gold = []
-        notes: Counter[str] = Counter()
         for examples in source.shown_shards("Reading"):
             answers += [examples.answer_texts[start:stop] for start, stop in pairwise(examples.answer_offsets.tolist())]
             ids += examples.ids
             questions += examples.questions
             gold.append(examples.gold)
-            notes.update(examples.notes)
-        for phrase, count in sorted(notes.items()):
+        for phrase, count in sorted(source.notes.items()):
             warn(f"{source.name}: {phrase}: {count:,}")
         files = [(file.name, file.questions) for file in source.file_counts]
         passages = partial(_reread_passages, source)

@@ -19,7 +19,7 @@ from bridge.ragged import Array
 
 from ..batching.rows import Rows
 from .decoding import LogitBlock
-from .logits import LogitFiles, ResultBlock
+from .logits import LogitFiles, ResultBlock, split_sides
 
 _SAMPLED_VALUES = 1 << 18
 _LEAST_SAMPLED_ROWS = 64
@@ -38,31 +38,31 @@ def checked(logits: LogitFiles, blocks: Iterable[ResultBlock]) -> Iterator[Logit
     """Pass the blocks on, and after the last one warn of the likeliest fault, if there is one."""
     rows = logits.export.rows
     step = max(len(rows) // max(_SAMPLED_VALUES // rows.length, _LEAST_SAMPLED_ROWS), 1)
-    sample, seen, repeated, passed, dtype = [], dict[int, str](), 0, 0, ""
+    sample, seen, repeated, passed = [], dict[int, str](), 0, 0
     for block in blocks:
         repeated += _count_repeats(block, seen)
         picks = np.arange(-passed % step, len(block.rows), step)
         if len(picks):
             sample.append((block.rows[picks], block.start[picks], block.end[picks]))
-        passed, dtype = passed + len(block.rows), block.dtype
-        yield block.logits
+        passed += len(block.rows)
+        yield block.rows, block.start, block.end
     if repeated:
         fault: str | None = (
             f"{repeated:,} of {logits.export.folder.batches:,} batches repeat another's logits, though their inputs "
             "differ; check that the runner feeds each file, and does not save one buffer each time"
         )
     else:
-        fault = _fault(logits, _Sample(rows, sample), dtype)
+        fault = _fault(logits, _Sample(rows, sample), block)
     if fault:
         warn(f"{logits.files.folder}: {fault}")
 
 
 def _count_repeats(block: ResultBlock, seen: dict[int, str]) -> int:
     """Count the batches whose logits an earlier batch gave for other inputs."""
-    size, repeats = block.bucket.batch_size, 0
-    ids = min(block.bucket.model_inputs, key=lambda entry: entry["column"] != "input_ids")
+    size, repeats = block.source.bucket.batch_size, 0
+    ids = min(block.source.bucket.model_inputs, key=lambda entry: entry["column"] != "input_ids")
     for at, batch in enumerate(block.batches):
-        start, inputs = block.start[at * size : (at + 1) * size], block.bucket.checksum(ids, batch)
+        start, inputs = block.start[at * size : (at + 1) * size], block.source.bucket.checksum(ids, batch)
         # Blank or one-hot logits may well repeat.
         repeats += seen.setdefault(hash(start.tobytes()), inputs) != inputs and len(np.unique(start)) > 8
     return repeats
@@ -141,18 +141,18 @@ class _Sample:
         blocks = []
         for numbers, *sides in self.blocks:
             stored = np.stack(sides, axis=1 if transposed else 2)
-            start, end = np.moveaxis(stored.reshape(len(numbers), *stored.shape[:0:-1]), 2 if transposed else 1, 0)
+            start, end = split_sides(stored, not transposed)
             blocks.append((numbers, start, end))
         return replace(self, blocks=blocks)
 
 
-def _fault(logits: LogitFiles, sample: _Sample, dtype: str) -> str | None:
+def _fault(logits: LogitFiles, sample: _Sample, block: ResultBlock) -> str | None:
     """Give the first fault that fits, since one fault often shows the later ones' signs too."""
     checked_windows = f"of {len(sample):,} windows checked"
     flat_start, flat_end = sample.flat()
     if 2 * flat_start.sum() > len(sample):
         return None  # decoding warns of these
-    if dtype == "float16" and _is_bfloat16(sample.values()):
+    if block.source.dtype == "float16" and _is_bfloat16(sample.values()):
         return f"the logits look like bfloat16 that was read as float16; pass {argument('dtype', BFLOAT16)}"
     if blank := np.count_nonzero(flat_end & ~flat_start):
         return (
@@ -166,8 +166,8 @@ def _fault(logits: LogitFiles, sample: _Sample, dtype: str) -> str | None:
     by_chance = misplaced >= max(_LEAST_EVIDENCE, 0.03 * len(sample)) and 2 * misplaced >= sample.misplaced(
         len(sample) // 2
     )
-    if by_chance and len(logits.outputs) == 1 and 4 * sample.reshaped(logits.transposed).misplaced() <= misplaced:
-        shape, advice = ("(B, L, 2)", "leave out") if logits.transposed else ("(B, 2, L)", "pass")
+    if by_chance and len(logits.outputs) == 1 and 4 * sample.reshaped(block.transposed).misplaced() <= misplaced:
+        shape, advice = ("(B, L, 2)", "leave out") if block.transposed else ("(B, 2, L)", "pass")
         return f"the output seems to have the shape {shape}; {advice} {argument('transposed', True)}"
     before, after = sample.orders()
     if after > 2 * before and after - before >= _SIGNIFICANT * math.sqrt(after + before):

@@ -4,6 +4,7 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 
 import bridge
@@ -62,3 +63,19 @@ def test_buckets_with_left_padding_get_a_warning():
     dm = SquadDataModule(validation=Synthetic(20), tokenizer=tokenizer, order="context-first")
     with pytest.warns(bridge.DataWarning, match="may answer otherwise in buckets"):
         dm.export("inputs", buckets=2)
+
+
+def test_read_results_reads_the_dtype_that_the_run_recorded_or_the_models_shape_shows(cli, tmp_path):
+    model = onnx.load("model.onnx")
+    for output in model.graph.output:
+        model.graph.node.append(onnx.helper.make_node("Cast", [output.name], [f"{output.name}_half"], to=10))
+        output.name, output.type.tensor_type.elem_type = f"{output.name}_half", onnx.TensorProto.FLOAT16
+    onnx.save(model, "half.onnx")
+    cli("export", SOURCE, "--inputs", "input_ids,attention_mask", "--dtype", "int64", "--out", "inputs", *SMALL)
+    cli("run", "inputs", "--model", "half.onnx", "--out", "reference")
+    cli("export", SOURCE, "--model", "model.onnx", "--out", "shaped", *SMALL)
+    run_device(tmp_path / "shaped", tmp_path / "device", lambda *x: [side.astype("f2") for side in numpy_logits(*x)])
+    rows = bridge.read_export("inputs")
+    expected = np.array(numpy_logits(rows["input_ids"], rows["attention_mask"]), "f2")
+    for export, results in (("inputs", "reference"), ("shaped", "device")):
+        np.testing.assert_array_equal(np.array(bridge.read_results(export, results)), expected, strict=True)

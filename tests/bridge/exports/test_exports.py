@@ -169,7 +169,7 @@ def test_reading_an_export_notices_a_changed_file(results):
         (lambda folder: (folder / "data_bs4_10_1.bin").unlink(), "data_bs4_10_1.bin is missing"),
         (lambda folder: (folder / "data_bs4_12_0.bin").touch(), "from another export"),
         (lambda folder: (folder / "data_bs4_2_0.txt").touch(), "from two runs"),
-        (lambda folder: (folder / "data_bs4_2_0.bin").write_bytes(bytes(16)), "data_bs4_2_0.bin has shape"),
+        (lambda folder: (folder / "data_bs4_2_0.bin").write_bytes(bytes(16)), "data_bs4_2_0.bin has 16 bytes"),
         (lambda folder: (folder / "data_bs4_2_0.bin").write_bytes(bytes(15)), "data_bs4_2_0.bin has 15 bytes"),
         (lambda folder: os.renames(folder / "data_bs4_2_0.bin", folder / "new/data_bs4_2_0.bin"), "holds 2 runs"),
     ],
