@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from bridge.arguments import check_whole
-from bridge.errors import SettingsError, counted, warn
-from bridge.models.tokenizer_files import load_tokenizer
+import numpy as np
+
+from bridge.arguments import check_choice, check_whole
+from bridge.errors import SettingsError, argument, counted, warn
 from bridge.stream import BatchStream
 from bridge.workers.shards import Compute
 
@@ -24,14 +26,13 @@ from .evaluation.model_outputs import array_blocks
 from .evaluation.report import ScoreReport
 from .evaluation.scoring import Answer, Predictions
 from .features.account import Account
+from .features.cache import prepare
 from .features.columns import Features
-from .features.preprocessing import Preprocessing
-from .roles import Role, RoleData, open_roles
+from .features.preprocessing import Choices, Preprocessing
 from .settings import (
     DEFAULT_MAX_ANSWER_LENGTH,
-    DEFAULT_MAX_QUESTION_LENGTH,
     DEFAULT_MAX_WINDOWS_PER_ROW,
-    DEFAULT_STRIDE,
+    DEFAULT_SETTINGS,
     DEFAULT_TOKENIZER,
     AlignmentMode,
     BatchSettings,
@@ -44,6 +45,8 @@ from .settings import (
     SplitBy,
     SplitSettings,
 )
+from .sources import Source, has_splits, open_source
+from .sources.splitting import Split, count_shared
 
 if TYPE_CHECKING:
     from bridge.exports.layouts import Layout
@@ -51,6 +54,9 @@ if TYPE_CHECKING:
     from bridge.storage.manifest import Manifest
 
     from .audit.report import Report
+
+Role = Literal["train", "validation"]
+ROLES: tuple[Role, ...] = get_args(Role)
 
 
 class SquadDataModule:
@@ -109,10 +115,10 @@ class SquadDataModule:
         validation_share: float | None = None,
         split_by: SplitBy = SplitSettings.by,
         tokenizer: Any = DEFAULT_TOKENIZER,
-        max_length: int = FeatureSettings.max_length,
-        stride: int = DEFAULT_STRIDE,
-        max_question_length: int = DEFAULT_MAX_QUESTION_LENGTH,
-        order: Order = FeatureSettings.order,
+        max_length: int = DEFAULT_SETTINGS.max_length,
+        stride: int = DEFAULT_SETTINGS.stride,
+        max_question_length: int = DEFAULT_SETTINGS.max_question_length,
+        order: Order = DEFAULT_SETTINGS.order,
         alignment: AlignmentMode = FeatureSettings.alignment,
         batch_size: int = BatchSettings.batch_size,
         seed: int = BatchSettings.seed,
@@ -152,27 +158,31 @@ class SquadDataModule:
             None, columns or {}, on_error, sheet, encoding, no_answer_text, blank_answer, limit, sample, seed
         )
         held_out = None if validation_share is None else SplitSettings(validation_share, by=split_by, seed=seed)
-        sources = open_roles(train, validation, reading, splits or {}, held_out)
-        definition = load_tokenizer(tokenizer, trust_remote_code=trust_remote_code)
-        self._has_default_tokenizer = isinstance(tokenizer, str) and tokenizer == DEFAULT_TOKENIZER
-        self._data = RoleData(sources, definition, settings, cache_dir, Compute(workers, scheduler))
+        self._sources = _open_sources(train, validation, reading, splits or {}, held_out)
+        self._first_role: Role = "train" if "train" in self._sources else "validation"
+        # Released programs type out `max_length=384` and the like beside a model that needs another value.
+        self._choices = Choices(tokenizer, settings, trust_remote_code, forgive_defaults=True)
+        self._tokenizer = self._choices.loaded_tokenizer
+        self._max_windows_per_row = max_windows_per_row or DEFAULT_MAX_WINDOWS_PER_ROW
+        self._cache_dir, self._compute = cache_dir, Compute(workers, scheduler)
+        self._prepared: dict[Role, Features] = {}
 
     def __repr__(self) -> str:
-        counts = {role: f" ({counted(one.account.questions, 'question')})" for role, one in self._data.prepared.items()}
-        roles = ", ".join(f"{role} {one.name!r}{counts.get(role, '')}" for role, one in self._data.sources.items())
+        counts = {role: f" ({counted(one.account.questions, 'question')})" for role, one in self._prepared.items()}
+        roles = ", ".join(f"{role} {one.name!r}{counts.get(role, '')}" for role, one in self._sources.items())
         shape = f"{'packed ' if self._batching.windows_per_row else ''}batches of {self.batch_size}"
-        return f"<SquadDataModule: {roles}; {shape} x {self.settings.max_length}; {self._data.tokenizer.name}>"
+        return f"<SquadDataModule: {roles}; {shape} x {self.settings.max_length}; {self._tokenizer.name}>"
 
     @property
     def settings(self) -> FeatureSettings:
         """The window settings. Defaults that leave no room show their new values once the data is prepared."""
-        data = self._data
-        return next((data.prepared[role].settings for role in data.sources if role in data.prepared), data.settings)
+        prepared = (self._prepared[role].settings for role in ROLES if role in self._prepared)
+        return next(prepared, self._choices.settings.unmarked())
 
     @property
     def preprocessing(self) -> Preprocessing:
         """The tokenizer and window settings of this module's rows, which a `SpanModel` keeps when it trains on them."""
-        return Preprocessing(self._data.tokenizer, self._features(self._data.first_role).settings)
+        return Preprocessing(self._tokenizer, self._features(self._first_role).settings)
 
     @property
     def batch_size(self) -> int:
@@ -211,17 +221,16 @@ class SquadDataModule:
         """
         from .audit.survey import survey
 
-        data = self._data
-        source = data.source(role or data.first_role)
+        source = self._source(role or self._first_role)
         return survey(
             source,
-            data.tokenizer,
-            data.settings,
+            self._tokenizer,
+            self._choices.settings,
             max_answer_length=max_answer_length,
             language=language,
-            against=next((other for other in data.sources.values() if other is not source), None),
-            cache_dir=data.cache_dir,
-            compute=data.compute,
+            against=next((other for other in self._sources.values() if other is not source), None),
+            cache_dir=self._cache_dir,
+            compute=self._compute,
         )
 
     def inspect(self, row: int = 0, role: Role | None = None) -> RowText:
@@ -234,7 +243,7 @@ class SquadDataModule:
         Example:
             print(dm.inspect(7))
         """
-        features = self._features(role := role or self._data.first_role)
+        features = self._features(role := role or self._first_role)
         packed_training = role == "train" and self._batching.windows_per_row
         rows = self._rows if role == "validation" else self._epochs.rows if packed_training else Rows(features)
         row = check_whole("row", row, 0, len(rows) - 1)
@@ -257,7 +266,7 @@ class SquadDataModule:
 
         Args:
             out: The folder to write, which `squad-data score` takes with the device's results.
-            model: An ONNX file. It decides the inputs and whatever this module has at its default.
+            model: An ONNX file. It decides the inputs, and the settings that this module was not given.
             batch_size: The rows in a file. The default is the module's or, with a model, its fixed size or else 32.
             layout: The name or the file of another folder layout.
             inputs: The columns to write, or a dict of the model's input names to columns.
@@ -269,33 +278,28 @@ class SquadDataModule:
         Example:
             dm.export("inputs", model="model.onnx")
         """
-        from .device.questions import export_questions
+        from .device.export import QuestionExportOptions, export_questions
 
-        data, windows_per_row = self._data, self._batching.windows_per_row
-        # The training batch size must not overrule a model's. A layout's yields only to one that the user chose.
+        # The training batch size must not overrule a model's, and the usual 32 must not overrule a layout's.
         if batch_size is None and model is None and self.batch_size != BatchSettings.batch_size:
             batch_size = self.batch_size
-        exported = export_questions(
-            data.source("validation"),
-            out,
-            model=model,
-            tokenizer=None if self._has_default_tokenizer else data.tokenizer,
-            settings=data.settings.chosen(),
-            batch_size=batch_size,
-            pack=True if windows_per_row else None,
-            max_windows_per_row=windows_per_row or DEFAULT_MAX_WINDOWS_PER_ROW,
-            inputs=inputs,
-            dtype=dtype,
+        options = QuestionExportOptions(
             layout=layout,
-            buckets=buckets,
+            model=model,
+            inputs=inputs,
+            batch_size=batch_size,
             format=format,
             overwrite=overwrite,
-            cache_dir=data.cache_dir,
-            compute=data.compute,
+            dtype=dtype,
+            buckets=buckets,
+            pack=bool(self._batching.windows_per_row),
+            max_windows_per_row=self._max_windows_per_row,
         )
-        if "validation" not in data.prepared:
-            data.warn_of("validation", exported.rows.features.account)
-        return exported.manifest
+        source = self._source("validation")
+        rows, manifest = export_questions(source, out, self._choices, options, self._cache_dir, self._compute)
+        if "validation" not in self._prepared:
+            self._warn_of_data("validation", rows.features)
+        return manifest
 
     def train_dataset(self, *, epochs: int | None = None, start_step: int = 0, keys: Any = None) -> Any:
         """Give a tf.data set of `(inputs, labels)`. Each whole pass over it is the next epoch, in a new order.
@@ -311,7 +315,9 @@ class SquadDataModule:
         start_step = check_whole("start_step", start_step, 0)
         epochs = None if epochs is None else check_whole("epochs", epochs, 1)
         rows = self._epochs.rows
-        return self._marked(tf_data.train_dataset(self._epochs, self._keys_for(rows, keys), epochs, start_step), rows)
+        return self._with_preprocessing(
+            tf_data.train_dataset(self._epochs, self._keys_for(rows, keys), epochs, start_step), rows
+        )
 
     def validation_dataset(self, *, keys: Any = None) -> Any:
         """Give a tf.data set of `(inputs, labels, weights)`, in which filler and unplaced rows count for nothing.
@@ -323,7 +329,9 @@ class SquadDataModule:
             model.evaluate(dm.validation_dataset())
         """
         rows = self._rows
-        return self._marked(tf_data.validation_dataset(rows, self._keys_for(rows, keys), self.batch_size), rows)
+        return self._with_preprocessing(
+            tf_data.validation_dataset(rows, self._keys_for(rows, keys), self.batch_size), rows
+        )
 
     def predict_dataset(self, *, keys: Any = None, buckets: bool = False) -> Any:
         """Give a tf.data set of the validation inputs, in file order. The last batch repeats its last row.
@@ -340,7 +348,9 @@ class SquadDataModule:
             raise SettingsError("give the lengths to the module, as in buckets=(128, 256), and pass buckets=True here")
         rows, chosen = self._rows, self._keys if keys is None else keys
         lengths = self._batching.buckets if buckets and not has_fixed_length(chosen) else ()
-        return self._marked(tf_data.predict_dataset(rows, model_keys(chosen, rows), self.batch_size, lengths), rows)
+        return self._with_preprocessing(
+            tf_data.predict_dataset(rows, model_keys(chosen, rows), self.batch_size, lengths), rows
+        )
 
     def train_stream(self, epoch: int = 0) -> BatchStream:
         """Give an epoch's inputs and labels as numpy batches of full length. Epochs count from 0.
@@ -425,8 +435,38 @@ class SquadDataModule:
         found = self._predictions(start_logits, end_logits, max_answer_length, null_threshold)
         return ScoreReport(found.graded(language, rules))
 
+    def _source(self, role: Role) -> Source:
+        check_choice("the role", role, ROLES)
+        if role not in self._sources:
+            share = " or validation_share=" if role == "validation" else ""
+            raise SettingsError(f"this module has no {role} data; pass {role}={share}")
+        return self._sources[role]
+
     def _features(self, role: Role) -> Features:
-        return self._data.features(role)
+        """Prepare a role's data when it is first needed, and warn of what was found only then."""
+        source = self._source(role)
+        if role not in self._prepared:
+            features = prepare(source, self._tokenizer, self._choices.settings, self._cache_dir, self._compute)
+            self._prepared[role] = features
+            self._warn_of_data(role, features)
+            if len(self._prepared) == len(ROLES):
+                _warn_of_shared_contexts(self._prepared["train"], self._prepared["validation"])
+        return self._prepared[role]
+
+    def _warn_of_data(self, role: Role, features: Features) -> None:
+        """Count whatever was repaired, cut or left out, and name the buckets that no row fits."""
+        name, counts = self._sources[role].name, features.account.irregularities()
+        if role == "train" and features.account.unlabelled:
+            counts["questions without labels, not trained on"] = features.account.unlabelled
+        if counts:
+            warn(f"{name}: " + "; ".join(f"{phrase}: {count:,}" for phrase, count in counts.items()))
+        if self._batching.buckets and len(features):
+            shortest = int(features.lengths(np.arange(len(features))).min())
+            if empty := [bucket for bucket in self._batching.buckets if bucket < shortest]:
+                warn(
+                    f"{name}: the shortest row has {shortest:,} tokens, so none fits {argument('buckets', empty)}; "
+                    "a module's buckets are lengths, such as (128, 256), and not a count"
+                )
 
     @cached_property
     def _rows(self) -> Rows:
@@ -442,9 +482,9 @@ class SquadDataModule:
             )
         return epochs
 
-    def _marked(self, dataset: Any, rows: Rows) -> Any:
+    def _with_preprocessing(self, dataset: Any, rows: Rows) -> Any:
         """A `SpanModel` reads this attribute, to learn or check how the rows were made."""
-        dataset.preprocessing = Preprocessing(self._data.tokenizer, rows.features.settings)
+        dataset.preprocessing = Preprocessing(self._tokenizer, rows.features.settings)
         return dataset
 
     def _keys_for(self, rows: Rows, keys: Any) -> tuple[Key, ...]:
@@ -461,3 +501,38 @@ class SquadDataModule:
         blocks = array_blocks(self._rows, self.batch_size, start, end, self._batching.buckets)
         decoded = decode(self._rows, blocks, longest, n_best, probabilities=probabilities)
         return Predictions(self._rows.features, decoded, threshold)
+
+
+def split_of(source: Any, role: Role, splits: Mapping[Role, str]) -> str | None:
+    """A source that has splits is read at the one named like its role, unless `splits` names another."""
+    return splits.get(role, role if has_splits(source) else None)
+
+
+def _open_sources(
+    train: Any, validation: Any, reading: ReadOptions, splits: Mapping[Role, str], held_out: SplitSettings | None
+) -> dict[Role, Source]:
+    """Open the sources that were given. With `held_out`, both roles are sides of the training source."""
+    if held_out and (train is None or validation is not None):
+        raise SettingsError("validation_share= holds out a part of train=, so give train= and no validation=")
+    if train is None and validation is None:
+        raise SettingsError("give train=, validation= or both")
+    for role in splits:
+        check_choice("a key of splits", role, ROLES)
+    sources = {
+        role: open_source(source, replace(reading, split=split_of(source, role, splits)))
+        for role, source in zip(ROLES, (train, validation), strict=True)
+        if source is not None
+    }
+    if held_out is None:
+        return sources
+    split = Split(sources["train"], held_out)
+    return {role: split.side(role) for role in ROLES}
+
+
+def _warn_of_shared_contexts(train: Features, validation: Features) -> None:
+    shared, total = count_shared(validation.ragged("context_text").texts(), train.ragged("context_text").texts())
+    if shared:
+        warn(
+            f"the training data also has {shared:,} of the {counted(total, 'validation context')}, so the scores "
+            "will be too high; validation_share= splits one source with none on both sides"
+        )

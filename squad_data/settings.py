@@ -1,4 +1,4 @@
-"""The frozen settings of each step. Importing them loads nothing heavy."""
+"""The frozen settings of each step, and the mark that tells a default from a choice. Nothing heavy is imported."""
 
 from __future__ import annotations
 
@@ -10,13 +10,10 @@ from typing import Any, Literal, get_args
 from bridge.arguments import check_choice, check_whole, settle_whole
 from bridge.errors import SettingsError, argument
 
-DEFAULT_TOKENIZER = "google-bert/bert-base-uncased"
 DEFAULT_MAX_ANSWER_LENGTH = 30
 DEFAULT_MAX_WINDOWS_PER_ROW = 6
 MAX_LENGTH_LIMIT = 1 << 20
 MAX_WINDOWS_PER_ROW_LIMIT = 4096
-
-_SHRINKING = ("stride", "max_question_length")
 
 Order = Literal["question-first", "context-first"]
 AlignmentMode = Literal["repair", "confident", "strict"]
@@ -26,8 +23,27 @@ Remainder = Literal["drop", "pad"]
 SplitBy = Literal["context", "title"]
 
 
-class Default(int):
-    """A default that the user left alone. Unlike the same number spelled out, it may shrink to fit a short row."""
+class Default:
+    """Marks a number or a text that the user did not choose, and leaves it equal to the plain value.
+
+    A marked value gives way to a model's own, and may shrink to fit a short row. The same value typed out does neither.
+    """
+
+
+class _DefaultNumber(int, Default):
+    pass
+
+
+class _DefaultText(str, Default):
+    pass
+
+
+def as_default(value: Any) -> Any:
+    """Mark a number or a text as a `Default`."""
+    return _DefaultText(value) if isinstance(value, str) else _DefaultNumber(value)
+
+
+DEFAULT_TOKENIZER: str = as_default("google-bert/bert-base-uncased")
 
 
 def check_share(name: str, value: float) -> float:
@@ -39,6 +55,8 @@ def check_share(name: str, value: float) -> float:
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """Which questions to read from a source, and how to understand its records."""
+
     split: str | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
     """Maps our field names to the source's, as in `{"context": "review"}`."""
@@ -92,6 +110,8 @@ class SplitSettings:
 
 @dataclass(frozen=True)
 class FeatureSettings:
+    """How questions and contexts are cut into windows. These are part of the cache key."""
+
     max_length: int = 384
     stride: int = 128
     """The overlap of neighbouring windows, as in transformers."""
@@ -106,17 +126,20 @@ class FeatureSettings:
         check_choice("order", self.order, get_args(Order))
         check_choice("alignment", self.alignment, get_args(AlignmentMode))
 
-    def chosen(self) -> dict[str, Any]:
-        """Give the fields that the user has evidently chosen, so that a model can decide the others."""
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if value != getattr(FeatureSettings, name) or (name in _SHRINKING and not isinstance(value, Default))
+    def as_defaults(self) -> FeatureSettings:
+        """Give the same values, each marked as a `Default`."""
+        return FeatureSettings(**{name: as_default(value) for name, value in vars(self).items()})
+
+    def unmarked(self) -> FeatureSettings:
+        """Give the same values as plain numbers and texts, for work and for storage."""
+        plain: dict[str, Any] = {
+            name: str(value) if isinstance(value, str) else int(value) for name, value in vars(self).items()
         }
+        return FeatureSettings(**plain)
 
 
-DEFAULT_STRIDE = Default(FeatureSettings.stride)
-DEFAULT_MAX_QUESTION_LENGTH = Default(FeatureSettings.max_question_length)
+DEFAULT_SETTINGS = FeatureSettings().as_defaults()
+"""The settings of a user who chose nothing."""
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ def save_model(
     transposed=False,
     rows=BERT_IDS,
     metadata=None,
+    positions=None,
     **saving,
 ):
     """`names` begins with the ids and the mask. One name in `outputs` gives one output that holds both sides."""
@@ -51,6 +52,16 @@ def save_model(
         node("Unsqueeze", ["penalty", "last"], ["penalties"]),
         node("Add", ["embedded", "penalties"], ["both"]),
     ]
+    if positions:
+        # As `convert` writes it. The embeddings are zeros, so the logits are the same.
+        constants |= {"positions": np.zeros((positions, 2), "f4"), "first": np.array([0]), "second": np.array([1])}
+        nodes[1:2] = [
+            node("Gather", ["table", "wide_ids"], ["words"]),
+            node("Shape", [names[0]], ["shape"]),
+            node("Slice", ["shape", "second", "last"], ["row_length"]),
+            node("Slice", ["positions", "first", "row_length"], ["places"]),
+            node("Add", ["words", "places"], ["embedded"]),
+        ]
     if len(outputs) == 1:
         nodes.append(node("Transpose", ["both"], outputs, perm=[0, 2, 1] if transposed else [0, 1, 2]))
         output_shape = [shape[0], 2, shape[1]] if transposed else [*shape, 2]

@@ -21,9 +21,10 @@ from ..storage.checksums import fingerprint_of, record_of
 from ..storage.manifest import MANIFEST, Manifest, read_manifest
 from ..storage.npy import npy_blocks
 from ..stream import BatchStream
-from .layouts import Layout
+from ..workers.shards import Compute
+from .model_fit import ExportPlan
 from .reader import ROW_NUMBERS
-from .writer import attach, export
+from .writer import attach, write_export
 
 
 def plan_buckets(lengths: Array, batch_size: int, buckets: int | Sequence[int]) -> dict[int, Array]:
@@ -35,15 +36,16 @@ def plan_buckets(lengths: Array, batch_size: int, buckets: int | Sequence[int]) 
         buckets: The most lengths to choose, or the lengths themselves, of which one must hold the longest row.
     """
     order = np.argsort(-lengths, kind="stable")
-    needs = lengths[order[::batch_size]]
-    chosen = np.unique(_best_lengths(needs, buckets) if isinstance(buckets, int) else buckets)
+    batch_lengths = lengths[order[::batch_size]]
+    chosen = np.unique(_best_lengths(batch_lengths, buckets) if isinstance(buckets, int) else buckets)
     given = np.empty(len(lengths), np.int64)
-    given[order] = np.repeat(chosen[np.searchsorted(chosen, needs)], batch_size)[: len(lengths)]
+    given[order] = np.repeat(chosen[np.searchsorted(chosen, batch_lengths)], batch_size)[: len(lengths)]
     return {int(length): np.flatnonzero(given == length) for length in np.unique(given)}
 
 
-def _best_lengths(needs: Array, count: int) -> list[int]:
-    lengths, batches = np.unique(needs, return_counts=True)
+def _best_lengths(batch_lengths: Array, count: int) -> list[int]:
+    """Choose up to `count` lengths, so that padding each batch up to the next of them gives the fewest tokens."""
+    lengths, batches = np.unique(batch_lengths, return_counts=True)
     held = np.append(0, np.cumsum(batches))
     # tokens[n, k] is the least that n buckets need for the batches of the k shortest lengths.
     tokens = np.full((min(count, len(lengths)) + 1, len(held)), np.inf)
@@ -62,25 +64,21 @@ def _best_lengths(needs: Array, count: int) -> list[int]:
 def export_buckets(
     buckets: Mapping[int, tuple[BatchStream, Array]],
     out: str | os.PathLike[str],
-    *,
-    layout: Layout,
-    overwrite: bool,
+    plan: ExportPlan,
+    compute: Compute,
     details: Mapping[str, Any],
     attachments: Mapping[str, bytes | Path],
-    **options: Any,
 ) -> Manifest:
-    """Write each length's stream, whose rows have these numbers in the whole. `options` go to `export`."""
-    fingerprints = [stream.fingerprint for stream, _ in buckets.values()]
-    fingerprint = fingerprint_of([fingerprints, asdict(layout), options.get("format")]) if all(fingerprints) else None
-    with staged(out, "buckets", overwrite=overwrite, fingerprint=fingerprint) as stage:
+    """Write an export for each length. `buckets` gives its stream, and the numbers that its rows have in the whole."""
+    layout, fingerprints = plan.layout, [stream.fingerprint for stream, _ in buckets.values()]
+    fingerprint = fingerprint_of([fingerprints, asdict(layout), plan.format]) if all(fingerprints) else None
+    with staged(out, "buckets", overwrite=plan.overwrite, fingerprint=fingerprint) as stage:
         heads = []
         for length, (stream, _) in buckets.items():
             folder = f"length_{length}"
             # The length is in the file names too, so that all the runs' results can share a folder.
             named = replace(layout, file_name=f"len{length}_{layout.file_name}")
-            head = export(stream, stage.out / folder, layout=named, overwrite=True, **options)
-            if model := options.get("model"):
-                options["model"] = replace(model, weights_fault=None)  # one warning is enough
+            head = write_export(stream, stage.out / folder, replace(plan, layout=named, overwrite=True), compute)
             files = read_manifest(stage.out / folder)["files"] | {MANIFEST: record_of(stage.out / folder / MANIFEST)}
             stage.note({f"{folder}/{name}": record for name, record in files.items()})
             heads.append({"folder": folder, "length": length, **head})

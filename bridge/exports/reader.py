@@ -65,6 +65,11 @@ class ExportFolder:
         with trusting_manifest(self.path):
             return str(self.manifest["files"][self._file(entry, batch)]["sha256"])
 
+    @cached_property
+    def input_checksums(self) -> list[str]:
+        """The checksum of each file that the model is fed, batch by batch."""
+        return [self.checksum(entry, batch) for batch in range(self.batches) for entry in self.model_inputs]
+
     def input(self, entry: Entry, batch: int) -> Array:
         """Give one folder's batch as the device sees it, filler included."""
         with trusting_manifest(self.path):
@@ -137,20 +142,19 @@ class Export:
     def batches(self) -> int:
         return sum(bucket.batches for bucket in self.buckets)
 
-    @cached_property
+    @property
     def inputs_fingerprint(self) -> str:
         """A digest of all that the model is fed."""
-        return fingerprint_of(
-            [bucket.checksum(entry, batch) for bucket, batch, _ in self.each_batch() for entry in bucket.model_inputs]
-        )
+        return fingerprint_of([checksum for bucket in self.buckets for checksum in bucket.input_checksums])
 
     def fingerprints(self) -> list[str]:
-        """Digests of the inputs, of each bucket's, and of the details, which another dtype or input order shares."""
+        """Give the digests by which results are recognised as this export's.
+
+        They cover all the inputs, each bucket's inputs, and the details. The last stays the same when the same rows
+        are exported again with another dtype or input order.
+        """
         details = self.manifest.get("details")
-        buckets = [
-            fingerprint_of([one.checksum(entry, batch) for batch in range(one.batches) for entry in one.model_inputs])
-            for one in self.buckets
-        ]
+        buckets = [fingerprint_of(bucket.input_checksums) for bucket in self.buckets]
         return [self.inputs_fingerprint, *buckets, *([fingerprint_of(details)] if details else [])]
 
     @cached_property

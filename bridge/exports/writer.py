@@ -7,18 +7,17 @@ import json
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from ..arguments import check_choice, check_whole
 from ..casting import cast_exactly
 from ..errors import DataError, SettingsError, argument, counted, warn
-from ..models.input_names import Inputs, input_columns
-from ..models.signature import Signature, read_signature
+from ..models.input_names import Inputs
+from ..models.signature import Signature
 from ..ragged import Array
 from ..storage.atomic import Stage, staged
 from ..storage.checksums import FileRecord, file_blocks, fingerprint_of, write_file
@@ -26,24 +25,16 @@ from ..storage.manifest import MANIFEST, Manifest, is_inside
 from ..storage.npy import join_parts, raw_bytes, write_npy, write_parts
 from ..stream import Batch, BatchStream, filled, require_stream
 from ..workers.shards import Compute, ShardResult, run_shards
-from .layouts import Destination, Layout, layout_for, load_layout, stem_of
-from .model_fit import layout_for_model, misfit
+from .layouts import Destination, Layout, stem_of
+from .model_fit import ExportOptions, ExportPlan, misfit, plan_export
 
 SHARD_BYTES = 16 << 20
 MAX_SHARD_BATCHES = 512
 
 
 @dataclass(frozen=True)
-class _Plan:
-    layout: Layout
-    batch_size: int
-    format: str
-    remainder: str
-
-
-@dataclass(frozen=True)
-class _Range:
-    """The worker reads these batches for itself."""
+class _BatchRange:
+    """A shard of a random-access stream. Its worker reads the batches, so they need not be sent to it."""
 
     stream: BatchStream
     start: int
@@ -89,37 +80,43 @@ def export(
         inputs: For inputs with unusual names, the column of each in order, or a dict from name to column.
     """
     require_stream(stream, "export")
-    check_choice("format", format, ("bin", "npy"))
-    check_choice("remainder", remainder, ("pad", "drop"))
-    signature = None if model is None else read_signature(model)
-    if layout is None:
-        layout = layout_for_model(stream.spec, signature, inputs) if signature else layout_for(stream.spec)
-    chosen = load_layout(layout).matched(stream.spec)
-    if signature:
-        batch_size = signature.fixed(0, "batch_size", batch_size)
-    elif inputs:
-        raise SettingsError(f"{argument('inputs')} names the columns of a model's inputs; pass {argument('model')} too")
-    size = (chosen.batch_size or stream.batch_size) if batch_size is None else check_whole("batch_size", batch_size)
+    options = ExportOptions(layout, model, inputs, batch_size, format, remainder, overwrite)
+    plan = plan_export(stream.spec, options, options.batch_size_or(stream.batch_size))
+    return write_export(stream, out, plan, Compute(workers, scheduler), details, attachments)
+
+
+def write_export(
+    stream: BatchStream,
+    out: str | os.PathLike[str],
+    plan: ExportPlan,
+    compute: Compute,
+    details: Mapping[str, Any] | None = None,
+    attachments: Mapping[str, bytes | Path] | None = None,
+) -> Manifest:
+    """Carry out a plan. The other arguments and the result are those of `export`."""
+    layout, size = plan.layout, plan.batch_size
     if not stream.random_access or size != stream.batch_size:
         stream = stream.rebatch(size, "keep")
-    plan, compute = _Plan(chosen, size, format, remainder), Compute(workers, scheduler)
-    of_model = _model_description(plan, stream, signature, inputs) if signature else {}
+    of_model = _model_description(plan, stream, plan.model) if plan.model else {}
     attachments = dict(attachments or {})
-    _check_attachments(attachments, chosen)
-    fingerprint = stream.fingerprint and fingerprint_of([stream.fingerprint, asdict(plan), sorted(attachments)])
+    _check_attachments(attachments, layout)
+    files = {"layout": asdict(layout), "batch_size": size, "format": plan.format, "remainder": plan.remainder}
+    fingerprint = stream.fingerprint and fingerprint_of([stream.fingerprint, files, sorted(attachments)])
 
-    with staged(out, "export", overwrite=overwrite, fingerprint=fingerprint) as stage:
-        for destination in chosen.inputs:
+    with staged(out, "export", overwrite=plan.overwrite, fingerprint=fingerprint) as stage:
+        for destination in layout.inputs:
             stage.folder(destination.path)
-        work = partial(_write_shard, plan)
-        shards = run_shards(work, _jobs(stream), stage, compute, label="Exporting", unit="batches", total=stream.count)
+        work = partial(_write_shard, replace(plan, model=None))  # A signature may hold a whole tokenizer.
+        shards = run_shards(
+            work, _shards(stream), stage, compute, label="Exporting", unit="batches", total=stream.count
+        )
         rows, dropped = (sum(shard.info[key] for shard in shards) for key in ("rows", "dropped"))
         left_over = f"{counted(dropped, 'row')}, too few for a batch of {size}"
         if not rows:
             found = f"{left_over}; pad the remainder" if dropped else "no rows"
             raise DataError(f"there is nothing to export: the data has {found}")
         filled_shards = sum(bool(shard.info["rows"]) for shard in shards)
-        join_parts(stage, [destination.path for destination in chosen.gather], filled_shards)
+        join_parts(stage, [destination.path for destination in layout.gather], filled_shards)
         attach(stage, attachments)
         manifest = stage.publish(_description(plan, stream, rows, dropped, of_model) | {"details": details or {}})
     if dropped:
@@ -128,23 +125,24 @@ def export(
 
 
 def attach(stage: Stage, attachments: Mapping[str, bytes | Path]) -> None:
+    """Add further files to an export, each given as its content or as a path to copy."""
     for name, content in attachments.items():
         stage.folder(name.rpartition("/")[0])
         stage.write(name, [content] if isinstance(content, bytes) else file_blocks(content))
 
 
-def _jobs(stream: BatchStream) -> Iterator[Iterable[Batch]]:
+def _shards(stream: BatchStream) -> Iterator[Iterable[Batch]]:
     row_bytes = sum(column.dtype.itemsize * math.prod(column.shape) for column in stream.spec)
     step = min(max(SHARD_BYTES // max(row_bytes * stream.batch_size, 1), 1), MAX_SHARD_BATCHES)
     if stream.random_access and stream.count is not None:
-        yield from (_Range(stream, start, start + step) for start in range(0, stream.count, step))
+        yield from (_BatchRange(stream, start, start + step) for start in range(0, stream.count, step))
         return
     batches = iter(stream)
     while group := list(itertools.islice(batches, step)):
         yield group
 
 
-def _write_shard(plan: _Plan, stage: Stage, index: int, batches: Iterable[Batch]) -> ShardResult:
+def _write_shard(plan: ExportPlan, stage: Stage, index: int, batches: Iterable[Batch]) -> ShardResult:
     files: dict[str, FileRecord] = {}
     gathered: dict[Destination, list[Array]] = {destination: [] for destination in plan.layout.gather}
     rows = dropped = done = 0
@@ -157,13 +155,13 @@ def _write_shard(plan: _Plan, stage: Stage, index: int, batches: Iterable[Batch]
         arrays = filled(batch.real(), plan.batch_size)
         name = f"{stem_of(plan.layout.file_name, plan.batch_size, batch.index)}.{plan.format}"
         for destination in plan.layout.inputs:
-            array, path = _converted(arrays, destination, batch.index), f"out/{destination.path}/{name}"
+            array, path = _cast_column(arrays, destination, batch.index), f"out/{destination.path}/{name}"
             target = f"{stage.root}/{path}"
             files[path] = write_npy(target, array) if plan.format == "npy" else write_file(target, [raw_bytes(array)])
         for destination, parts in gathered.items():
-            text = arrays[destination.columns[0]][: batch.rows]
+            text = arrays[destination.column][: batch.rows]
             parts.append(
-                _json_lines(text) if destination.is_text else _converted(arrays, destination, batch.index)[None]
+                _json_lines(text) if destination.is_text else _cast_column(arrays, destination, batch.index)[None]
             )
     if rows:
         files |= write_parts(
@@ -172,10 +170,9 @@ def _write_shard(plan: _Plan, stage: Stage, index: int, batches: Iterable[Batch]
     return ShardResult(files, done, {"rows": rows, "dropped": dropped})
 
 
-def _converted(arrays: Mapping[str, Array], destination: Destination, batch: int) -> Array:
-    return cast_exactly(
-        arrays[destination.columns[0]], np.dtype(destination.dtype), f"column {destination.columns[0]!r}, batch {batch}"
-    )
+def _cast_column(arrays: Mapping[str, Array], destination: Destination, batch: int) -> Array:
+    name = destination.column
+    return cast_exactly(arrays[name], np.dtype(destination.dtype), f"column {name!r}, batch {batch}")
 
 
 def _json_lines(texts: Array) -> Array:
@@ -187,32 +184,30 @@ def _json_lines(texts: Array) -> Array:
 
 
 def _check_attachments(names: Iterable[str], layout: Layout) -> None:
-    taken = {MANIFEST, *(destination.path.lower() for destination in layout.inputs + layout.gather)}
+    taken = {MANIFEST, *(destination.path.lower() for destination in layout.destinations)}
     for name in names:
         if not is_inside(name) or name.count("/") > 1 or name.partition("/")[0].lower() in taken:
             raise SettingsError(f"{name!r} is outside the export, or an export in layout {layout.name} has that name")
 
 
-def _entry(stream: BatchStream, destination: Destination, *leading: int) -> dict[str, Any]:
-    column = stream.column(destination.columns[0])
+def _manifest_entry(stream: BatchStream, destination: Destination, *leading: int) -> dict[str, Any]:
+    column = stream.column(destination.column)
     shape = [*leading, *column.shape]
     return {"path": destination.path, "column": column.name, "dtype": destination.dtype or "text", "shape": shape}
 
 
-def _model_description(plan: _Plan, stream: BatchStream, model: Signature, inputs: Inputs | None) -> dict[str, Any]:
+def _model_description(plan: ExportPlan, stream: BatchStream, model: Signature) -> dict[str, Any]:
     """Check the folders against the model, and describe it for the manifest."""
-    folders = [_entry(stream, destination, plan.batch_size) for destination in plan.layout.model_inputs]
-    names = [tensor.name for tensor in model.inputs]
-    named = dict(zip(names, input_columns(model, stream.names, inputs), strict=True)) if inputs else {}
-    if fault := misfit(model, folders, named):
+    folders = [_manifest_entry(stream, destination, plan.batch_size) for destination in plan.layout.model_inputs]
+    if fault := misfit(model, folders, plan.model_columns):
         raise SettingsError(f"{fault}; leave out what contradicts the model, such as a layout or a dtype")
-    if model.weights_fault:
-        warn(model.weights_fault)
     outputs = model.outputs_for(tuple(folder["shape"]) for folder in folders)
-    return {"file": model.path.name, "inputs": names, "outputs": outputs}
+    return {"file": model.path.name, "inputs": [tensor.name for tensor in model.inputs], "outputs": outputs}
 
 
-def _description(plan: _Plan, stream: BatchStream, rows: int, dropped: int, model: dict[str, Any]) -> dict[str, Any]:
+def _description(
+    plan: ExportPlan, stream: BatchStream, rows: int, dropped: int, model: dict[str, Any]
+) -> dict[str, Any]:
     batches = -(-rows // plan.batch_size)
     return {
         # A release that reads only version 1 would ignore the model's outputs, and could take one for another.
@@ -224,10 +219,10 @@ def _description(plan: _Plan, stream: BatchStream, rows: int, dropped: int, mode
         "layout": plan.layout.name,
         "file_name": plan.layout.file_name,
         "file_format": plan.format,
-        "inputs": [_entry(stream, destination, plan.batch_size) for destination in plan.layout.inputs],
+        "inputs": [_manifest_entry(stream, destination, plan.batch_size) for destination in plan.layout.inputs],
         "model_inputs": [destination.path for destination in plan.layout.model_inputs],
         "gathered": [
-            _entry(stream, destination, *([rows] if destination.is_text else [batches, plan.batch_size]))
+            _manifest_entry(stream, destination, *([rows] if destination.is_text else [batches, plan.batch_size]))
             for destination in plan.layout.gather
         ],
     }

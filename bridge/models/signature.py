@@ -1,4 +1,8 @@
-"""A model's signature: the names, dtypes and shapes of what it takes and gives, read from an ONNX file's graph."""
+"""A model's signature: the names, dtypes and shapes of what it takes and gives, read from an ONNX file's graph.
+
+`onnx.load` reads the weights that a file holds, and needs twice its size in memory. Here the file is walked as
+protocol buffer fields, the tensors' values are stepped over unread, and onnx parses what is left.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +21,13 @@ _PASS_TABLES_ON = {"Cast", "DequantizeLinear", "Identity"}
 # For each lookup operator, the places of its ids and its table among its inputs.
 _LOOKUPS = {"Gather": (1, 0), "EmbedLayerNormalization": (0, 2), "QEmbedLayerNormalization": (0, 2)}
 _DTYPES = {"float": "float32", "double": "float64"}
+
+# These are field numbers of onnx.proto. A dict is a message to look into, and None is a field to leave out.
+_TENSOR = dict.fromkeys((4, 5, 6, 7, 9, 10, 11))
+_GRAPH = {5: _TENSOR, 1: {5: {5: _TENSOR}}}  # initializer, and node.attribute.t
+_MODEL = {7: _GRAPH}
+_VARINT, _FIXED_BYTES, _SIZED = 0, {1: 8, 5: 4}, 2
+_SMALL_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -51,13 +62,12 @@ class Signature:
     """The rows of the embedding table that an input indexes, for the inputs where one was found."""
     weights_fault: str | None = None
     """A message, if a file of external weights is missing or cut."""
+    positions: int | None = None
+    """The longest row that the model has position embeddings for, if the graph shows it."""
 
-    def fixed(self, axis: int, setting: str, given: int | None) -> int | None:
-        """Give the size that the model fixes for an axis, else `given`. The two must not disagree."""
-        size = next(filter(None, (tensor.size(axis) for tensor in self.inputs)), None)
-        if size and given not in (None, size):
-            raise SettingsError(f"{self.path} is fixed at {argument(setting, size)}, so it cannot take {given}")
-        return size or given
+    def fixed_size(self, axis: int) -> int | None:
+        """Give the size that the model's inputs fix for an axis, or None if it is free."""
+        return next(filter(None, (tensor.size(axis) for tensor in self.inputs)), None)
 
     def outputs_for(self, shapes: Iterable[tuple[int, ...]]) -> list[dict[str, Any]]:
         """Describe the outputs as JSON, for inputs of these shapes. An axis that these do not settle is None."""
@@ -90,13 +100,16 @@ def read_signature(model: Signature | str | os.PathLike[str]) -> Signature:
     inputs = tuple(_tensor(value) for value in graph.input if value.name not in constants)
     if not inputs or not graph.output or not proto.opset_import:
         raise DataError(f"{path} is not a whole ONNX model: it has no inputs, outputs or operator set")
+    tables = {name: tensor.dims[0] for name, tensor in constants.items() if len(tensor.dims) == 2}
+    table_rows = _table_rows(graph, inputs, tables)
     return Signature(
         path,
         inputs,
         tuple(map(_tensor, graph.output)),
         {entry.key: entry.value for entry in proto.metadata_props},
-        _table_rows(graph, inputs, constants),
+        table_rows,
         _weights_fault(path, constants.values()),
+        table_rows.get("position_ids") or _sliced_table_rows(graph, tables, constants),
     )
 
 
@@ -112,10 +125,9 @@ def _tensor(value: Any) -> Tensor:
     return Tensor(value.name, _DTYPES.get(dtype, dtype), shape if tensor.HasField("shape") else None)
 
 
-def _table_rows(graph: Any, inputs: Iterable[Tensor], constants: Mapping[str, Any]) -> dict[str, int]:
+def _table_rows(graph: Any, inputs: Iterable[Tensor], tables: dict[str, int]) -> dict[str, int]:
     """Follow each input to the lookup that it feeds. ONNX lists a node after those that it reads, so one pass does."""
     origins = {tensor.name: tensor.name for tensor in inputs}
-    tables = {name: tensor.dims[0] for name, tensor in constants.items() if len(tensor.dims) == 2}
     found: dict[str, int] = {}
     for node in graph.node:
         reads = dict(enumerate(node.input))
@@ -133,6 +145,12 @@ def _table_rows(graph: Any, inputs: Iterable[Tensor], constants: Mapping[str, An
     return found
 
 
+def _sliced_table_rows(graph: Any, tables: Mapping[str, int], constants: Mapping[str, Any]) -> int | None:
+    """Find the position table of a model that takes `table[:length]`, and give its number of rows."""
+    slices = (node.input for node in graph.node if node.op_type == "Slice" and len(node.input) == 3)
+    return next((tables[table] for table, _, end in slices if table in tables and end not in constants), None)
+
+
 def _weights_fault(path: Path, tensors: Iterable[Any]) -> str | None:
     for tensor in tensors:
         if place := {entry.key: entry.value for entry in tensor.external_data}:
@@ -144,20 +162,6 @@ def _weights_fault(path: Path, tensors: Iterable[Any]) -> str | None:
     return None
 
 
-# An ONNX file's graph without its weights.
-#
-# `onnx.load` reads the weights that a file holds, and needs twice its size in memory. Here the file is walked as
-# protocol buffer fields, the tensors' values are stepped over unread, and onnx parses what is left.
-
-
-# These are field numbers of onnx.proto. A dict is a message to look into, and None is a field to leave out.
-_TENSOR = dict.fromkeys((4, 5, 6, 7, 9, 10, 11))
-_GRAPH = {5: _TENSOR, 1: {5: {5: _TENSOR}}}  # initializer, and node.attribute.t
-_MODEL = {7: _GRAPH}
-_VARINT, _FIXED_BYTES, _SIZED = 0, {1: 8, 5: 4}, 2
-_SMALL_BYTES = 4096
-
-
 def read_graph(path: Path) -> Any:
     """Give the `onnx.ModelProto`, in which large tensors have a name and a shape but no values."""
     from google.protobuf.message import DecodeError
@@ -165,14 +169,14 @@ def read_graph(path: Path) -> Any:
     onnx = require("onnx", "onnx")
     try:
         with open(path, "rb") as file:
-            return onnx.ModelProto.FromString(_kept(file, os.fstat(file.fileno()).st_size, _MODEL))
+            return onnx.ModelProto.FromString(_copy_message(file, os.fstat(file.fileno()).st_size, _MODEL))
     except OSError as error:
         raise DataError(f"cannot read the model {path}: {error.strerror}") from None
     except (DecodeError, ValueError) as error:
         raise DataError(f"{path} is damaged, or is not an ONNX model: {first_line(error)}") from None
 
 
-def _kept(file: BinaryIO, end: int, fields: dict[int, Any]) -> bytes:
+def _copy_message(file: BinaryIO, end: int, fields: dict[int, Any]) -> bytes:
     """Copy the message that lies between the file's position and `end`, less the fields to leave out."""
     kept = bytearray()
     while file.tell() < end:
@@ -192,7 +196,7 @@ def _kept(file: BinaryIO, end: int, fields: dict[int, Any]) -> bytes:
             file.seek(size, os.SEEK_CUR)
             continue
         else:
-            content = _kept(file, file.tell() + size, fields[number])
+            content = _copy_message(file, file.tell() + size, fields[number])
         kept += _varint(key) + (_varint(len(content)) if kind == _SIZED else b"") + content
     return bytes(kept)
 

@@ -86,7 +86,7 @@ def load_tokenizer(tokenizer: Any, *, trust_remote_code: bool = False) -> Tokeni
         return tokenizer
     if not isinstance(tokenizer, str | os.PathLike):
         return _from_object(tokenizer)
-    name = TokenizerName.parse(os.fspath(tokenizer))
+    name = TokenizerName.parse(str(os.fspath(tokenizer)))
     try:
         definition, doubtful_case = _read_resolved(name, name.downloaded_commit(), trust_remote_code)
     except (BridgeError, OSError):

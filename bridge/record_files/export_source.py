@@ -1,9 +1,9 @@
-"""Fit a source's columns to an export: which to read, under what names, as what dtypes."""
+"""Export record files, a saved Hugging Face data set or a packed folder: open, rename, pad, sample and write."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,26 +13,62 @@ from ..adapters.intake import Chunk, Chunks, Intake, WherePresent
 from ..adapters.values import Values
 from ..casting import parse_dtype
 from ..errors import SettingsError, argument, counted, warn
-from ..exports.layouts import Destination, Layout, layout_for, numbered_destinations
-from ..exports.model_fit import layout_for_model
-from ..models.input_names import Inputs
-from ..models.signature import Signature
+from ..exports.layouts import DEFAULT_LAYOUT, layout_for, numbered_destinations
+from ..exports.model_fit import ExportOptions, ExportPlan, plan_export
+from ..exports.writer import write_export
 from ..ordering import draws
 from ..reading.huggingface import has_saved_splits, is_saved, open_saved, saved_files
 from ..reading.inputs import InputFile, unchanged
-from ..storage.manifest import MANIFEST, read_manifest, require_intact
+from ..storage.atomic import check_target
+from ..storage.manifest import MANIFEST, Manifest, read_manifest, require_intact
 from ..stream import Arrays, Batch, BatchStream
+from ..workers.shards import Compute
 from .files import expanded, input_files
 from .mindrecord import mindrecord_stream, read_header
 from .tfrecord import tfrecord_stream
 
-# Open whatever `export-records` is given: record files, a saved Hugging Face data set, or a packed folder.
+
+@dataclass(frozen=True)
+class RecordExportOptions(ExportOptions):
+    """The options of `squad-data export-records`. They name columns as the source does."""
+
+    columns: Sequence[str] | None = None
+    rename: Mapping[str, str] = field(default_factory=dict)
+    dtypes: Sequence[str] = ()
+    """Each is `COLUMN=DTYPE`, or a dtype alone for every integer or every float column."""
+    pad_to: Mapping[str, list[int]] = field(default_factory=dict)
+    pad_value: Mapping[str, float] = field(default_factory=dict)
+    limit: int | None = None
+    sample: float | None = None
+    seed: int = 0
+    schema: Path | None = None
+    split: str | None = None
 
 
-def open_records(
-    paths: Sequence[Path], intake: Intake, batch_size: int, *, schema: Path | None = None, split: str | None = None
+def export_records(paths: Sequence[Path], out: Path, options: RecordExportOptions) -> Manifest:
+    """Write the records as a device's input files, and give the manifest."""
+    size = options.batch_size_or(1)
+    check_target(out, "export", overwrite=options.overwrite)
+
+    def opened(pad_to: Mapping[str, list[int]], pad_value: Mapping[str, float]) -> BatchStream:
+        intake = Intake(_columns_to_read(options), pad_to, pad_value, None if options.sample else options.limit)
+        return _open_records(paths, intake, size, options.schema, options.split)
+
+    stream = opened(options.pad_to, {} if options.model else options.pad_value)
+    plan = _plan(stream, options)
+    if options.model:
+        # Only now is it known which columns the model takes, so the files are opened again to pad those.
+        stream = opened({**_model_lengths(stream, plan, options.rename), **options.pad_to}, options.pad_value)
+    stream = stream.rename(options.rename) if options.rename else stream
+    if options.sample:
+        stream = selected(stream, options.limit, options.sample, options.seed)
+    return write_export(stream, out, plan, Compute())
+
+
+def _open_records(
+    paths: Sequence[Path], intake: Intake, batch_size: int, schema: Path | None, split: str | None
 ) -> BatchStream:
-    """The kind of source is told by its content. Any other folder stands for the record files in it."""
+    """Open a source of any kind, which is told by its content. Any other folder stands for the record files in it."""
     paths = expanded(paths)
     saved = [path for path in paths if is_saved(path)]
     if saved and len(paths) > 1:
@@ -50,12 +86,12 @@ def open_records(
     if (saved[0] / MANIFEST).is_file():
         manifest = read_manifest(saved[0], "pack")
         if (manifest.get("settings") or {}).get("mode", "single") != "single":
-            return _packed(saved[0], intake, batch_size)
+            return _open_packed(saved[0], intake, batch_size)
         require_intact(saved[0], manifest, manifest["files"])
-    return _saved(saved[0], split, intake, batch_size)
+    return _open_data_set(saved[0], split, intake, batch_size)
 
 
-def _packed(folder: Path, intake: Intake, batch_size: int) -> BatchStream:
+def _open_packed(folder: Path, intake: Intake, batch_size: int) -> BatchStream:
     from ..packing.reader import from_packed
 
     stream = from_packed(folder, batch_size=batch_size)
@@ -70,7 +106,7 @@ def _packed(folder: Path, intake: Intake, batch_size: int) -> BatchStream:
     return intake.stream(read, batch_size, place=str(folder), rows=stream.rows, fingerprint=stream.fingerprint)
 
 
-def _saved(folder: Path, split: str | None, intake: Intake, batch_size: int) -> BatchStream:
+def _open_data_set(folder: Path, split: str | None, intake: Intake, batch_size: int) -> BatchStream:
     files = [InputFile.of(path) for path in saved_files(folder, split)[1]]
     stream = huggingface_stream(open_saved(folder, split), intake, batch_size, str(folder))
 
@@ -81,11 +117,8 @@ def _saved(folder: Path, split: str | None, intake: Intake, batch_size: int) -> 
     return replace(stream, read=read)
 
 
-# A part of a stream's rows, for a quick experiment: a seeded sample, the first rows, or the first of the sample.
-
-
 def selected(stream: BatchStream, limit: int | None, sample: float | None, seed: int) -> BatchStream:
-    """The limit stops the reading. How many rows were kept is said in a warning."""
+    """Keep a seeded sample of the rows, the first `limit` rows, or the first of the sample. A warning counts them."""
     if limit is None and sample is None:
         return stream
 
@@ -102,52 +135,35 @@ def selected(stream: BatchStream, limit: int | None, sample: float | None, seed:
     return BatchStream.from_chunks(stream.spec, chunks, stream.batch_size)
 
 
-def wanted_by(layout: Layout, rename: Mapping[str, str]) -> WherePresent:
-    """Give the source's columns that the layout can use. Others are not read, so they may be ragged or missing."""
-    used = {name for destination in layout.inputs + layout.gather for name in destination.columns}
-    return WherePresent([*rename, *sorted(used)])
+def _columns_to_read(options: RecordExportOptions) -> Sequence[str] | None:
+    """With a named layout, only the columns that it can use are read, so the others may be ragged or missing."""
+    if options.columns or not options.named_layout:
+        return options.columns or None
+    usable = {name for destination in options.named_layout.destinations for name in destination.accepted_names}
+    return WherePresent([*options.rename, *sorted(usable)])
 
 
-def arranged(
-    stream: BatchStream,
-    layout: Layout | None,
-    rename: Mapping[str, str],
-    dtypes: Sequence[str],
-    *,
-    keep_order: bool,
-    model: Signature | None = None,
-    inputs: Inputs | None = None,
-) -> tuple[BatchStream, Layout]:
-    """Give the renamed stream and its layout. Each of `dtypes` is `COLUMN=DTYPE`, or a dtype for its whole kind."""
-    wanted = {rename.get(name, name): dtype for name, dtype in _dtypes_by_column(stream, dtypes).items()}
-    stream = stream.rename(rename) if rename else stream
-    if layout is None and model:
-        layout = layout_for_model(stream.spec, model, inputs)
-    elif layout is None:
-        layout = layout_for(stream.spec)
-        if keep_order and layout.name != "columns":
-            layout = replace(layout, name="columns", inputs=numbered_destinations(stream.names), gather=())
-    layout = layout.matched(stream.spec)
-
-    def cast(destinations: Sequence[Destination]) -> tuple[Destination, ...]:
-        return tuple(
-            replace(destination, dtype=wanted.get(destination.columns[0], destination.dtype))
-            for destination in destinations
-        )
-
-    return stream, replace(layout, inputs=cast(layout.inputs), gather=cast(layout.gather))
+def _plan(stream: BatchStream, options: RecordExportOptions) -> ExportPlan:
+    """Plan the export of a stream whose columns still have the source's names."""
+    dtypes = {
+        options.rename.get(name, name): dtype for name, dtype in _dtypes_by_column(stream, options.dtypes).items()
+    }
+    stream, default = stream.rename(options.rename), None
+    if options.columns and not options.model and (usual := layout_for(stream.spec)).name == DEFAULT_LAYOUT:
+        # The default layout has an order of its own, and the user's order comes first.
+        default = replace(usual, name="columns", inputs=numbered_destinations(stream.names), gather=())
+    plan = plan_export(stream.spec, options, stream.batch_size, default)
+    return plan.with_dtypes({one.path: dtypes[one.column] for one in plan.layout.destinations if one.column in dtypes})
 
 
-def fixed_lengths(
-    stream: BatchStream, layout: Layout, model: Signature, rename: Mapping[str, str]
-) -> dict[str, list[int]]:
+def _model_lengths(stream: BatchStream, plan: ExportPlan, rename: Mapping[str, str]) -> dict[str, list[int]]:
     """Give the length that the model fixes for each input's rows, by the source's name for the column."""
     source_names = {new: old for old, new in rename.items()}
-    columns = [stream.column(destination.columns[0]) for destination in layout.model_inputs]
+    names = [source_names.get(folder.column, folder.column) for folder in plan.layout.model_inputs]
     return {
-        source_names.get(column.name, column.name): [length]
-        for column, tensor in zip(columns, model.inputs, strict=False)
-        if column.shape and (length := tensor.size(1))
+        name: [length]
+        for name, tensor in zip(names, plan.model.inputs if plan.model else (), strict=False)
+        if stream.column(name).shape and (length := tensor.size(1))
     }
 
 

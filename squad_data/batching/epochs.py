@@ -1,4 +1,7 @@
-"""Which rows each training step gets: a pure function of the seed, the epoch and the step."""
+"""Which rows each training step gets: a pure function of the seed, the epoch and the step.
+
+With length buckets, rows of like length share a batch, which is only as long as the bucket that they fit.
+"""
 
 from __future__ import annotations
 
@@ -17,17 +20,20 @@ from ..features.columns import Features
 from ..settings import BatchSettings
 from .rows import FILLER, Rows
 
-# Length buckets: rows of like length share a batch, which is only as long as the bucket that they fit.
+# Keep the random streams of one seed and epoch apart.
+_NEGATIVES, _ROWS, _BATCHES = range(3)
 
 
-class Steps(NamedTuple):
+class Schedule(NamedTuple):
+    """The batches of one pass over some rows."""
+
     rows: Array
     """The row numbers as `(steps, batch_size)`, with `FILLER` where the rows run out."""
     lengths: Array
     """The length of each step's rows."""
 
 
-def cut_steps(rows: Rows, numbers: Array, batch_size: int, buckets: Sequence[int] = ()) -> Steps:
+def cut_steps(rows: Rows, numbers: Array, batch_size: int, buckets: Sequence[int] = ()) -> Schedule:
     """Cut these rows into batches. With buckets, the shortest bucket comes first, and each keeps its rows' order."""
     lengths = np.full(len(numbers), rows.length)
     if buckets:
@@ -36,15 +42,15 @@ def cut_steps(rows: Rows, numbers: Array, batch_size: int, buckets: Sequence[int
         by_length = np.argsort(lengths, kind="stable")
         numbers, lengths = numbers[by_length], lengths[by_length]
     numbers = np.pad(numbers, (0, -len(numbers) % batch_size), constant_values=FILLER)
-    return Steps(numbers.reshape(-1, batch_size), np.maximum.reduceat(lengths, np.arange(0, len(lengths), batch_size)))
-
-
-# Keep the random streams of one seed and epoch apart.
-_NEGATIVES, _ROWS, _BATCHES = range(3)
+    return Schedule(
+        numbers.reshape(-1, batch_size), np.maximum.reduceat(lengths, np.arange(0, len(lengths), batch_size))
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class Epochs:
+    """One host's share of the training rows, in each epoch's order."""
+
     features: Features
     settings: BatchSettings
 
@@ -79,7 +85,7 @@ class Epochs:
         """The number of rows that fill no step, and so sit each epoch out."""
         return max(self.row_count - self.steps * self._step_rows, 0)
 
-    def order(self, epoch: int) -> Steps:
+    def order(self, epoch: int) -> Schedule:
         """Give this shard's steps. All shards have rows of the same length at a step."""
         settings = self.settings
         rows = np.arange(len(self.rows)) if settings.windows_per_row else self._windows(epoch)
@@ -89,7 +95,7 @@ class Epochs:
             # A step with filler stays last.
             full_steps = len(rows) // self._step_rows
             steps[:full_steps] = shuffled(full_steps, [settings.seed, epoch, _BATCHES])
-        return Steps(cut.rows[steps, settings.shard_id :: settings.num_shards], cut.lengths[steps])
+        return Schedule(cut.rows[steps, settings.shard_id :: settings.num_shards], cut.lengths[steps])
 
     @property
     def _step_rows(self) -> int:
@@ -103,6 +109,7 @@ class Epochs:
         return windows[holds], windows[~holds]
 
     def _windows(self, epoch: int) -> Array:
+        """Give an epoch's windows: all that hold their answer, and a fresh draw of the others."""
         positives, negatives = self._candidates
         kept = round(self.settings.negative_rate * len(negatives))
         drawn = negatives[shuffled(len(negatives), [self.settings.seed, epoch, _NEGATIVES])[:kept]]

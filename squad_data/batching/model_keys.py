@@ -12,24 +12,20 @@ from typing import Any
 
 from bridge.arguments import check_choice
 from bridge.errors import SettingsError
+from bridge.models.input_names import meaning
 
-from .rows import INPUTS, OTHER_NAMES, PACKED_INPUTS, Rows
+from .rows import INPUTS, PACKED_INPUTS, Rows
 
 _KERAS_HUB = dict(zip(INPUTS, ("token_ids", "padding_mask", "segment_ids"), strict=True))
 _STYLES: dict[str, dict[str, str]] = {"huggingface": {}, "keras-hub": _KERAS_HUB}
-_COLUMN_OF = {
-    **{column: column for column in INPUTS + PACKED_INPUTS},
-    **{key: column for column, key in _KERAS_HUB.items()},
-    "input_word_ids": "input_ids",
-    **OTHER_NAMES,
-    "input_type_ids": "token_type_ids",
-}
-_FLAGS = ("attention_mask", "token_type_ids")
+_SMALL_VALUED = ("attention_mask", "token_type_ids")
 """These columns hold only small values, which fit any dtype."""
 
 
 @dataclass(frozen=True)
 class Key:
+    """One of a model's inputs, and the column that fills it."""
+
     name: str
     column: str
     dtype: str = "int32"
@@ -51,21 +47,21 @@ def model_keys(keys: Any, rows: Rows) -> tuple[Key, ...]:
     if not chosen:
         raise SettingsError("keys is empty; name at least one input")
     for key in chosen:
-        if key.column not in _FLAGS and not key.dtype.endswith(("32", "64")):
+        if key.column not in _SMALL_VALUED and not key.dtype.endswith(("32", "64")):
             raise SettingsError(f"the input {key.name!r} is {key.dtype}, which may change its values; make it int32")
     columns = [key.column for key in chosen]
-    rows.spec(columns)
+    rows.spec(columns)  # This refuses a column that only packed rows have.
     if rows.windows_per_row and not set(PACKED_INPUTS) <= set(columns):
         raise SettingsError(f"packed rows need a model that takes {' and '.join(PACKED_INPUTS)}, to keep windows apart")
     return tuple(chosen)
 
 
 def _column(name: str) -> str:
-    if name not in _COLUMN_OF:
+    if meaning(name) not in INPUTS + PACKED_INPUTS:
         raise SettingsError(
             f"no column is known for the input {name!r}; pass keys as a dict, such as {{{name!r}: 'input_ids'}}"
         )
-    return _COLUMN_OF[name]
+    return meaning(name)
 
 
 def has_fixed_length(keys: Any) -> bool:

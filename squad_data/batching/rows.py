@@ -23,8 +23,6 @@ from ..features.columns import NO_LABEL, Features
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 PACKED_INPUTS = ("position_ids", "sequence_ids")
 LABELS = ("start_positions", "end_positions")
-OTHER_NAMES = {"input_mask": "attention_mask", "segment_ids": "token_type_ids"}
-"""BERT's own scripts call these columns so."""
 FILLER = -1
 """This row number stands for the last real row's inputs again, without labels."""
 
@@ -85,6 +83,7 @@ class Rows:
         )
 
     def spec(self, names: Sequence[str], length: int | None = None) -> tuple[Column, ...]:
+        """Describe these columns, and refuse any that these rows do not have."""
         shapes: dict[str, tuple[int, ...]] = dict.fromkeys(
             INPUTS + (PACKED_INPUTS if self.windows_per_row else ()), (length or self.length,)
         )
@@ -96,6 +95,7 @@ class Rows:
         return tuple(Column(name, np.dtype(np.int32), shapes[name]) for name in names)
 
     def placement(self, rows: Array, length: int | None = None) -> WindowPlaces:
+        """Find the windows of these rows, and where each begins in its row."""
         held = Ragged(rows, np.arange(len(rows) + 1)) if self.windows is None else self.windows.take(rows)
         lengths, row = self.features.lengths(held.values), owners(held.lengths)
         starts = offsets_of(lengths)
@@ -108,7 +108,7 @@ class Rows:
         """Give these columns of these rows, as int32. `length` may be less than the full one if every row fits it."""
         length, is_filler = length or self.length, rows == FILLER
         if is_filler.any():
-            rows = np.where(is_filler, self._shortest if is_filler.all() else rows[~is_filler][-1], rows)
+            rows = np.where(is_filler, self._shortest_row if is_filler.all() else rows[~is_filler][-1], rows)
         place = self.placement(rows, length)
         arrays = self._token_columns(place, len(rows), length, names)
         if "unique_ids" in names:
@@ -139,7 +139,7 @@ class Rows:
         )
 
     @cached_property
-    def _shortest(self) -> int:
+    def _shortest_row(self) -> int:
         """The shortest row fits any bucket, so it fills a batch that has no real row."""
         return int(self.features.lengths(np.arange(len(self))).argmin()) if self.windows is None else 0
 
@@ -156,11 +156,15 @@ class Rows:
             for at in range(0, len(rows), size):
                 batch = {name: array[at : at + size] for name, array in arrays.items()}
                 yield Batch((first + at) // size, batch, int(real[at : at + size].sum()))
-            # It grows, so that a reader who wants one batch pays for one.
+            # The block grows, so that a reader who wants one batch pays for one.
             first, block = first + block, min(4 * block, most)
 
     def _token_columns(self, place: WindowPlaces, rows: int, length: int, names: Sequence[str]) -> Arrays:
-        """Each row is a few runs of equal values: for each window the padding before it, its parts, and any after."""
+        """Build the columns that have a value for each token, with one `np.repeat` for each.
+
+        Laid end to end, the rows are runs of equal values: for each window the padding before it and then the parts
+        of the pair template, and at the very end the last row's padding. The texts' ids are then written over theirs.
+        """
         template, starts = self.features.template, place.row * length + place.column
         runs = np.zeros((len(starts), len(template.parts) + 2), np.int64)
         runs[:, 1:-1] = self.features.part_lengths(place.windows)
@@ -168,21 +172,21 @@ class Rows:
         runs[:, 0] = starts - np.append(0, ends[:-1])
         runs[-1, -1] = rows * length - ends[-1]
 
-        def spread(parts: Array | Sequence[int] | int, padding: int) -> Array:
+        def repeat_over_runs(parts: Array | Sequence[int] | int, padding: int) -> Array:
             values = np.full(runs.shape, padding, np.int32)
             values[:, 1:-1] = parts
             return np.repeat(values.ravel(), runs.ravel())
 
         flat: Arrays = {}
         if "input_ids" in names:
-            flat["input_ids"] = spread(template.parts, template.pad_id)
+            flat["input_ids"] = repeat_over_runs(template.parts, template.pad_id)
             self.features.place_texts(place.windows, starts, flat["input_ids"])
         if "attention_mask" in names:
-            flat["attention_mask"] = spread(1, 0)
+            flat["attention_mask"] = repeat_over_runs(1, 0)
         if "token_type_ids" in names:
-            flat["token_type_ids"] = spread(template.type_ids, template.pad_type_id)
+            flat["token_type_ids"] = repeat_over_runs(template.type_ids, template.pad_type_id)
         if "sequence_ids" in names:
-            flat["sequence_ids"] = spread(place.rank[:, None] + 1, 0)
+            flat["sequence_ids"] = repeat_over_runs(place.rank[:, None] + 1, 0)
         if "position_ids" in names:
             flat["position_ids"] = np.zeros(rows * length, np.int32)
             flat["position_ids"][ranges(starts, place.length)] = positions(place.length)

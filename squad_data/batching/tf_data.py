@@ -26,9 +26,9 @@ from .model_keys import Key
 from .rows import FILLER, LABELS, Rows
 
 _TOKENS_PER_BLOCK = 1 << 18
-_PAUSE_SECONDS_A_STEP, _LONGEST_PAUSE_SECONDS = 0.00005, 0.002
-_MOST_STEPS_A_LOOK = 6
-"""`tf.distribute` was seen to read four steps for a look at the first."""
+_PAUSE_SECONDS_PER_STEP, _LONGEST_PAUSE_SECONDS = 0.00005, 0.002
+_MAX_PEEKED_STEPS = 6
+"""How far Keras may read ahead when it peeks at the first batch. Under `tf.distribute` it was seen to read four."""
 
 Block = Callable[[int, int], Any]
 """The elements of a range of steps, as one element whose arrays are `(steps, batch_size, …)`."""
@@ -52,7 +52,7 @@ class _ReadAhead:
 
     def _after_a_pause(self, first: int, stop: int, steps_in_hand: int) -> Any:
         # TensorFlow needs the interpreter lock to take over the block in hand, and would wait behind this work.
-        time.sleep(min(steps_in_hand * _PAUSE_SECONDS_A_STEP, _LONGEST_PAUSE_SECONDS))
+        time.sleep(min(steps_in_hand * _PAUSE_SECONDS_PER_STEP, _LONGEST_PAUSE_SECONDS))
         return self._block(first, stop)
 
 
@@ -61,7 +61,7 @@ def train_dataset(epochs: Epochs, keys: Sequence[Key], count: int | None, start_
     rows, steps, settings = epochs.rows, epochs.steps, epochs.settings
     _check_start(steps, count, start_step)
     order = lru_cache(maxsize=2)(epochs.order)
-    size = 1 if settings.buckets else _steps_a_block(rows, settings.batch_size)
+    size = 1 if settings.buckets else _steps_per_block(rows, settings.batch_size)
     next_pass = start_step
 
     def block(first: int, stop: int) -> Any:
@@ -88,16 +88,20 @@ def train_dataset(epochs: Epochs, keys: Sequence[Key], count: int | None, start_
         return read_ahead(first, stop)
 
     runs = 1 if count is None else count - start_step // steps
-    dataset = _dataset(counting_block, block(start_step, start_step + 1), plan, runs, static=not settings.buckets)
+    dataset = _dataset_of_blocks(
+        counting_block, block(start_step, start_step + 1), plan, runs, static=not settings.buckets
+    )
     total = steps if count is None else count * steps - start_step
     filler = int(np.count_nonzero(order(start_step // steps)[0] == FILLER))
-    dataset = _finished(dataset, total, already_sharded=settings.num_shards > 1)
+    dataset = _with_options(dataset, total, already_sharded=settings.num_shards > 1)
     return remember_rows(dataset, total * settings.batch_size - filler, filler_inside=filler > 0 and runs > 1)
 
 
 def predict_dataset(rows: Rows, keys: Sequence[Key], batch_size: int, buckets: Sequence[int] = ()) -> Any:
     """Give the inputs of every row, in file order or else in that of the buckets."""
-    return _in_order(rows, batch_size, lambda numbers, length: _gathered(rows, numbers, keys, (), length)[0], buckets)
+    return _unshuffled_dataset(
+        rows, batch_size, lambda numbers, length: _gathered(rows, numbers, keys, (), length)[0], buckets
+    )
 
 
 def validation_dataset(rows: Rows, keys: Sequence[Key], batch_size: int) -> Any:
@@ -119,7 +123,7 @@ def validation_dataset(rows: Rows, keys: Sequence[Key], batch_size: int) -> Any:
             labels = {name: positions * has_label for name, positions in labels.items()}
         return inputs, labels, weights.astype(np.float32)
 
-    return _in_order(rows, batch_size, weighted)
+    return _unshuffled_dataset(rows, batch_size, weighted)
 
 
 def _check_start(steps: int, count: int | None, start_step: int) -> None:
@@ -132,29 +136,33 @@ def _check_start(steps: int, count: int | None, start_step: int) -> None:
             )
     elif start_step % steps:
         raise SettingsError(f"step {start_step:,} is inside {epoch}; to resume there, pass epochs=")
-    elif steps <= _MOST_STEPS_A_LOOK:
+    elif steps <= _MAX_PEEKED_STEPS:
         warn(
             f"with {epoch}, a look at the first batch, which Keras takes under tf.distribute, can count as an epoch "
             "and shift the order; for an exact one, pass epochs= here and steps_per_epoch= to fit"
         )
 
 
-def _in_order(rows: Rows, batch_size: int, elements: Callable[[Array, int], Any], buckets: Sequence[int] = ()) -> Any:
+def _unshuffled_dataset(
+    rows: Rows, batch_size: int, elements: Callable[[Array, int], Any], buckets: Sequence[int] = ()
+) -> Any:
     numbers, lengths = cut_steps(rows, np.arange(len(rows)), batch_size, buckets)
     if buckets and lengths.min() == rows.length:
         # Scoring tells the order by the outputs' lengths, so batches that are all full length keep the file's.
-        return _in_order(rows, batch_size, elements)
+        return _unshuffled_dataset(rows, batch_size, elements)
     new_lengths = np.flatnonzero(np.diff(lengths)) + 1
-    edges = sorted({*range(0, len(numbers), _steps_a_block(rows, batch_size)), *new_lengths.tolist(), len(numbers)})
+    edges = sorted({*range(0, len(numbers), _steps_per_block(rows, batch_size)), *new_lengths.tolist(), len(numbers)})
 
     def block(first: int, stop: int) -> Any:
         return elements(numbers[first:stop], int(lengths[first]))
 
-    dataset = _dataset(_ReadAhead(block, dict(pairwise(edges)).get), block(0, 1), lambda _: edges, static=not buckets)
-    return remember_rows(_finished(dataset, len(numbers)), len(rows))
+    dataset = _dataset_of_blocks(
+        _ReadAhead(block, dict(pairwise(edges)).get), block(0, 1), lambda _: edges, static=not buckets
+    )
+    return remember_rows(_with_options(dataset, len(numbers)), len(rows))
 
 
-def _steps_a_block(rows: Rows, batch_size: int) -> int:
+def _steps_per_block(rows: Rows, batch_size: int) -> int:
     return max(_TOKENS_PER_BLOCK // (batch_size * rows.length), 1)
 
 
@@ -168,8 +176,14 @@ def _gathered(
     return inputs, {name: arrays[name] for name in labels}
 
 
-def _dataset(block: Block, sample: Any, plan: Callable[[int], list[int]], runs: int = 1, static: bool = True) -> Any:
-    """As each run of steps begins, `plan(run)` gives the edges of its blocks. `sample` shows a block's structure."""
+def _dataset_of_blocks(
+    block: Block, sample: Any, plan: Callable[[int], list[int]], runs: int = 1, static: bool = True
+) -> Any:
+    """Make a data set that loads blocks of steps with numpy, and hands out one step at a time.
+
+    A pass has `runs` epochs. As each begins, `plan(run)` gives the steps at which its blocks begin and end. `sample`
+    is one block, to show the structure, and `static` says that all steps have one length.
+    """
     tf = require("tensorflow", "tf")
     # Autograph has nothing to convert here, and takes a good part of a second to find that out.
     as_is = tf.autograph.experimental.do_not_convert
@@ -188,7 +202,7 @@ def _dataset(block: Block, sample: Any, plan: Callable[[int], list[int]], runs: 
     return tf.data.Dataset.range(runs).flat_map(as_is(blocks_of)).map(as_is(load)).unbatch()
 
 
-def _finished(dataset: Any, steps: int, already_sharded: bool = False) -> Any:
+def _with_options(dataset: Any, steps: int, already_sharded: bool = False) -> Any:
     tf = require("tensorflow", "tf")
     options, policies = tf.data.Options(), tf.data.experimental.AutoShardPolicy
     options.experimental_distribute.auto_shard_policy = policies.OFF if already_sharded else policies.DATA

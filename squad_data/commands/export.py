@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from ..settings import DEFAULT_MAX_WINDOWS_PER_ROW, MAX_WINDOWS_PER_ROW_LIMIT, FeatureSettings, ReadOptions
 from . import options
 from .account_report import account_summary, report_account
 from .console import say, say_json
-from .export_report import input_names, layout_options, model_option, out_option, report_export
+from .export_report import inputs_option, layout_options, model_option, out_option, report_export
 
 
-def _buckets(context: click.Context, parameter: click.Parameter, value: str | None) -> int | list[int] | None:
+def _parse_buckets(context: click.Context, parameter: click.Parameter, value: str | None) -> int | list[int] | None:
     if value is None:
         return None
     numbers = [options.POSITIVE(part, parameter, context) for part in value.removesuffix(",").split(",")]
@@ -32,18 +31,11 @@ def _buckets(context: click.Context, parameter: click.Parameter, value: str | No
 @click.option(
     "--buckets",
     metavar="N|LENGTH,…",
-    callback=_buckets,
+    callback=_parse_buckets,
     help="Pad less, by exporting at the N lengths that waste least, or at these lengths.",
 )
 @layout_options
-@click.option(
-    "--inputs",
-    "--columns",
-    "inputs",
-    metavar="[INPUT=]COLUMN,…",
-    callback=input_names,
-    help="The column for each of the model's inputs, in order or by name. Default: as their names say.",
-)
+@inputs_option("--columns")
 @click.option("--dtype", metavar="DTYPE", help="Of the inputs, such as int64. Default: the model's, else int32.")
 @click.option("--pack", is_flag=True, help="Put several windows in each row, for a model that can keep them apart.")
 @click.option(
@@ -62,31 +54,25 @@ def command(
     out: Path,
     tokenizer: str,
     settings: FeatureSettings,
-    file_format: Any,
-    pack: bool,
     reading: ReadOptions,
+    cache_dir: Path | None,
+    compute: Any,
+    trust_remote_code: bool,
     as_json: bool,
-    **choices: Any,
+    **export_options: Any,
 ) -> None:
     """Turn question-answering data into a device's input files.
 
     SOURCE is a file in any usual format, several files, `synthetic`, `tfds:squad` or `hf:NAME`. A model that
     `convert` wrote brings its own tokenizer and window settings.
     """
-    from ..device.questions import export_questions
+    from ..device.export import QuestionExportOptions, export_questions
+    from ..features.preprocessing import Choices
     from ..sources import open_source
 
-    source = open_source(sources, reading)
-    exported = export_questions(
-        source,
-        out,
-        tokenizer=tokenizer if _typed("tokenizer") else None,
-        settings={name: value for name, value in vars(settings).items() if _typed(name)},
-        pack=pack or None,
-        format=file_format,
-        **choices,
-    )
-    rows, manifest = exported.rows, exported.manifest
+    source, asked = open_source(sources, reading), QuestionExportOptions(**export_options)
+    choices = Choices(tokenizer, settings, trust_remote_code)
+    rows, manifest = export_questions(source, out, choices, asked, cache_dir, compute)
     summary = account_summary(rows)
     if "buckets" in manifest:
         tokens = manifest["batch_size"] * sum(bucket["batches"] * bucket["length"] for bucket in manifest["buckets"])
@@ -102,11 +88,6 @@ def command(
             f"Buckets cut the padding to {padding:.1%}: the device gets {tokens:,} tokens, "
             f"{plain_tokens / tokens:.2f} times fewer than at length {rows.length:,} alone"
         )
-    elif summary["padding_share"] > 0.5 and not pack and not choices["model"]:
+    elif summary["padding_share"] > 0.5 and not asked.pack and not asked.model:
         say("Over half of the tokens are padding; --buckets 4 or a shorter --max-length cuts it.")
-    report_export(out, manifest, choices["model"], dtype_given=bool(choices["dtype"]))
-
-
-def _typed(option: str) -> bool:
-    """Whether the user gave an option. A model may settle the others."""
-    return click.get_current_context().get_parameter_source(option) is not ParameterSource.DEFAULT
+    report_export(out, manifest, export_options["model"], dtype_given=bool(asked.dtype))

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from .console import say_json
-from .export_report import input_names, layout_options, model_option, out_option, report_export, row_selection_options
+from .export_report import inputs_option, layout_options, model_option, out_option, report_export, row_selection_options
 from .options import PATH, POSITIVE, json_flag, pairs
 
 
@@ -33,12 +33,7 @@ def _numbers(context: click.Context, parameter: click.Parameter, values: tuple[s
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
 @out_option
 @model_option
-@click.option(
-    "--inputs",
-    metavar="[INPUT=]COLUMN,…",
-    callback=input_names,
-    help="The column for each of the model's inputs, in order or by name. Default: as their names say.",
-)
+@inputs_option()
 @click.option("--columns", metavar="A,B,…", callback=_names, help="The columns to read, in order. Default: all.")
 @click.option("--rename", metavar="OLD=NEW", multiple=True, callback=pairs, help="Rename a column. Repeatable.")
 @click.option(
@@ -57,70 +52,16 @@ def _numbers(context: click.Context, parameter: click.Parameter, values: tuple[s
 @click.option("--split", help="The split of a saved Hugging Face data set.")
 @layout_options
 @json_flag
-def command(
-    files: tuple[Path, ...],
-    out: Path,
-    model: Path | None,
-    inputs: Any,
-    columns: list[str] | None,
-    rename: dict[str, str],
-    dtypes: tuple[str, ...],
-    pad_to: dict[str, list[int]],
-    pad_value: dict[str, float],
-    batch_size: int | None,
-    remainder: Any,
-    limit: int | None,
-    sample: float | None,
-    seed: int,
-    schema: Path | None,
-    split: str | None,
-    layout: str | None,
-    file_format: Any,
-    overwrite: bool,
-    as_json: bool,
-) -> None:
+def command(files: tuple[Path, ...], out: Path, as_json: bool, **options: Any) -> None:
     """Turn record files into a device's input files.
 
     FILE is TFRecord or MindRecord files, a saved Hugging Face data set, or a packed folder. Files are read one after
     another, in natural order. Options name columns as the source does.
     """
-    from bridge.adapters.intake import Intake
-    from bridge.exports.layouts import Layout, load_layout
-    from bridge.exports.writer import export
-    from bridge.models.signature import read_signature
-    from bridge.record_files.export_source import arranged, fixed_lengths, open_records, selected, wanted_by
-    from bridge.storage.atomic import check_target
-    from bridge.stream import BatchStream
+    from bridge.record_files.export_source import RecordExportOptions, export_records
 
-    named = None if layout is None else load_layout(layout)
-    signature = read_signature(model) if model else None
-    check_target(out, "export", overwrite=overwrite)
-    size = (
-        (signature.fixed(0, "batch_size", batch_size) if signature else batch_size) or (named and named.batch_size) or 1
-    )
-
-    def opened(lengths: dict[str, list[int]], pad_value: dict[str, float]) -> tuple[BatchStream, Layout]:
-        wanted = columns or (wanted_by(named, rename) if named else None)
-        intake = Intake(wanted, lengths, pad_value, None if sample else limit)
-        stream = open_records(files, intake, size, schema=schema, split=split)
-        return arranged(stream, named, rename, dtypes, keep_order=columns is not None, model=signature, inputs=inputs)
-
-    if signature:
-        # A first look finds the columns that the model takes, which can then be padded to its lengths.
-        pad_to = fixed_lengths(*opened(pad_to, {}), signature, rename) | pad_to
-    stream, chosen = opened(pad_to, pad_value)
-    manifest = export(
-        selected(stream, limit, sample, seed) if sample else stream,
-        out,
-        layout=chosen,
-        format=file_format,
-        batch_size=size,
-        remainder=remainder,
-        overwrite=overwrite,
-        model=signature,
-        inputs=inputs,
-    )
+    manifest = export_records(files, out, RecordExportOptions(**options))
     if as_json:
         say_json(manifest)
     else:
-        report_export(out, manifest, model, dtype_given=bool(dtypes))
+        report_export(out, manifest, options["model"], dtype_given=bool(options["dtypes"]))

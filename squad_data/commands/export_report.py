@@ -1,4 +1,4 @@
-"""What every exporting command takes, and says when it is done."""
+"""What `export`, `export-records` and `preprocess` share: their common options, and the report of what was written."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import click
 from bridge.errors import counted
 
 from .console import say, say_table, warning
-from .options import PATH, POSITIVE, Command, overwrite_flag, pairs
+from .options import PATH, POSITIVE, Command, Decorator, overwrite_flag, pairs
 
 Manifest = dict[str, Any]
 
@@ -22,12 +22,17 @@ model_option = click.option(
 )
 
 
-def input_names(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
-    """Read `A,B` as a list, and `X=A,Y=B` as a dict."""
-    if not value:
-        return None
-    names = [name.strip() for name in value.split(",")]
-    return pairs(context, parameter, tuple(names)) if "=" in value else names
+def inputs_option(*other_flags: str) -> Decorator:
+    """Add `--inputs`, which reads `A,B` as a list, and `X=A,Y=B` as a dict."""
+
+    def parse(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
+        if not value:
+            return None
+        names = [name.strip() for name in value.split(",")]
+        return pairs(context, parameter, tuple(names)) if "=" in value else names
+
+    help = "The column for each of the model's inputs, in order or by name. Default: as their names say."
+    return click.option("--inputs", *other_flags, "inputs", metavar="[INPUT=]COLUMN,…", callback=parse, help=help)
 
 
 def row_selection_options(command: Command) -> Command:
@@ -39,15 +44,13 @@ def row_selection_options(command: Command) -> Command:
 
 
 def layout_options(command: Command) -> Command:
-    """Add the options `layout`, `file_format` and `overwrite`."""
+    """Add the options `layout`, `format` and `overwrite`."""
     layout = click.option(
         "--layout",
         metavar="NAME|FILE",
         help="squad, mindspore-bert, modelzoo-bert, tinybert, speech, mass, or a YAML file of your own.",
     )
-    file_format = click.option(
-        "--format", "file_format", type=click.Choice(["bin", "npy"]), default="bin", help="Of the input files."
-    )
+    file_format = click.option("--format", type=click.Choice(["bin", "npy"]), default="bin", help="Of the input files.")
     return layout(file_format(overwrite_flag(command)))
 
 
@@ -110,4 +113,5 @@ def _converter_command(bucket: Manifest, model: Path | None, name: str) -> str:
 
 
 def _not_a_flag(path: str) -> str:
+    """Keep a path that begins with a hyphen from being read as an option."""
     return f"./{path}" if path.startswith("-") else path

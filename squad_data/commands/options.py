@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from bridge.arguments import as_path
 
-from ..settings import DEFAULT_TOKENIZER, Default, FeatureSettings, ReadOptions
+from ..settings import (
+    DEFAULT_TOKENIZER,
+    AlignmentMode,
+    BlankAnswer,
+    FeatureSettings,
+    OnError,
+    Order,
+    ReadOptions,
+    as_default,
+)
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -81,7 +90,7 @@ no_answer_text_option = click.option(
 )
 blank_answer_option = click.option(
     "--blank-answer",
-    type=click.Choice(["unanswerable", "unlabelled"]),
+    type=click.Choice(get_args(BlankAnswer)),
     help="What an empty answer means: the context has none, or nobody has labelled it yet.",
 )
 
@@ -99,7 +108,7 @@ read_options = bundle(
     ),
     on_error=click.option(
         "--on-error",
-        type=click.Choice(["raise", "skip"]),
+        type=click.Choice(get_args(OnError)),
         default=ReadOptions.on_error,
         help="Stop at a malformed record, or skip and count it.",
     ),
@@ -112,47 +121,48 @@ read_options = bundle(
     seed=click.option("--seed", type=click.IntRange(min=0), default=0, help="The same seed draws the same questions."),
 )
 
-_DEFAULTS = FeatureSettings()
+
+def _option_with_default(name: str, default: Any, help: str, **settings: Any) -> Decorator:
+    """Make an option whose value is marked as a `Default` unless the user typed it."""
+
+    def mark(context: click.Context, parameter: click.Parameter, value: Any) -> Any:
+        left_out = context.get_parameter_source(parameter.name or "") is click.core.ParameterSource.DEFAULT
+        return as_default(value) if left_out else value
+
+    return click.option(name, default=default, help=help, callback=mark, **settings)
 
 
-def _mark_default(context: click.Context, parameter: click.Parameter, value: int) -> int:
-    left_alone = context.get_parameter_source(parameter.name or "") is click.core.ParameterSource.DEFAULT
-    return Default(value) if left_alone else value
-
-
-tokenizer_option = click.option(
+tokenizer_option = _option_with_default(
     "--tokenizer",
-    default=DEFAULT_TOKENIZER,
-    help="A hub NAME[@REVISION], a folder or a BERT vocab.txt; end it in :cased or :uncased to set the case.",
+    str(DEFAULT_TOKENIZER),
+    "A hub NAME[@REVISION], a folder or a BERT vocab.txt; end it in :cased or :uncased to set the case.",
 )
 trust_flag = click.option("--trust-remote-code", is_flag=True, help="Let the tokenizer run code that came with it.")
 
 feature_options = bundle(
     "settings",
     FeatureSettings,
-    max_length=click.option("--max-length", default=_DEFAULTS.max_length, help="Tokens in a row."),
-    stride=click.option(
+    max_length=_option_with_default("--max-length", FeatureSettings.max_length, "Tokens in a row."),
+    stride=_option_with_default(
         "--stride",
-        default=_DEFAULTS.stride,
-        callback=_mark_default,
-        help="Tokens that neighbouring windows share. The default shrinks to fit a short row.",
+        FeatureSettings.stride,
+        "Tokens that neighbouring windows share. The default shrinks to fit a short row.",
     ),
-    max_question_length=click.option(
+    max_question_length=_option_with_default(
         "--max-question-length",
-        default=_DEFAULTS.max_question_length,
-        callback=_mark_default,
-        help="Longer questions are cut, and counted. The default shrinks to fit a short row.",
+        FeatureSettings.max_question_length,
+        "Longer questions are cut, and counted. The default shrinks to fit a short row.",
     ),
-    order=click.option(
+    order=_option_with_default(
         "--order",
-        type=click.Choice(["question-first", "context-first"]),
-        default=_DEFAULTS.order,
-        help="Must be the order that the model was trained with.",
+        FeatureSettings.order,
+        "Must be the order that the model was trained with.",
+        type=click.Choice(get_args(Order)),
     ),
     alignment=click.option(
         "--alignment",
-        type=click.Choice(["repair", "confident", "strict"]),
-        default=_DEFAULTS.alignment,
+        type=click.Choice(get_args(AlignmentMode)),
+        default=FeatureSettings.alignment,
         help="For answers that are not at their offset: repair them, repair but train on no guess, or stop.",
     ),
 )

@@ -1,4 +1,4 @@
-"""Open a SQuAD export: its rows and questions, from the scoring files that lie beside the inputs."""
+"""Read an export of questions back: its rows, from the scoring files, and which model outputs are its span logits."""
 
 from __future__ import annotations
 
@@ -18,6 +18,9 @@ from ..features.columns import FILES, Features
 
 SCORING = "scoring"
 PLAN_FILES = (f"{SCORING}/row_windows.npy", f"{SCORING}/row_offsets.npy")
+"""The windows of each packed row."""
+
+_SIDE_NAMES = (re.compile("start"), re.compile("(?<![a-z])end"))
 
 
 @dataclass(frozen=True)
@@ -56,12 +59,6 @@ class SquadExport:
 
 def is_squad_export(manifest: Manifest) -> bool:
     return isinstance(details := manifest.get("details"), dict) and "squad" in details
-
-
-# Which of a model's recorded outputs are the span logits.
-
-
-_SIDE_NAMES = (re.compile("start"), re.compile("(?<![a-z])end"))
 
 
 def holds_logits(output: Entry) -> bool:

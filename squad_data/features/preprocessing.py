@@ -1,16 +1,21 @@
-"""`Preprocessing`: the tokenizer and window settings that a model was made for, in a form that its file can carry."""
+"""The tokenizer and window settings: those that a model carries, those that the user chose, and which of them win.
+
+The rule is the user's value, else the model's, else the default. A choice is refused only if the model cannot work
+with it: another tokenizer or order, or a length that its input shape or its position table does not allow.
+"""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
-from bridge.errors import DataError, first_line
-from bridge.models.tokenizer_files import TokenizerDefinition
+from bridge.errors import DataError, SettingsError, argument, first_line, warn
+from bridge.models.tokenizer_files import TokenizerDefinition, load_tokenizer
 
-from ..settings import FeatureSettings
+from ..settings import DEFAULT_SETTINGS, DEFAULT_TOKENIZER, Default, FeatureSettings, as_default
 from .windows import shrunk
 
 METADATA_KEY = "squad_data.preprocessing"
@@ -64,11 +69,80 @@ class Preprocessing:
             stored = json.loads(text)
             if stored["version"] <= _VERSION:
                 tokenizer = stored["tokenizer"] | {"backend_json": stored["tokenizer"]["backend_json"].encode()}
-                return cls(_made_of(TokenizerDefinition, tokenizer), _made_of(FeatureSettings, stored["settings"]))
+                return cls(
+                    _from_known_fields(TokenizerDefinition, tokenizer),
+                    _from_known_fields(FeatureSettings, stored["settings"]),
+                )
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DataError(f"the tokenizer and settings in {place} are damaged: {first_line(error)}") from None
         raise DataError(f"{place} was written by a newer squad-data (version {stored['version']}); upgrade to read it")
 
 
-def _made_of(kind: Any, stored: Mapping[str, Any]) -> Any:
+@dataclass(frozen=True)
+class Choices:
+    """The tokenizer and window settings as the user gave them. Each value that was left out is marked as a `Default`.
+
+    Example:
+        Choices(settings=replace(DEFAULT_SETTINGS, stride=64)).resolve(model.preprocessing, positions=512)
+    """
+
+    tokenizer: Any = DEFAULT_TOKENIZER
+    settings: FeatureSettings = DEFAULT_SETTINGS
+    trust_remote_code: bool = False
+    forgive_defaults: bool = False
+    """Whether a default that was typed out, and that the model cannot take, gets a warning instead of an error."""
+
+    @cached_property
+    def loaded_tokenizer(self) -> TokenizerDefinition:
+        return load_tokenizer(self.tokenizer, trust_remote_code=self.trust_remote_code)
+
+    def resolve(
+        self,
+        carried: Preprocessing | None = None,
+        model: str = "the model",
+        *,
+        fixed_length: int | None = None,
+        positions: int | None = None,
+    ) -> Preprocessing:
+        """Give the preprocessing to use. What the user did not choose stays a `Default`, so that it can still shrink.
+
+        Args:
+            carried: The preprocessing that the model was made for, if it is known.
+            model: The model's name, for messages.
+            fixed_length: The only row length that the model takes.
+            positions: The longest row that the model takes.
+        """
+        values = dict(vars(self.settings))
+
+        def require(name: str, value: Any, reason: str) -> None:
+            if not isinstance(given := values[name], Default) and given != value:
+                self._refuse(f"{model} {reason}, so it cannot take {given}", given == getattr(DEFAULT_SETTINGS, name))
+            values[name] = value
+
+        if carried:
+            order = carried.settings.order
+            require("order", order, f"was made for {argument('order', order)}")
+            for name in ("max_length", "stride", "max_question_length"):
+                own = getattr(carried.settings, name)
+                if isinstance(values[name], Default) or (values[name] == own and name != "max_length"):
+                    values[name] = as_default(own)
+        if fixed_length:
+            require("max_length", fixed_length, f"is fixed at {argument('max_length', fixed_length)}")
+        elif positions and values["max_length"] > positions:
+            require("max_length", positions, f"has positions for at most {argument('max_length', positions)}")
+        settings = FeatureSettings(**values)
+        if carried and not isinstance(self.tokenizer, Default):
+            own, other = carried.tokenizer, self.loaded_tokenizer
+            if other.fingerprint != own.fingerprint:
+                problem = f"{model} carries its own tokenizer, {own.name}, and {other.name} differs from it"
+                self._refuse(f"{problem}; leave out {argument('tokenizer')}", self.tokenizer == DEFAULT_TOKENIZER)
+        return Preprocessing(carried.tokenizer if carried else self.loaded_tokenizer, settings)
+
+    def _refuse(self, problem: str, equals_default: bool) -> None:
+        if not (equals_default and self.forgive_defaults):
+            raise SettingsError(problem)
+        warn(f"{problem}; the model's own is used")
+
+
+def _from_known_fields(kind: Any, stored: Mapping[str, Any]) -> Any:
     return kind(**{field.name: stored[field.name] for field in fields(kind) if field.name in stored})

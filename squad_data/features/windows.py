@@ -1,6 +1,8 @@
 """Window arithmetic, in pure numpy: which context tokens each row holds, and which tokens an answer covers.
 
 The windows are those of the tokenizer's own overflow: each starts `stride` tokens before the previous one ends.
+They can move on only if a row leaves its context more tokens than the stride. Where it does not, default settings
+shrink until it does, and settings that the user chose are refused.
 """
 
 from __future__ import annotations
@@ -18,6 +20,10 @@ from ..settings import Default, FeatureSettings
 from ..tokenization import Tokens
 
 NO_TOKEN = -1
+# To honour a stride, questions are not cut below this many tokens, since most would lose their sense.
+_SHORTEST_QUESTION = 16
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,15 +76,6 @@ def holds_answer(start: Array, length: Array, answer_tokens: Array) -> Array:
     return holds
 
 
-# Whether a row leaves its context more tokens than the stride, and the settings to use where it does not.
-
-
-Result = TypeVar("Result")
-
-# To honour a stride, questions are not cut below this many tokens, since most would lose their sense.
-_SHORTEST_QUESTION = 16
-
-
 class NoRoomError(SettingsError):
     """Windows could not move on through a context."""
 
@@ -92,7 +89,7 @@ def check_room(settings: FeatureSettings, special_count: int, question_length: i
     if room > stride:
         return
     fixes = [argument("max_length", stride + settings.max_question_length + special_count + 32)]
-    if changes := _changes(settings, special_count, free_stride=True, free_question=True):
+    if changes := _smaller_settings(settings, special_count, free_stride=True, free_question=True):
         fixes.insert(0, _spelled(changes))
     error = NoRoomError(
         f"a row of {length} tokens, less {special_count} special and {question_length} for the question, leaves "
@@ -109,11 +106,13 @@ def with_room(work: Callable[[FeatureSettings], Result], settings: FeatureSettin
     and keeps those results the same as if the user had spelled them out.
     """
     stride, question = settings.stride, settings.max_question_length
-    settings = replace(settings, stride=int(stride), max_question_length=int(question))
+    settings = settings.unmarked()
     try:
         return work(settings)
     except NoRoomError as error:
-        changes = _changes(settings, error.special_count, isinstance(stride, Default), isinstance(question, Default))
+        changes = _smaller_settings(
+            settings, error.special_count, isinstance(stride, Default), isinstance(question, Default)
+        )
         if not changes:
             raise
     warn(f"the defaults leave the context too little of a row of {settings.max_length}, so using {_spelled(changes)}")
@@ -124,11 +123,16 @@ def shrunk(settings: FeatureSettings, special_count: int) -> FeatureSettings:
     """Give settings that leave room beside any question. Those that already do are unchanged."""
     if settings.max_length - special_count - settings.max_question_length > settings.stride:
         return settings
-    return replace(settings, **_changes(settings, special_count, free_stride=True, free_question=True))
+    return replace(settings, **_smaller_settings(settings, special_count, free_stride=True, free_question=True))
 
 
-def _changes(settings: FeatureSettings, special_count: int, free_stride: bool, free_question: bool) -> dict[str, Any]:
-    """Smaller values that fit any data: half a row for the question, and half of the rest for the stride."""
+def _smaller_settings(
+    settings: FeatureSettings, special_count: int, free_stride: bool, free_question: bool
+) -> dict[str, Any]:
+    """Give new values for the settings that are free to change, so that any data fits, or nothing if none would do.
+
+    The question gets at most half a row, and the stride at most half of the rest.
+    """
     usable = settings.max_length - special_count
     stride, question = settings.stride, settings.max_question_length
     if free_question and free_stride:
@@ -144,4 +148,5 @@ def _changes(settings: FeatureSettings, special_count: int, free_stride: bool, f
 
 
 def _spelled(changes: dict[str, int]) -> str:
+    """Write new values as the arguments or flags that would set them."""
     return " with ".join(argument(name, value) for name, value in changes.items())

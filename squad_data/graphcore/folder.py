@@ -25,7 +25,7 @@ from bridge.storage.manifest import Manifest
 
 from ..examples import Examples, Gold, unique_ids
 from ..features.pair_template import PairTemplate
-from ..roles import split_of
+from ..module import split_of
 from ..settings import ReadOptions
 from ..sources import Source, open_source
 from . import standalone

@@ -22,7 +22,7 @@ from ..evaluation.scoring import Answer, Predictions
 from ..features.build import featurize, template_for, tokenize_examples
 from ..features.preprocessing import Preprocessing
 from ..features.windows import with_room
-from ..settings import Default
+from ..settings import as_default
 from ..sources import open_source
 
 Texts = str | Sequence[str]
@@ -76,7 +76,7 @@ def answers_of(
     tokenizer, settings = preprocessing.tokenizer, preprocessing.settings
     template = template_for(tokenizer, settings)
     # The stride fitted the model's training data, and may have to shrink for longer questions.
-    settings = replace(settings, stride=Default(settings.stride))
+    settings = replace(settings, stride=as_default(settings.stride))
     records = [{"id": str(number), "question": pair[0], "context": pair[1]} for number, pair in enumerate(pairs)]
     answers: list[Answer] = []
     cut = 0

@@ -115,7 +115,7 @@ def test_a_model_that_carries_its_preprocessing_needs_nothing_more(cli):
     assert squad["settings"] == vars(carried.settings) | {"alignment": "strict"}
     assert (squad["tokenizer"], squad["windows_per_row"]) == (DISTILBERT, 6)
     assert squad["tokenizer_revision"] == carried.tokenizer.revision
-    for flag in (["--stride", 128], ["--order", "question-first"], ["--tokenizer", BERT]):
+    for flag in (["--order", "question-first"], ["--tokenizer", BERT]):
         assert flag[0] in cli("export", SOURCE, *MODEL, "--out", "other", *flag, status=2).err
 
     cli("export", SOURCE, "--out", "other", "--pack", *SMALL, "--inputs", ",".join(names), "--dtype", "int64")

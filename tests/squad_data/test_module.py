@@ -220,7 +220,9 @@ def test_numpy_integers_are_whole_numbers_and_booleans_are_not():
     dm = module(Synthetic(count=np.int64(60), max_words=90), batch_size=np.int32(4), max_length=np.int64(64))
     resumed = dm.train_dataset(epochs=np.int64(1), start_step=np.int64(3))
     assert steps(resumed) == steps(module().train_dataset())[3:]
-    assert module(buckets=np.int64(32)).steps_per_epoch == module(buckets=[32]).steps_per_epoch
+    one_bucket = module(buckets=np.int64(32), remainder="pad").train_dataset(epochs=1)
+    assert {inputs["input_ids"].shape[1] for inputs, _ in one_bucket} == {32, 64}
+    assert steps(one_bucket) == steps(module(buckets=[32], remainder="pad").train_dataset())
     for wrong in (
         {"batch_size": True},
         {"negative_rate": "0.5"},

@@ -1,0 +1,196 @@
+"""Export questions: the model's inputs in a layout, and beside them all that scoring needs on another machine."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bridge.arguments import check_whole
+from bridge.casting import parse_dtype
+from bridge.errors import SettingsError, argument, warn
+from bridge.exports.buckets import export_buckets, plan_buckets
+from bridge.exports.layouts import DEFAULT_LAYOUT, load_layout, numbered_destinations
+from bridge.exports.model_fit import ExportOptions, ExportPlan, plan_export
+from bridge.exports.writer import write_export
+from bridge.models.input_names import input_columns, meaning
+from bridge.models.signature import Signature
+from bridge.models.tokenizer_files import TokenizerDefinition
+from bridge.storage.atomic import check_target
+from bridge.storage.manifest import Manifest
+from bridge.storage.npy import npy_blocks
+from bridge.workers.shards import Compute
+
+from ..batching.rows import INPUTS, LABELS, PACKED_INPUTS, Rows
+from ..features.cache import prepare
+from ..features.columns import FILES
+from ..features.preprocessing import METADATA_KEY, Choices, Preprocessing
+from ..settings import DEFAULT_MAX_WINDOWS_PER_ROW, BatchSettings
+from ..sources import Source
+from .folder import PLAN_FILES, SCORING, holds_logits
+
+MAX_BUCKETS = 16
+"""Each bucket is a model to compile. A larger number is far more likely to be meant as a length."""
+
+_INPUT_COLUMNS = (*INPUTS, *PACKED_INPUTS, "unique_ids")
+# Tables are padded to a round size, by a few hundred rows at most. BERT's cased and uncased vocabularies are 5% apart.
+_SPARE_SHARE, _SPARE_ROWS = 0.02, 128
+
+
+@dataclass(frozen=True)
+class QuestionExportOptions(ExportOptions):
+    """The options of `squad-data export`. Without a model, `inputs` lists the columns to write."""
+
+    dtype: str | None = None
+    buckets: int | Sequence[int] | None = None
+    """A number of row lengths to choose, or the lengths themselves."""
+    pack: bool = False
+    """A model that takes packed rows gets them without this."""
+    max_windows_per_row: int = DEFAULT_MAX_WINDOWS_PER_ROW
+
+
+def export_questions(
+    source: Source,
+    out: str | os.PathLike[str],
+    choices: Choices,
+    options: QuestionExportOptions,
+    cache_dir: str | os.PathLike[str] | None,
+    compute: Compute,
+) -> tuple[Rows, Manifest]:
+    """Prepare a source's questions, write them as a device's input files, and give the rows and the manifest."""
+    if not options.layout or options.named_layout == load_layout(DEFAULT_LAYOUT):
+        options = replace(options, layout=None)  # Named or not, this layout's folders follow the model.
+    if options.dtype is not None:
+        parse_dtype(options.dtype)  # A misspelling should not have to wait for the data to be prepared.
+    model, size = options.signature, options.batch_size_or(BatchSettings.batch_size)
+    model_columns = input_columns(model, _INPUT_COLUMNS, options.inputs) if model else {}
+    pack = _takes_packed_rows(model, model_columns, options.pack) if model else options.pack
+    preprocessing = _preprocessing_for(model, model_columns, choices) if model else choices.resolve()
+    buckets = _checked_buckets(options.buckets, int(preprocessing.settings.max_length), pack, model)
+    check_target(out, "buckets" if buckets else "export", overwrite=options.overwrite)
+
+    tokenizer = preprocessing.tokenizer
+    features = prepare(source, tokenizer, preprocessing.settings, cache_dir, compute)
+    rows = Rows.of(features, windows_per_row=options.max_windows_per_row if pack else None)
+    plan = _plan(rows, options, size, model_columns)
+    names = list(dict.fromkeys(destination.column for destination in plan.layout.destinations))
+    details, attachments = {"squad": _description(rows, tokenizer)}, _scoring_files(rows)
+    if not buckets:
+        return rows, write_export(rows.stream(names, size), out, plan, compute, details, attachments)
+    if features.template.pads_left:
+        warn(f"{tokenizer.name} pads on the left, so a model with absolute positions may answer otherwise in buckets")
+    by_length = plan_buckets(features.lengths(np.arange(len(rows))), size, buckets)
+    streams = {length: (rows.stream(names, size, numbers, length), numbers) for length, numbers in by_length.items()}
+    return rows, export_buckets(streams, out, plan, compute, details, attachments)
+
+
+def _takes_packed_rows(model: Signature, columns: Mapping[str, str], asked_to_pack: bool) -> bool:
+    if "sequence_ids" in columns.values():
+        return True
+    if asked_to_pack:
+        raise SettingsError(
+            f"{model.path} takes no sequence_ids, so its rows cannot be packed; leave out {argument('pack')}"
+        )
+    if "position_ids" in columns.values():
+        raise SettingsError(
+            f"{model.path} takes position_ids, which only packed rows have; export the model without that input"
+        )
+    return False
+
+
+def _preprocessing_for(model: Signature, columns: Mapping[str, str], choices: Choices) -> Preprocessing:
+    """Resolve the user's choices against the model, and check that it suits the tokenizer and the task."""
+    name, text = str(model.path), model.metadata.get(METADATA_KEY)
+    carried = None if text is None else Preprocessing.from_json(text, name)
+    # Only the graphs that we write are sure to show their position table.
+    positions = model.positions if carried else None
+    preprocessing = choices.resolve(carried, name, fixed_length=model.fixed_size(1), positions=positions)
+    for input_name, table_rows in model.table_rows.items():
+        if columns[input_name] == "input_ids":
+            _check_vocabulary(name, table_rows, preprocessing.tokenizer)
+    if not any(holds_logits(asdict(tensor)) for tensor in model.outputs):
+        outputs = ", ".join(tensor.name for tensor in model.outputs)
+        warn(f"no output of {name} ({outputs}) has the shape of span logits; was it exported with its answer head?")
+    return preprocessing
+
+
+def _check_vocabulary(model: str, rows: int, tokenizer: TokenizerDefinition) -> None:
+    ids = max(tokenizer.backend().get_vocab().values()) + 1
+    counts = f"the tokenizer {tokenizer.name} has {ids:,} ids, and the embedding table of {model} has {rows:,} rows"
+    if ids > rows:
+        raise SettingsError(f"{counts}; pass the model's own as {argument('tokenizer')}")
+    if rows - ids > max(_SPARE_SHARE * rows, _SPARE_ROWS):
+        warn(f"{counts}; check that it is the model's own")
+
+
+def _checked_buckets(buckets: Any, max_length: int, pack: bool, model: Signature | None) -> int | list[int] | None:
+    """Give the number of buckets, or their lengths with the full one among them."""
+    if buckets is None or (not isinstance(buckets, Integral) and not np.size(buckets)):
+        return None
+    if pack:
+        raise SettingsError(f"packed rows are all full length, so they do not go with {argument('buckets')}")
+    if model and model.fixed_size(1):
+        raise SettingsError(
+            f"{model.path} is fixed at length {max_length}, and {argument('buckets')} needs a model with a free length"
+        )
+    if np.ndim(buckets):
+        return [*(check_whole("each bucket's length", length, 1, max_length) for length in buckets), max_length]
+    if (count := check_whole(argument("buckets"), buckets, 1)) > MAX_BUCKETS:
+        raise SettingsError(
+            f"one number is a count of buckets, up to {MAX_BUCKETS}; for lengths, give a list such as "
+            f"{argument('buckets', [min(count, max_length // 2), max_length])}"
+        )
+    return count
+
+
+def _plan(rows: Rows, options: QuestionExportOptions, size: int, model_columns: Mapping[str, str]) -> ExportPlan:
+    """Plan the folders. With no layout named, they are the model's inputs, else `inputs`, else the tokenizer's."""
+    layout = options.named_layout
+    if layout and options.inputs and not model_columns:
+        raise SettingsError(f"{argument('inputs')} goes with the squad layout; {layout.name} names its own")
+    if not layout:
+        if isinstance(options.inputs, Mapping) and not model_columns:
+            raise SettingsError(f"{argument('inputs')} names a model's inputs here, so it needs {argument('model')}")
+        names = list(model_columns.values() or options.inputs or rows.model_inputs)
+        if len(set(map(meaning, names))) < len(names):
+            raise SettingsError(f"{argument('inputs')} names the same column twice: {', '.join(map(meaning, names))}")
+        layout = replace(load_layout(DEFAULT_LAYOUT), inputs=numbered_destinations(names, "int32"))
+    # A layout gets any column that it requires. Its optional ones are filled only where they would say something.
+    account, known = rows.features.account, _INPUT_COLUMNS + LABELS
+    required = [one.column_among(known) or one.column for one in layout.destinations if not one.optional]
+    useful = [*rows.model_inputs, "unique_ids", *(LABELS if account.unlabelled < account.questions else ())]
+    plan = plan_export(rows.spec(required + useful), options, size, layout, model_columns)
+    folders = plan.layout.model_inputs
+    if rows.windows_per_row and not {folder.column for folder in folders}.issuperset(PACKED_INPUTS):
+        raise SettingsError(f"a model needs {' and '.join(PACKED_INPUTS)} to keep packed windows apart; export both")
+    return plan.with_dtypes({one.path: parse_dtype(options.dtype).name for one in folders} if options.dtype else {})
+
+
+def _description(rows: Rows, tokenizer: TokenizerDefinition) -> dict[str, Any]:
+    """Describe the rows for the manifest."""
+    description = rows.features.description()
+    # The first release refuses counts that it does not know, so the later ones are written only if they say something.
+    for count in ("guesses_left_out", "unchecked"):
+        if not description["account"][count]:
+            del description["account"][count]
+    return {
+        "tokenizer": tokenizer.name,
+        "tokenizer_revision": tokenizer.revision,
+        "tokenizer_fingerprint": tokenizer.fingerprint,
+        "windows_per_row": rows.windows_per_row,
+        **description,
+    }
+
+
+def _scoring_files(rows: Rows) -> dict[str, bytes | Path]:
+    assert rows.features.folder is not None
+    files: dict[str, bytes | Path] = {f"{SCORING}/{name}": rows.features.folder / name for name in FILES}
+    if rows.windows is not None:
+        plan = zip(PLAN_FILES, (rows.windows.values, rows.windows.offsets), strict=True)
+        files |= {name: b"".join(npy_blocks(array.astype("int64"))) for name, array in plan}
+    return files
