@@ -22,7 +22,7 @@ from ..storage.manifest import MANIFEST, Manifest, read_manifest
 from ..storage.npy import npy_blocks
 from ..stream import BatchStream
 from ..workers.shards import Compute
-from .model_fit import ExportPlan
+from .plan import ExportPlan
 from .reader import ROW_NUMBERS
 from .writer import attach, write_export
 

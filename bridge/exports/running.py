@@ -20,7 +20,7 @@ from ..ragged import Array
 from ..storage.atomic import staged
 from ..storage.manifest import trusting_manifest
 from ..storage.npy import raw_bytes
-from .model_fit import misfit
+from .plan import misfit
 from .reader import Entry, Export, ExportFolder
 
 

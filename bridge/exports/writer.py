@@ -26,7 +26,7 @@ from ..storage.npy import join_parts, raw_bytes, write_npy, write_parts
 from ..stream import Batch, BatchStream, filled, require_stream
 from ..workers.shards import Compute, ShardResult, run_shards
 from .layouts import Destination, Layout, stem_of
-from .model_fit import ExportOptions, ExportPlan, misfit, plan_export
+from .plan import ExportOptions, ExportPlan, misfit, plan_export
 
 SHARD_BYTES = 16 << 20
 MAX_SHARD_BATCHES = 512

@@ -14,7 +14,7 @@ from ..adapters.values import Values
 from ..casting import parse_dtype
 from ..errors import SettingsError, argument, counted, warn
 from ..exports.layouts import DEFAULT_LAYOUT, layout_for, numbered_destinations
-from ..exports.model_fit import ExportOptions, ExportPlan, plan_export
+from ..exports.plan import ExportOptions, ExportPlan, plan_export
 from ..exports.writer import write_export
 from ..ordering import draws
 from ..reading.huggingface import has_saved_splits, is_saved, open_saved, saved_files

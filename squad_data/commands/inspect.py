@@ -1,4 +1,4 @@
-"""`inspect`: one row of an export or a packed folder."""
+"""`inspect`: one row of an export, with its answer marked, or of a packed folder, with what counts in the loss."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from .console import say, say_json, say_table
 
 _SHOWN_VALUES = 24
 
+Decode = Callable[[list[int]], str]
+
 
 @click.command("inspect")
 @click.argument("folder", metavar="DIR", type=options.PATH)
@@ -30,7 +32,7 @@ def command(folder: Path, row: int, as_json: bool) -> None:
 
     manifest = read_manifest(folder)
     if manifest["kind"] == "pack":
-        show_packed_row(folder, row, as_json)
+        _show_packed_row(folder, manifest, row, as_json)
     elif manifest["kind"] in EXPORT_KINDS:
         _show_exported_row(folder, manifest, row, as_json)
     else:
@@ -67,17 +69,10 @@ def _show_exported_row(folder: Path, manifest: dict[str, Any], row: int, as_json
     )
 
 
-# `inspect` for a packed folder: one row, sample by sample, with what counts in the loss marked.
-
-
-Decode = Callable[[list[int]], str]
-
-
-def show_packed_row(folder: Path, row: int, as_json: bool) -> None:
+def _show_packed_row(folder: Path, manifest: dict[str, Any], row: int, as_json: bool) -> None:
     from bridge.packing.reader import contents_of, read_row
-    from bridge.storage.manifest import read_manifest, trusting_manifest
+    from bridge.storage.manifest import trusting_manifest
 
-    manifest = read_manifest(folder, "pack")
     values, settings = read_row(folder, manifest, row), contents_of(folder, manifest).settings
     with trusting_manifest(folder):
         samples = _samples(values, settings.shifted, _decoder(folder, manifest)) if settings else []
@@ -102,6 +97,7 @@ def show_packed_row(folder: Path, row: int, as_json: bool) -> None:
 
 
 def _samples(values: dict[str, Any], shifted: bool, decode: Decode | None) -> list[dict[str, Any]]:
+    """Cut a packed row into its samples, and each sample into runs of tokens that are in the loss or not."""
     ids, labels = values["input_ids"], values["labels"]
     ends = values.get("actual_seq_len", [len(ids)])
     samples = []
@@ -118,6 +114,7 @@ def _samples(values: dict[str, Any], shifted: bool, decode: Decode | None) -> li
 
 
 def _decoder(folder: Path, manifest: dict[str, Any]) -> Decode | None:
+    """Give a function from ids to text, if the folder has its tokenizer."""
     from tokenizers import Tokenizer
 
     from bridge.packing.reader import TOKENIZER_FILE

@@ -1,3 +1,5 @@
+"""`prepare`: question-answering data to the feature cache, and on request to TFRecord files."""
+
 from __future__ import annotations
 
 from pathlib import Path

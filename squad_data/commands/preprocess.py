@@ -34,7 +34,7 @@ def _output_options(command: Command) -> Command:
     return remainder(row_selection_options(overwrite_flag(json_flag(command))))
 
 
-def _export(
+def _export_and_report(
     stream: BatchStream, layout: str, out: Path, remainder: Any, overwrite: bool, as_json: bool, **selection: Any
 ) -> None:
     from bridge.exports.writer import export
@@ -65,7 +65,9 @@ def tinybert(
     """TinyBERT's inputs and labels, from TFRecord or MindRecord files."""
     from bridge.record_files.model_zoo import tinybert_stream
 
-    _export(tinybert_stream(eval_data_dir, schema_dir, dataset_type, batch_size), "tinybert", result_path, **output)
+    _export_and_report(
+        tinybert_stream(eval_data_dir, schema_dir, dataset_type, batch_size), "tinybert", result_path, **output
+    )
 
 
 @command.command()
@@ -93,7 +95,7 @@ def speech(
     from bridge.record_files.speech import Stacking, from_speech
 
     stream = from_speech(data_path, chars_dict_path, Stacking(lfr_m, lfr_n, seq_length), batch_size)
-    _export(stream, "speech", result_path, **output)
+    _export_and_report(stream, "speech", result_path, **output)
 
 
 @command.command()
@@ -109,4 +111,4 @@ def mass(
     from bridge.record_files.model_zoo import mass_settings, mass_stream
 
     settings = mass_settings(config_path, test_dataset=test_dataset, batch_size=batch_size, result_path=result_path)
-    _export(mass_stream(settings), "mass", Path(settings.result_path or _RESULT_PATH), **output)
+    _export_and_report(mass_stream(settings), "mass", Path(settings.result_path or _RESULT_PATH), **output)

@@ -16,7 +16,7 @@ from bridge.casting import parse_dtype
 from bridge.errors import SettingsError, argument, warn
 from bridge.exports.buckets import export_buckets, plan_buckets
 from bridge.exports.layouts import DEFAULT_LAYOUT, load_layout, numbered_destinations
-from bridge.exports.model_fit import ExportOptions, ExportPlan, plan_export
+from bridge.exports.plan import ExportOptions, ExportPlan, plan_export
 from bridge.exports.writer import write_export
 from bridge.models.input_names import input_columns, meaning
 from bridge.models.signature import Signature

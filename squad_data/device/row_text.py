@@ -77,6 +77,7 @@ def row_text(rows: Rows, row: int, length: int | None = None) -> list[WindowText
 
 
 def _window_text(features: Features, window: int, column: int) -> WindowText:
+    """Describe a window that begins at position `column` of its row."""
     columns, one = features.columns, np.array([window])
     question, start, length = (int(columns[f"window_{name}"][window]) for name in ("question", "start", "length"))
     first_token = int(features.first_tokens(one)[0])

@@ -26,7 +26,7 @@ _TOKENS_PER_BLOCK = 1 << 18
 def write_tfrecords(
     features: Features, out: str | os.PathLike[str], *, overwrite: bool = False, compute: Compute | None = None
 ) -> Manifest:
-    """Every row that has a label, shuffled once, so that a small shuffle buffer mixes well."""
+    """Write every row that has a label. They are shuffled once, so that a small shuffle buffer mixes them well."""
     rows = Rows(features)
     numbers = np.flatnonzero(features.has_label(np.arange(len(features))))
     if not len(numbers):
