@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 import numpy as np
 
 from bridge.arguments import check_choice, check_whole
-from bridge.errors import SettingsError, argument, counted, warn
+from bridge.errors import DataError, SettingsError, argument, counted, warn
 from bridge.stream import BatchStream
 from bridge.workers.shards import Compute
 
@@ -20,8 +20,7 @@ from .batching.epochs import Epochs
 from .batching.model_keys import Key, has_fixed_length, model_keys
 from .batching.rows import LABELS, Rows
 from .device.row_text import RowText, row_text
-from .evaluation.decoding import decode
-from .evaluation.metrics import Rules
+from .evaluation import Rules, ScoreOptions
 from .evaluation.model_outputs import array_blocks
 from .evaluation.report import ScoreReport
 from .evaluation.scoring import Answer, Predictions
@@ -394,8 +393,10 @@ class SquadDataModule:
         Example:
             dm.score(model.predict(dm.predict_dataset()))["f1"]
         """
-        found = self._predictions(start_logits, end_logits, max_answer_length, null_threshold, probabilities=False)
-        return found.scores(language, rules)
+        options = ScoreOptions(max_answer_length, null_threshold, language, rules, probabilities=False)
+        if not (scores := self._predictions(start_logits, end_logits, options).graded().scores):
+            raise DataError("the data has no answers, so there is nothing to score against")
+        return scores
 
     def answers(
         self,
@@ -414,7 +415,8 @@ class SquadDataModule:
         Example:
             {answer.id: answer.text for answer in dm.answers(model.predict(dm.predict_dataset()))}
         """
-        return self._predictions(start_logits, end_logits, max_answer_length, null_threshold, n_best).answers()
+        options = ScoreOptions(max_answer_length, null_threshold, n_best=n_best)
+        return self._predictions(start_logits, end_logits, options).answers()
 
     def report(
         self,
@@ -432,8 +434,8 @@ class SquadDataModule:
             report = dm.report(model.predict(dm.predict_dataset()))  # a notebook shows it as a page
             pandas.DataFrame(report.rows).sort_values("f1")
         """
-        found = self._predictions(start_logits, end_logits, max_answer_length, null_threshold)
-        return ScoreReport(found.graded(language, rules))
+        options = ScoreOptions(max_answer_length, null_threshold, language, rules)
+        return ScoreReport(self._predictions(start_logits, end_logits, options).graded())
 
     def _source(self, role: Role) -> Source:
         check_choice("the role", role, ROLES)
@@ -495,12 +497,9 @@ class SquadDataModule:
         stream = rows.stream([*(key.column for key in keys), *labels], self.batch_size, order)
         return stream.rename({key.column: key.name for key in keys})
 
-    def _predictions(
-        self, start: Any, end: Any, longest: int, threshold: float | None, n_best: int = 1, probabilities: bool = True
-    ) -> Predictions:
+    def _predictions(self, start: Any, end: Any, options: ScoreOptions) -> Predictions:
         blocks = array_blocks(self._rows, self.batch_size, start, end, self._batching.buckets)
-        decoded = decode(self._rows, blocks, longest, n_best, probabilities=probabilities)
-        return Predictions(self._rows.features, decoded, threshold)
+        return Predictions.of(self._rows, blocks, options)
 
 
 def split_of(source: Any, role: Role, splits: Mapping[Role, str]) -> str | None:

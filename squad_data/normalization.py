@@ -1,4 +1,4 @@
-"""Answers as the scorers compare them: the official SQuAD rules, or MLQA's for a named language."""
+"""Normalize answers before they are compared: by the official SQuAD rules, or by MLQA's for a named language."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from bridge.errors import SettingsError, argument
+
+NO_ANSWER_WORD = "unanswerable"
+"""What the `squad` template of `pack` teaches a language model to reply where there is no answer."""
 
 _ISO_639_1 = (
     "aa ab ae af ak am an ar as av ay az ba be bg bi bm bn bo br bs ca ce ch co cr cs cu cv cy da de dv dz ee el en eo "
@@ -71,7 +74,7 @@ _HINT_TEXTS, _HINT_CHARACTERS = 2000, 100
 
 
 def check_language(language: str | None) -> str | None:
-    """The two-letter code in a name such as `zh` or `pt-BR`."""
+    """Give the two-letter code in a name such as `zh` or `pt-BR`."""
     if language is None:
         return None
     code = re.split("[-_]", str(language).strip().lower())[0]
@@ -82,7 +85,7 @@ def check_language(language: str | None) -> str | None:
 
 
 def normalize(texts: Sequence[str], language: str | None = None) -> list[str]:
-    """Each text's words, in lower case, without punctuation or articles, joined by single spaces."""
+    """Give each text's words, in lower case, without punctuation or articles, joined by single spaces."""
     code = check_language(language)
     if not texts:
         return []
@@ -107,7 +110,7 @@ def is_punctuation(character: str) -> bool:
 
 
 def language_hint(texts: Iterable[str]) -> str | None:
-    """Advice to name a language, where most letters at the start of the data are of one script that is not Latin."""
+    """Advise naming a language if most letters in the first texts are of one script that is not Latin."""
     sample = "".join(text[:_HINT_CHARACTERS] for text in islice(texts, _HINT_TEXTS))
     if sample.isascii():
         return None

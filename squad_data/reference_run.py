@@ -1,4 +1,4 @@
-"""Run a model over an export, with what the bridge cannot know: how to load a `SpanModel`, and what it was made for."""
+"""`squad_data.run_export`: the bridge's run, which here also loads a `SpanModel` and checks its preprocessing."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def _keras_model(path: Path, export: Export) -> tuple[Any, Preprocessing | None]
 
 
 def _check_preprocessing(carried: Preprocessing, export: Export) -> None:
-    """Another tokenizer's ids, or the other order, fit the model's shapes and cost most of its F1."""
+    """Warn of an export with another tokenizer or order than the model's. It would run, and lose most of its F1."""
     with trusting_manifest(export.path):
         made, tokenizer, order = export.manifest["details"]["squad"], carried.tokenizer, carried.settings.order
         if made.get("tokenizer_fingerprint", tokenizer.fingerprint) != tokenizer.fingerprint:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from click.core import ParameterSource
 
 from bridge.errors import counted
 
+from ..evaluation import ScoreOptions
 from ..settings import DEFAULT_MAX_ANSWER_LENGTH, ReadOptions
 from . import options
 from .compare import report_differences
@@ -17,8 +19,6 @@ from .console import error, say, say_json, say_table, warning
 
 if TYPE_CHECKING:
     from ..evaluation.export_scores import ExportScores
-    from ..evaluation.metrics import Rules
-    from ..evaluation.scoring import Predictions
 
 _SHOWN_CHANGES = 10
 
@@ -28,6 +28,27 @@ def _numbers(_context: click.Context, _parameter: click.Parameter, value: str | 
         return None if value is None else [int(part) for part in value.split(",")]
     except ValueError:
         raise click.BadParameter(f"{value!r} is not of the form 0,1") from None
+
+
+scoring_options = options.bundle(
+    "scoring",
+    ScoreOptions,
+    n_best=click.option("--n-best", type=options.POSITIVE, default=20, help="Spans a question in --n-best-file."),
+    max_answer_length=click.option(
+        "--max-answer-length", type=options.POSITIVE, default=DEFAULT_MAX_ANSWER_LENGTH, help="In tokens."
+    ),
+    null_threshold=click.option(
+        "--null-threshold",
+        type=float,
+        help="Odds above this mean no answer. Default: 0 for data with unanswerable questions; 1 with --gold.",
+    ),
+    language=click.option(
+        "--language", metavar="CODE", help="Normalize answers as MLQA does for it, such as zh or ar."
+    ),
+    rules=click.option(
+        "--rules", type=click.Choice(["2.0", "1.1"]), default="2.0", help="The SQuAD script; MLQA and MRQA follow 1.1."
+    ),
+)
 
 
 @click.command("score")
@@ -43,23 +64,10 @@ def _numbers(_context: click.Context, _parameter: click.Parameter, value: str | 
 @click.option("--predictions", type=options.PATH, help="The official answers file: written, or read with --gold.")
 @click.option("--null-odds", type=options.PATH, help="The no-answer odds file: written, or read with --gold.")
 @click.option("--n-best-file", type=options.PATH, help="Write each question's best spans here.")
-@click.option("--n-best", type=options.POSITIVE, default=20, help="Spans a question in --n-best-file.")
-@click.option("--max-answer-length", type=options.POSITIVE, default=DEFAULT_MAX_ANSWER_LENGTH, help="In tokens.")
-@click.option(
-    "--null-threshold",
-    type=float,
-    help="Odds above this mean no answer. Default: 0 for data with unanswerable questions; 1 with --gold.",
-)
+@scoring_options
 @click.option("--outputs", metavar="START,END", callback=_numbers, help="Which of the model's outputs are the logits.")
 @click.option("--dtype", type=click.Choice(["float16", "bfloat16"]), help="Of two-byte results. Default: float16.")
 @click.option("--transposed", is_flag=True, help="The model's one output is (B, 2, L), not (B, L, 2).")
-@click.option("--language", metavar="CODE", help="Normalize answers as MLQA does for this language, such as zh or ar.")
-@click.option(
-    "--rules",
-    type=click.Choice(["2.0", "1.1"]),
-    default="2.0",
-    help="The SQuAD script; MLQA and MRQA follow 1.1.",
-)
 @click.option("--gold", metavar="DATA", multiple=True, help="Score an existing answers file against this data.")
 @options.read_options
 @options.overwrite_flag
@@ -73,18 +81,12 @@ def command(
     predictions: Path | None,
     null_odds: Path | None,
     n_best_file: Path | None,
-    n_best: int,
-    max_answer_length: int,
-    null_threshold: float | None,
-    outputs: list[int] | None,
-    dtype: str | None,
-    transposed: bool,
-    language: str | None,
-    rules: Rules,
+    scoring: ScoreOptions,
     gold: tuple[str, ...],
     reading: ReadOptions,
     overwrite: bool,
     as_json: bool,
+    **file_format: Any,
 ) -> int:
     """Turn a device's results into answers, EM and F1.
 
@@ -94,24 +96,22 @@ def command(
     """
     from bridge.storage.atomic import atomic_files, check_file_targets
 
-    from ..evaluation.answer_files import score_answer_file
+    from ..evaluation.answer_files import score_answer_file, write_by_id, write_n_best
     from ..evaluation.export_scores import score_export
     from ..evaluation.report import check_report_path
-    from ..normalization import check_language
     from ..sources import open_source
 
-    check_language(language)
     if report:
         check_report_path(report)
     if gold and predictions and not folder:
-        _refuse_unused("with --gold", "n_best_file", "n_best", "max_answer_length", "outputs")
-        _refuse_unused("with --gold", "reference", "min_retained", "dtype", "transposed")
+        _refuse_unused("with --gold", "n_best_file", "n_best", "max_answer_length", "reference", "min_retained")
+        _refuse_unused("with --gold", *file_format)
         if not report:
             _refuse_unused("with --gold but no --report", "overwrite")
         if not null_odds:
             _refuse_unused("with --gold but no --null-odds", "null_threshold")
         check_file_targets([report], filter(None, [*gold, predictions, null_odds]), overwrite=overwrite)
-        graded = score_answer_file(open_source(gold, reading), predictions, null_odds, null_threshold, language, rules)
+        graded = score_answer_file(open_source(gold, reading), predictions, null_odds, scoring)
         if report:
             graded.save(report)
         if as_json:
@@ -129,22 +129,16 @@ def command(
         _refuse_unused("without --n-best-file", "n_best")
     targets = [path for path in (report, predictions, null_odds, n_best_file) if path]
     check_file_targets(targets, [folder], overwrite=overwrite)
-    scored = score_export(
-        folder,
-        results,
-        reference=reference,
-        outputs=outputs,
-        dtype=dtype,
-        transposed=transposed,
-        max_answer_length=max_answer_length,
-        n_best=n_best if n_best_file else 1,
-        null_threshold=null_threshold,
-        language=language,
-        rules=rules,
-        probabilities=bool(report),
-    )
+    scoring = replace(scoring, n_best=scoring.n_best if n_best_file else 1, probabilities=bool(report))
+    scored = score_export(folder, results, reference=reference, **file_format, **asdict(scoring))
+    found = scored.predictions
     with atomic_files(targets):
-        _write_files(scored.predictions, predictions, null_odds, n_best_file)
+        if predictions:
+            write_by_id(predictions, found.ids(), found.texts())
+        if null_odds:
+            write_by_id(null_odds, found.ids(), found.decoded.null_odds.tolist())
+        if n_best_file:
+            write_n_best(n_best_file, found.ids(), found.decoded)
         if report:
             scored.report.save(report)
     if "f1" not in scored.scores:
@@ -153,7 +147,7 @@ def command(
     if as_json:
         say_json(scored.as_json())
     else:
-        _say_scores(scored.scores | scored.report.as_json(), report)
+        _say_scores(scored.as_json(), report)
         _report_comparison(scored)
     if min_retained is not None and not scored.retains(min_retained):
         error(f"the results retain {scored.retained:.3%} of the reference's F1, under --min-retained {min_retained}")
@@ -180,17 +174,6 @@ def _refuse_unused(when: str, *names: str) -> None:
     for option in context.command.params:
         if option.name in names and context.get_parameter_source(option.name) is ParameterSource.COMMANDLINE:
             raise click.UsageError(f"{option.opts[0]} does nothing {when}")
-
-
-def _write_files(found: Predictions, predictions: Path | None, null_odds: Path | None, n_best: Path | None) -> None:
-    from ..evaluation.answer_files import write_by_id, write_n_best
-
-    if predictions:
-        write_by_id(predictions, found.ids(), found.texts())
-    if null_odds:
-        write_by_id(null_odds, found.ids(), found.decoded.null_odds.tolist())
-    if n_best:
-        write_n_best(n_best, found.ids(), found.decoded)
 
 
 def _say_scores(scores: dict[str, Any], report: Path | None) -> None:

@@ -1,10 +1,9 @@
-"""Files keyed by question id, as the official script has them: answers, no-answer odds, and the n-best spans."""
+"""Write and score the official script's files, which are keyed by question id: answers, odds and n-best spans."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Sequence
-from functools import partial
 from itertools import starmap
 from pathlib import Path
 from typing import Any
@@ -15,15 +14,14 @@ import numpy as np
 from bridge import progress
 from bridge.errors import DataError, argument, counted, first_line, warn
 from bridge.reading.records import WithRepeatedKeys, from_pairs
-from bridge.recipes.rendering import NO_ANSWER
 from bridge.storage.atomic import atomic_file
 
 from ..examples import unique_ids
-from ..normalization import normalize
+from ..normalization import NO_ANSWER_WORD, normalize
 from ..sources import Source
+from . import ScoreOptions
 from .decoding import Decoded
 from .grading import AnswerKey, Grading, Submission
-from .metrics import Rules
 from .report import ScoreReport
 
 MAX_ANSWER_FILE_BYTES = 1 << 30
@@ -51,7 +49,7 @@ def write_by_id(path: Path, ids: Sequence[str], values: Iterable[Any]) -> None:
 
 
 def write_n_best(path: Path, ids: Sequence[str], decoded: Decoded) -> None:
-    """The spans pass through a block of questions at a time, since there may be millions."""
+    """Write each question's best spans, a block of questions at a time, since there may be millions."""
     blocks = progress.each("Writing", len(ids), "questions", _QUESTIONS_PER_BLOCK)
     questions = (spans for block in blocks for spans in decoded.candidates(block.start, block.stop))
     write_by_id(path, ids, (list(starmap(_Span, spans)) for spans in questions))
@@ -65,49 +63,34 @@ def _encoded(value: Any) -> bytes:
         return json.dumps(value, default=msgspec.structs.asdict).encode()
 
 
-def score_answer_file(
-    source: Source,
-    predictions: Path,
-    null_odds: Path | None,
-    null_threshold: float | None,
-    language: str | None,
-    rules: Rules,
-) -> ScoreReport:
+def score_answer_file(source: Source, predictions: Path, null_odds: Path | None, options: ScoreOptions) -> ScoreReport:
+    """Score the official answers file, or Hugging Face's list of `{id, prediction_text}`."""
     key = AnswerKey.of_source(source)
-    content = _parsed(predictions)
+    ids, content, may_lack = key.ids(), _parsed(predictions), options.rules == "1.1"
     if source.is_sampled and isinstance(content, dict):
-        _refuse_numbered_ids(predictions, content, set(key.ids()))
-    submission = _submission(key, predictions, content, null_odds, null_threshold, rules)
-    grading = Grading(key, submission, language, rules)
-    if not len(grading.labelled):
+        _refuse_numbered_ids(predictions, content, set(ids))
+    if isinstance(content, list) and content:
+        content = _by_id(predictions, content)
+    texts, places = _matched(predictions, content, ids, "text", may_lack)
+    texts = [text or "" for text in texts]
+    _warn_of_spelled_out_no_answers(predictions, key, texts)
+    odds = tie_order = None
+    if null_odds:
+        numbers, tie_order = _matched(null_odds, _parsed(null_odds), ids, "a number")
+        # By way of text, an integer of any size becomes a float.
+        odds = np.array(numbers, str).astype(np.float64)
+    threshold = OFFICIAL_THRESHOLD if options.null_threshold is None else options.null_threshold
+    grading = Grading(key, Submission(texts, odds, threshold, tie_order, places < 0 if may_lack else None), options)
+    if not grading.scores:
         raise DataError(f"{source.name} has no answers, so there is nothing to score against")
     return ScoreReport(grading)
 
 
 def _refuse_numbered_ids(path: Path, names: Iterable[str], ids: set[str]) -> None:
-    """The numbers count a repeated id's questions in the whole data, which a sample does not show."""
+    """`id#2` is the second question with that id in the whole data, and a sample cannot tell which one that is."""
     for name in names:
         if name.endswith("#2") and name.removesuffix("#2") in ids:
             raise DataError(f"{path} numbers repeated ids, as in {name!r}, so score it without {argument('sample')}")
-
-
-def _submission(
-    key: AnswerKey, predictions: Path, content: Any, null_odds: Path | None, threshold: float | None, rules: Rules
-) -> Submission:
-    """Read the official answers file, or Hugging Face's list of `{id, prediction_text}`."""
-    ids = key.ids()
-    if isinstance(content, list) and content:
-        content = _by_id(predictions, content)
-    texts, places = _matched(predictions, content, ids, "text", may_lack=rules == "1.1")
-    texts = [text or "" for text in texts]
-    _warn_of_spelled_out_no_answers(predictions, key, texts)
-    submission = partial(Submission, texts, missing=places < 0 if rules == "1.1" else None)
-    if null_odds is None:
-        return submission()
-    odds, tie_order = _matched(null_odds, _parsed(null_odds), ids, "a number")
-    # By way of text, an integer of any size becomes a float.
-    as_floats = np.array(odds, str).astype(np.float64)
-    return submission(as_floats, OFFICIAL_THRESHOLD if threshold is None else threshold, tie_order)
 
 
 def _parsed(path: Path) -> Any:
@@ -162,7 +145,7 @@ def _matched(path: Path, values: Any, ids: list[str], what: str, may_lack: bool 
 
 def _warn_of_spelled_out_no_answers(path: Path, key: AnswerKey, texts: list[str]) -> None:
     """A language model that was taught with the `squad` template writes a word where the scripts expect nothing."""
-    word = NO_ANSWER
+    word = NO_ANSWER_WORD
     suspects = [at for at, text in enumerate(texts) if word in text.lower()]
     if count := sum(normalize([texts[at]]) == [word] and word not in normalize(key.answers[at]) for at in suspects):
         warn(f'{path}: predictions that say "{word}" and are scored as that word: {count:,}; "no answer" is written ""')

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,12 +15,10 @@ from bridge.exports.comparison import Difference, DifferenceMeter
 from bridge.exports.results import ResultFiles
 
 from ..device.folder import SquadExport, named_outputs
-from ..normalization import check_language
 from ..settings import DEFAULT_MAX_ANSWER_LENGTH, check_share
-from .decoding import decode
+from . import Rules, ScoreOptions
 from .grading import Grading
 from .logits import LogitFiles
-from .metrics import Rules
 from .report import ScoreReport
 from .result_checks import checked
 from .scoring import Predictions
@@ -32,16 +30,16 @@ class ScoredRun:
 
     Attributes:
         predictions: The answers, as in `predictions.answers()`.
-        grading: The answers held against the export's gold answers.
+        grading: The scores of each question, against the export's gold answers.
     """
 
     predictions: Predictions
     grading: Grading
 
-    @cached_property
+    @property
     def scores(self) -> dict[str, float]:
         """The official scores, or only `total` if the data has no answers."""
-        return self.grading.scores() if len(self.grading.labelled) else {"total": len(self.predictions.declined)}
+        return self.grading.scores or {"total": len(self.grading.labelled)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,18 +132,11 @@ def score_export(
         rules: Which official script's rules to follow.
         probabilities: Whether the answers get probabilities. Scores alone are quicker without them.
     """
-    check_language(language)
+    options = ScoreOptions(max_answer_length, null_threshold, language, rules, n_best, probabilities)
     opened = SquadExport.open(export)
-
-    def scored(logits: LogitFiles, n_best: int) -> tuple[Predictions, Grading]:
-        blocks = checked(logits, logits.blocks("Scoring"))
-        decoded = decode(opened.rows, blocks, max_answer_length, n_best, probabilities=probabilities)
-        predictions = Predictions(opened.rows.features, decoded, null_threshold)
-        return predictions, predictions.graded(language, rules)
-
     logits = LogitFiles.of(opened, ResultFiles.find(opened.folder, results), outputs, dtype, transposed)
     if reference is None:
-        return ExportScores(*scored(logits, n_best))
+        return ExportScores(*_scored(logits, options))
     files = ResultFiles.find(opened.folder, reference)
     if files.is_foreign:
         # Its low F1 would let any run retain enough.
@@ -154,10 +145,17 @@ def score_export(
     is_alike = files.outputs == logits.files.outputs
     chosen = named_outputs(files.own_record) or (outputs if is_alike else None)
     expected = LogitFiles.of(opened, files, chosen, dtype, transposed and is_alike and not files.own_record)
-    return ExportScores(*scored(logits, n_best), ScoredRun(*scored(expected, 1)), _differences(logits, expected))
+    scored, before = _scored(logits, options), ScoredRun(*_scored(expected, replace(options, n_best=1)))
+    return ExportScores(*scored, before, _differences(logits, expected))
+
+
+def _scored(logits: LogitFiles, options: ScoreOptions) -> tuple[Predictions, Grading]:
+    predictions = Predictions.of(logits.export.rows, checked(logits), options)
+    return predictions, predictions.graded()
 
 
 def _differences(logits: LogitFiles, expected: LogitFiles) -> list[Difference]:
+    """Compare two runs' start logits, and their end logits, over the real tokens."""
     rows = logits.export.rows
     starts, ends = DifferenceMeter("start logits", len(rows)), DifferenceMeter("end logits", len(rows))
     for block, other in zip(logits.blocks("Comparing"), expected.blocks("Reading the reference"), strict=True):

@@ -1,16 +1,19 @@
-"""Answers held against the answer key: each question's scores, and their sums over all the data or one file."""
+"""Score a `Submission` against an `AnswerKey`, giving the official SQuAD figures for all the data or a part of it.
+
+Questions are matched by position, since ids may repeat.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import accumulate, compress, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from bridge.errors import DataError, SettingsError, argument, counted, warn
+from bridge.errors import DataError, argument, counted, warn
 from bridge.ragged import Array
 
 from ..examples import NO_OFFSET, Gold
@@ -18,9 +21,8 @@ from ..features.columns import Features
 from ..features.windows import NO_TOKEN
 from ..normalization import language_hint
 from ..sources import Source
-from .metrics import Marks, Rules, marks_of, summary
-
-# What answers are scored against, whether it comes from prepared features or straight from a source.
+from . import ScoreOptions
+from .metrics import question_scores
 
 
 class Passage(NamedTuple):
@@ -31,9 +33,10 @@ class Passage(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class AnswerKey:
-    """Each column has one entry a question. The functions fetch what the scores alone do not need."""
+    """Each question's gold answers. Ids, questions and contexts are fetched on demand, since only reports use them."""
 
     gold: Array
+    """Each question's `Gold` state: answerable, unanswerable or unlabelled."""
     answers: Sequence[Sequence[str]]
     ids: Callable[[], list[str]]
     questions: Callable[[], list[str]]
@@ -76,7 +79,7 @@ def _stored_passages(features: Features, questions: Sequence[int]) -> dict[int, 
 
 
 def _reread_passages(source: Source, questions: Sequence[int]) -> dict[int, Passage]:
-    """Contexts are most of a source and a report shows few, so they are not kept from the first reading."""
+    """Read the source again for these questions' contexts. Keeping all of them would take most of its size."""
     first, passages = 0, {}
     for examples in source.shards():
         for question in questions:
@@ -93,7 +96,7 @@ class Submission:
     """One answer a question, from a model's logits or from an answers file."""
 
     texts: Sequence[str]
-    """No threshold has been applied to them, so that the search for the best one can answer any question."""
+    """The answers before the no-answer threshold, which the search for the best threshold needs."""
     null_odds: Array | None = None
     threshold: float = 0.0
     tie_order: Array | None = None
@@ -103,62 +106,87 @@ class Submission:
     starts: Array | None = None
     probabilities: Sequence[float | None] | None = None
 
-    def __post_init__(self) -> None:
-        if np.isnan(self.threshold):
-            raise SettingsError("the no-answer threshold must be a number")
+    @cached_property
+    def declined(self) -> Array:
+        """Whether the threshold turns each answer into "no answer"."""
+        return np.zeros(len(self.texts), bool) if self.null_odds is None else self.null_odds > self.threshold
 
     @cached_property
     def final_texts(self) -> list[str]:
-        if self.null_odds is None:
-            return list(self.texts)
-        declined = (self.null_odds > self.threshold).tolist()
-        return ["" if decline else text for text, decline in zip(self.texts, declined, strict=True)]
+        return ["" if declined else text for text, declined in zip(self.texts, self.declined.tolist(), strict=True)]
 
 
 @dataclass(frozen=True, eq=False)
 class Grading:
+    """A submission's scores. Every array has one entry a question, and a group of questions is a boolean mask."""
+
     key: AnswerKey
     submission: Submission
-    language: str | None = None
-    rules: Rules = "2.0"
+    options: ScoreOptions
 
     @cached_property
     def labelled(self) -> Array:
-        """The numbers of the questions that have labels. The others are left out of every score."""
-        return np.flatnonzero(self.key.gold != Gold.UNLABELLED)
+        """The questions that have labels. The others are left out of every score."""
+        return np.asarray(self.key.gold != Gold.UNLABELLED)
 
     @cached_property
-    def marks(self) -> Marks:
-        """The marks of the labelled questions."""
-        answers, given, labelled = self.key.answers, self.submission, self.labelled
-        if not len(labelled):
-            raise DataError("the data has no answers, so there is nothing to score against")
-        texts = given.texts
-        if left_out := len(answers) - len(labelled):
+    def answerable(self) -> Array:
+        return np.fromiter(map(bool, self.key.answers), bool, len(self.labelled))
+
+    @cached_property
+    def scores(self) -> dict[str, float]:
+        """The official figures. Data with no labels has none."""
+        return self.scores_of(self.labelled) if self.labelled.any() else {}
+
+    @cached_property
+    def by_question(self) -> dict[str, Array]:
+        """Each question's `exact` and `f1`, from 0 to 1."""
+        declined = self.submission.declined
+        return {name: np.where(declined, ~self.answerable, scores) for name, scores in self._before_threshold.items()}
+
+    def scores_of(self, group: Array) -> dict[str, float]:
+        """Give a group's official figures. With odds, the `best_…` keys give the best score over all thresholds."""
+        result: dict[str, float] = {}
+        parts = {"": group, "HasAns_": group & self.answerable, "NoAns_": group & ~self.answerable}
+        for prefix, part in parts.items():
+            if total := int(part.sum()):
+                for name, scores in self.by_question.items():
+                    result[prefix + name] = 100.0 * float(scores[part].sum()) / total
+                result[f"{prefix}total"] = total
+        for name in self.by_question if self.submission.null_odds is not None else ():
+            odds, totals = self.threshold_curve(name, group)
+            best = int(totals.argmax())
+            result[f"best_{name}"] = float(totals[best])
+            result[f"best_{name}_thresh"] = float(odds[best - 1]) if best else 0.0
+        if self.submission.missing is not None:
+            result["missing"] = int(self.submission.missing[group].sum())
+        return result
+
+    def threshold_curve(self, name: str, group: Array) -> tuple[Array, Array]:
+        """Give a group's odds in rising order, and its score in percent with none, one, two, … of them answered."""
+        odds, ties = self.submission.null_odds, self.submission.tie_order
+        assert odds is not None
+        order = np.flatnonzero(group)[np.lexsort((odds[group],) if ties is None else (ties[group], odds[group]))]
+        answered = np.fromiter(map(bool, self.submission.texts), bool, len(group))
+        gains = np.where(self.answerable, self._before_threshold[name], -1.0 * answered)[order]
+        totals = np.cumsum(np.concatenate([[np.count_nonzero(group & ~self.answerable)], gains]))
+        return odds[order], 100.0 * totals / len(order)
+
+    @cached_property
+    def _before_threshold(self) -> dict[str, Array]:
+        answers, given, language, rules = self.key.answers, self.submission, self.options.language, self.options.rules
+        if left_out := int(np.count_nonzero(~self.labelled)):
             warn(f"the scores leave out {counted(left_out, 'question')} with no labels")
-            answers, texts = (list(compress(column, self.key.gold != Gold.UNLABELLED)) for column in (answers, texts))  # type: ignore[assignment]
-        if self.rules == "1.1" and (unanswerable := int(np.count_nonzero(self.key.gold == Gold.UNANSWERABLE))):
+        if rules == "1.1" and (unanswerable := int(np.count_nonzero(self.key.gold == Gold.UNANSWERABLE))):
             raise DataError(
                 f"the data has {counted(unanswerable, 'unanswerable question')}, which the rules of SQuAD 1.1 "
                 f"do not cover; use {argument('rules', '2.0')}"
             )
-        if self.language is None and (hint := language_hint(gold[0] for gold in answers[:2000] if gold)):
+        if given.null_odds is not None and (is_nan := np.isnan(given.null_odds) & self.labelled).any():
+            raise DataError(f"the no-answer odds of question {is_nan.argmax() + 1:,} are NaN, not a number")
+        if language is None and (hint := language_hint(gold[0] for gold in answers if gold)):
             warn(hint)
-        odds, tie_order, missing = (
-            None if column is None else column[labelled] for column in (given.null_odds, given.tie_order, given.missing)
-        )
-        return marks_of(answers, texts, self.language, self.rules, odds, tie_order, missing)
-
-    def scores(self) -> dict[str, float]:
-        return summary(self.marks, self.submission.threshold)
-
-    def scores_by_file(self) -> dict[str, dict[str, float]]:
-        """Give the scores of each file that has labels. Data from a single file gives none."""
-        if len(self.key.files) < 2:
-            return {}
-        names, counts = zip(*self.key.files, strict=True)
-        file_of = np.array(names, object)[np.searchsorted(list(accumulate(counts)), self.labelled, "right")]
-        return {
-            name: summary(self.marks.among(file_of == name), self.submission.threshold)
-            for name in dict.fromkeys(file_of.tolist())
-        }
+        exact, f1 = question_scores(answers, given.texts, language, rules)
+        if given.missing is not None:
+            exact[given.missing] = f1[given.missing] = 0
+        return {"exact": exact, "f1": f1}

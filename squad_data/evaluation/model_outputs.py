@@ -1,4 +1,4 @@
-"""A model's outputs in memory, joined or a batch at a time, as checked blocks of start and end logits."""
+"""Read start and end logits from a model's outputs in memory, in any of the forms that frameworks give."""
 
 from __future__ import annotations
 
@@ -59,6 +59,7 @@ def _row_numbers(rows: Rows, batch_size: int, pieces: list[Array], buckets: Sequ
 
 
 def _joined(rows: Rows, batch_size: int, pieces: list[Array]) -> Array:
+    """Check that the pieces cover every row at full length, and join them without filler."""
     _row_numbers(rows, batch_size, pieces, ())
     return np.concatenate(pieces)[: len(rows)]
 
@@ -94,7 +95,7 @@ def _pieces(logits: Any) -> list[Array]:
 
 
 def _arrays(logits: Any) -> list[Array]:
-    """Keras joins batches of several lengths into a ragged tensor. It gives an array for each run of one length."""
+    """Convert to numpy. Keras joins batches of several lengths into a ragged tensor, which gives an array a length."""
     if hasattr(logits, "row_lengths"):
         lengths, values = np.asarray(logits.row_lengths()), np.asarray(logits.flat_values)
         offsets, edges = offsets_of(lengths), [0, *np.flatnonzero(np.diff(lengths)) + 1, len(lengths)]

@@ -1,4 +1,4 @@
-"""The score report: a row for each question, as a table, as JSON Lines or as a page."""
+"""The score report: a row for each question as CSV or JSON Lines, or a page of the worst answers in context."""
 
 from __future__ import annotations
 
@@ -6,18 +6,28 @@ import csv
 import io
 import json
 import os
-from collections.abc import Callable
+import re
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from bridge.arguments import as_path
 from bridge.errors import SettingsError
 from bridge.storage.atomic import atomic_file
 
-from .grading import Grading
+from ..display import framed, render
+from ..normalization import normalize
+from .grading import Grading, Passage
 from .scoring import warn_of_repeated_ids
 
+_ENDINGS = (".csv", ".jsonl", ".html")
+_MAX_SHOWN = 100
+_MARGIN_CHARACTERS = 160
+_CURVE_POINTS = 200
+# The page groups questions by the words in their gold answer. Each group has the most words that it takes.
+_LENGTHS = {"no answer": 0, "1 word": 1, "2 words": 2, "3 to 5 words": 5, "6 to 10 words": 10, "longer": np.inf}
 # A spreadsheet takes a cell that starts with one of these for a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -43,19 +53,20 @@ class ScoreReport:
         return f"<ScoreReport of {len(self._grading.key.gold):,} questions: {scores}>"
 
     def _repr_html_(self) -> str:
-        from ..display import framed
-
         return framed(self._page())
 
-    @cached_property
+    @property
     def scores(self) -> dict[str, float]:
         """The official figures, as `SquadDataModule.score` gives them. Data with no labels has none."""
-        return self._grading.scores() if len(self._grading.labelled) else {}
+        return self._grading.scores
 
     @cached_property
     def scores_by_file(self) -> dict[str, dict[str, float]]:
         """The same figures for each source file, if there are several."""
-        return self._grading.scores_by_file() if self.scores else {}
+        if len(self._grading.key.files) < 2:
+            return {}
+        names, labelled = np.array(self._file_names(), object), self._grading.labelled
+        return {name: self._grading.scores_of(labelled & (names == name)) for name in dict.fromkeys(names[labelled])}
 
     def as_json(self) -> dict[str, Any]:
         """Give the scores, with each source file's under `files` if there are several."""
@@ -74,15 +85,16 @@ class ScoreReport:
             "question": key.questions(),
             "gold": map(list, key.answers),
             "prediction": given.final_texts,
-            **_question_scores(self._grading),
+            "exact": _column(self._grading, "exact"),
+            "f1": _column(self._grading, "f1"),
             "probability": given.probabilities or [None] * len(key.gold),
         }
         warn_of_repeated_ids(columns["id"])
         if len(key.files) > 1:
-            columns["file"] = [name for name, count in key.files for _ in range(count)]
+            columns["file"] = self._file_names()
         if self._reference:
             columns["reference"] = self._reference.submission.final_texts
-            columns["reference_f1"] = _question_scores(self._reference)["f1"]
+            columns["reference_f1"] = _column(self._reference, "f1")
         return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -91,14 +103,12 @@ class ScoreReport:
         Args:
             path: Its ending chooses the form: .csv, .jsonl or .html.
         """
-        text = _FORMS[check_report_path(path)](self)
+        text = {".csv": self._table, ".jsonl": self._json_lines, ".html": self._page}[check_report_path(path)]()
         with atomic_file(as_path(path)) as file:
             file.write(text.encode("utf-8", "backslashreplace"))
 
-    def _page(self) -> str:
-        from .report_page import page_of
-
-        return page_of(self._grading, self._reference, self.rows)
+    def _file_names(self) -> list[str]:
+        return [name for name, count in self._grading.key.files for _ in range(count)]
 
     def _json_lines(self) -> str:
         return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in self.rows)
@@ -109,29 +119,107 @@ class ScoreReport:
         # Without the byte order mark, Excel reads the file in the system's own encoding.
         return f"\ufeff{table.getvalue()}"
 
+    def _page(self) -> str:
+        grading, reference, rows = self._grading, self._reference, self.rows
+        # Data with no labels shows its first answers. Of equally bad answers, the model's surest say the most.
+        worst = [at for at, row in enumerate(rows) if not self.scores or (row["f1"] is not None and row["f1"] < 1)]
+        if self.scores:
+            worst.sort(key=lambda at: (rows[at]["f1"], -(rows[at]["probability"] or 0)))
+        changed = [at for at, row in enumerate(rows) if reference and row["prediction"] != row["reference"]]
+        changed.sort(key=lambda at: (rows[at]["f1"] or 0) - (rows[at]["reference_f1"] or 0))
+        passages = grading.key.passages([*worst[:_MAX_SHOWN], *changed[:_MAX_SHOWN]])
 
-_FORMS: dict[str, Callable[[ScoreReport], str]] = {
-    ".csv": ScoreReport._table,
-    ".jsonl": ScoreReport._json_lines,
-    ".html": ScoreReport._page,
-}
+        def beside(other: Grading | None, at: int) -> dict[str, Any]:
+            """Give a row with its answer in context, beside the other run's or else the gold one."""
+            theirs = _predicted(other, at, passages[at]) if other else _gold(rows[at]["gold"], passages[at])
+            return rows[at] | {"own": _predicted(grading, at, passages[at]), "other": theirs}
+
+        return render(
+            Path(__file__).with_name("report.html.jinja"),
+            questions=len(rows),
+            options=grading.options,
+            threshold=grading.submission.threshold,
+            scores=self.scores,
+            reference_scores=reference and reference.scores,
+            by_length=_scores_by_length(grading),
+            by_file=self.scores_by_file,
+            curve=_threshold_plot(grading) if "best_f1" in self.scores else None,
+            worst=[beside(None, at) for at in worst[:_MAX_SHOWN]],
+            wrong_count=len(worst),
+            changed=reference and [beside(reference, at) for at in changed[:_MAX_SHOWN]],
+            changed_count=len(changed),
+        )
 
 
 def check_report_path(path: str | os.PathLike[str]) -> str:
-    if (ending := Path(path).suffix.lower()) not in _FORMS:
-        raise SettingsError(f"the report {path} must end in one of {', '.join(_FORMS)}")
+    if (ending := Path(path).suffix.lower()) not in _ENDINGS:
+        raise SettingsError(f"the report {path} must end in one of {', '.join(_ENDINGS)}")
     return ending
 
 
-def _question_scores(grading: Grading) -> dict[str, list[float | None]]:
-    columns: dict[str, list[float | None]] = {name: [None] * len(grading.key.gold) for name in ("exact", "f1")}
-    for name, scores in grading.marks.at(grading.submission.threshold).items() if len(grading.labelled) else ():
-        for question, score in zip(grading.labelled.tolist(), scores.tolist(), strict=True):
-            columns[name][question] = score
-    return columns
+def _column(grading: Grading, name: str) -> list[float | None]:
+    """Give each question's score, or None where it has no label."""
+    scores = grading.by_question[name].astype(object) if grading.scores else np.empty(len(grading.labelled), object)
+    scores[~grading.labelled] = None
+    return list(scores)
 
 
 def _cell(value: Any) -> Any:
     if isinstance(value, list):
         value = " | ".join(dict.fromkeys(value))
     return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
+
+
+class Excerpt(NamedTuple):
+    """An answer with the text around it. One that is not in its context has nothing around it."""
+
+    before: str
+    answer: str
+    after: str
+
+
+def _predicted(run: Grading, at: int, passage: Passage) -> Excerpt | None:
+    near = passage.gold_start if run.submission.starts is None else int(run.submission.starts[at])
+    return _excerpt(passage.context, run.submission.final_texts[at], near)
+
+
+def _gold(answers: list[str], passage: Passage) -> Excerpt | None:
+    texts = [text for text in answers if text.strip()]
+    text = next((text for text in texts if text in passage.context), texts[0] if texts else "")
+    return _excerpt(passage.context, text, passage.gold_start)
+
+
+def _excerpt(context: str, text: str, near: int) -> Excerpt | None:
+    """Cut out the copy of the text that is nearest to an offset."""
+    if not text:
+        return None
+    copies = [copy.start() for copy in re.finditer(f"(?={re.escape(text)})", context)]
+    if not copies:
+        return Excerpt("", text, "")
+    start = min(copies, key=lambda copy: abs(copy - near))
+    first, last = max(start - _MARGIN_CHARACTERS, 0), start + len(text) + _MARGIN_CHARACTERS
+    before, after = context[first:start], context[start + len(text) : last]
+    return Excerpt("…" * (first > 0) + before, text, after + "…" * (last < len(context)))
+
+
+def _scores_by_length(grading: Grading) -> dict[str, dict[str, float]]:
+    """Group the questions by the number of scored words in their first gold answer."""
+    firsts = normalize([(answers or [""])[0] for answers in grading.key.answers], grading.options.language)
+    words = np.where(grading.answerable, [text.count(" ") + 1 for text in firsts], 0)
+    places = np.searchsorted(list(_LENGTHS.values()), words)
+    groups = {label: grading.labelled & (places == place) for place, label in enumerate(_LENGTHS)}
+    return {label: grading.scores_of(group) for label, group in groups.items() if group.any()}
+
+
+def _threshold_plot(grading: Grading) -> dict[str, Any] | None:
+    """Plot F1 against the no-answer threshold, as an SVG polyline in a box of 100 by 100."""
+    odds, f1 = grading.threshold_curve("f1", grading.labelled)
+    # The outermost odds may be as large as a float can be.
+    low, high = np.quantile(odds, [0.01, 0.99], method="nearest")
+    if not 0 < high - low < 1e30:
+        return None
+    scores = f1[np.searchsorted(odds, np.linspace(low, high, _CURVE_POINTS), "right")]
+    heights = np.interp(scores, [scores.min(), scores.max()], [96, 4])
+    points = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(np.linspace(0, 100, _CURVE_POINTS), heights, strict=True))
+    used_at = np.interp(grading.submission.threshold, [low, high], [0, 100])
+    return {"points": points, "thresholds": (low, high), "f1": scores, "used_at": float(used_at)}

@@ -7,7 +7,7 @@ never in the padding, and not after its best end. The checks look at an even sam
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -29,17 +29,18 @@ _LEAST_EVIDENCE = 4
 _SIGNIFICANT = 2
 # Read as float16, every bfloat16 from 0.00003 to 56 falls in this range.
 _MISREAD_BFLOAT16 = (0.5, 3.2)
+# No answer begins with one of these.
 _NEVER_FIRST = ",.;:)]?!，。、；：）？！"
 # Thai and the scripts after it in Unicode mostly put no space between words.
 _FIRST_UNSPACED = "\u0e00"
 
 
-def checked(logits: LogitFiles, blocks: Iterable[ResultBlock]) -> Iterator[LogitBlock]:
-    """Pass the blocks on, and after the last one warn of the likeliest fault, if there is one."""
+def checked(logits: LogitFiles) -> Iterator[LogitBlock]:
+    """Yield a run's logits, and after the last block warn of the likeliest fault, if there is one."""
     rows = logits.export.rows
     step = max(len(rows) // max(_SAMPLED_VALUES // rows.length, _LEAST_SAMPLED_ROWS), 1)
     sample, seen, repeated, passed = [], dict[int, str](), 0, 0
-    for block in blocks:
+    for block in logits.blocks("Scoring"):
         repeated += _count_repeats(block, seen)
         picks = np.arange(-passed % step, len(block.rows), step)
         if len(picks):
@@ -95,9 +96,10 @@ class _Sample:
     def __len__(self) -> int:
         return len(self._windows[0])
 
-    def values(self) -> Array:
+    def values(self) -> tuple[Array, Array]:
+        """Give the start logits and the end logits of all the real tokens."""
         _, real, start, end, _ = self._windows
-        return np.concatenate([start[real], end[real]])
+        return start[real], end[real]
 
     def flat(self) -> tuple[Array, Array]:
         """Whether each window's start logits, and its end logits, are the same for all its tokens."""
@@ -107,20 +109,16 @@ class _Sample:
         )
         return start, end
 
-    def copied(self) -> Array:
-        _, real, start, end, _ = self._windows
-        return np.asarray((start == end).all(axis=1, where=real))
-
-    def orders(self) -> tuple[int, int]:
+    def start_end_orders(self) -> tuple[int, int]:
         """Count the windows whose best start is before their best end, and those where it is after."""
         _, real, *sides, _ = self._windows
         start, end = (np.where(real, side, -np.inf).argmax(axis=1) for side in sides)
         return int(np.count_nonzero(start < end)), int(np.count_nonzero(start > end))
 
     def misplaced(self, shift: int = 0) -> int:
-        """Count the windows whose best start is in padding, within a word or on a stop.
+        """Count the windows whose best start is in padding, within a word or on punctuation.
 
-        With a shift, each window gets another's best start, which shows what chance alone would give.
+        With a shift, each window is given another window's best start, which shows the count that chance would give.
         """
         windows, real, start, _, column = self._windows
         features, columns = self.rows.features, self.rows.features.columns
@@ -151,25 +149,24 @@ def _fault(logits: LogitFiles, sample: _Sample, block: ResultBlock) -> str | Non
     checked_windows = f"of {len(sample):,} windows checked"
     flat_start, flat_end = sample.flat()
     if 2 * flat_start.sum() > len(sample):
-        return None  # decoding warns of these
-    if block.source.dtype == "float16" and _is_bfloat16(sample.values()):
+        return None  # `decode` warns of these.
+    if block.source.dtype == "float16" and _is_bfloat16(np.concatenate(sample.values())):
         return f"the logits look like bfloat16 that was read as float16; pass {argument('dtype', BFLOAT16)}"
     if blank := np.count_nonzero(flat_end & ~flat_start):
         return (
             f"the end logits are the same for every token in {blank:,} {checked_windows}; "
             "check that the runner fills and saves the second output"
         )
-    if len(sample) >= _LEAST_EVIDENCE and sample.copied().all():
+    if len(sample) >= _LEAST_EVIDENCE and np.array_equal(*sample.values()):
         return "the end logits are a copy of the start logits; check that the runner saves each output, not one twice"
 
     misplaced = sample.misplaced()
-    by_chance = misplaced >= max(_LEAST_EVIDENCE, 0.03 * len(sample)) and 2 * misplaced >= sample.misplaced(
-        len(sample) // 2
-    )
-    if by_chance and len(logits.outputs) == 1 and 4 * sample.reshaped(block.transposed).misplaced() <= misplaced:
+    are_many = misplaced >= max(_LEAST_EVIDENCE, 0.03 * len(sample))
+    looks_random = are_many and 2 * misplaced >= sample.misplaced(shift=len(sample) // 2)
+    if looks_random and len(logits.outputs) == 1 and 4 * sample.reshaped(block.transposed).misplaced() <= misplaced:
         shape, advice = ("(B, L, 2)", "leave out") if block.transposed else ("(B, 2, L)", "pass")
         return f"the output seems to have the shape {shape}; {advice} {argument('transposed', True)}"
-    before, after = sample.orders()
+    before, after = sample.start_end_orders()
     if after > 2 * before and after - before >= _SIGNIFICANT * math.sqrt(after + before):
         one = [0, 1] if logits.end_first else [1, 0]
         order = list(logits.outputs[::-1]) if len(logits.outputs) == 2 else one
@@ -177,7 +174,7 @@ def _fault(logits: LogitFiles, sample: _Sample, block: ResultBlock) -> str | Non
             f"start and end seem to be swapped, as the best start is after the best end in {after:,} "
             f"{checked_windows}; pass {argument('outputs', order)}"
         )
-    if by_chance:
+    if looks_random:
         return (
             f"the logits do not follow the rows, as the best start is in padding or within a word in {misplaced:,} "
             f"{checked_windows}; the batches may be out of order or from another export, or the model untrained or "

@@ -1,22 +1,21 @@
-"""Turn decoded spans into final answers."""
+"""A model's final answers: each question's best span, or "no answer" where the odds pass the threshold."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import starmap
 
 import numpy as np
 
 from bridge.errors import warn
-from bridge.ragged import Array
 
-from ..features.columns import Features
-from .decoding import Decoded, Span
+from ..batching.rows import Rows
+from . import ScoreOptions
+from .decoding import Decoded, LogitBlock, Span, decode
 from .grading import AnswerKey, Grading, Submission
-from .metrics import Rules
 
 
 @dataclass(frozen=True)
@@ -47,59 +46,47 @@ class Answer:
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    features: Features
+    """The answers to all the questions of some data, in file order."""
+
     decoded: Decoded
-    null_threshold: float | None = None
-    """Odds above it mean "no answer". Default: 0 for data with unanswerable questions, else never."""
+    options: ScoreOptions
 
-    @property
-    def threshold(self) -> float | None:
-        if self.null_threshold is None and self.features.account.unanswerable:
-            return 0.0
-        return self.null_threshold
-
-    @cached_property
-    def best(self) -> tuple[list[str], Array]:
-        return self.decoded.best()
-
-    @cached_property
-    def declined(self) -> Array:
-        """Whether each question's answer is "no answer"."""
-        above = self.decoded.null_odds > (np.inf if self.threshold is None else self.threshold)
-        declined: Array = above | (self.best[1] < 0)
-        return declined
+    @classmethod
+    def of(cls, rows: Rows, blocks: Iterable[LogitBlock], options: ScoreOptions) -> Predictions:
+        """Decode the logits of every row."""
+        decoded = decode(rows, blocks, options.max_answer_length, options.n_best, probabilities=options.probabilities)
+        return cls(decoded, options)
 
     def ids(self) -> list[str]:
-        return self.features.ragged("id_text").texts()
+        return self.decoded.features.ragged("id_text").texts()
 
     def texts(self) -> list[str]:
-        return self.submission.final_texts
-
-    def probabilities(self) -> list[float | None]:
-        if (both := self.decoded.probabilities) is None:
-            return [None] * len(self.declined)
-        return list(np.where(self.declined, both[:, 1], both[:, 0]).tolist())
+        return self._submission.final_texts
 
     def answers(self) -> list[Answer]:
-        ids, answers = self.ids(), []
+        ids, given, answers = self.ids(), self._submission, []
         warn_of_repeated_ids(ids)
-        columns = self.declined.tolist(), self.decoded.null_odds.tolist(), self.decoded.candidates(0, len(ids))
-        for key, probability, declined, odds, found in zip(ids, self.probabilities(), *columns, strict=True):
-            text, start, end = ("", None, None) if declined else found[0][:3]
-            answers.append(Answer(key, text, odds, tuple(starmap(Span, found)), start, end, probability))
+        probabilities = given.probabilities or [None] * len(ids)
+        columns = given.declined.tolist(), self.decoded.null_odds.tolist(), self.decoded.candidates(0, len(ids))
+        for key, probability, declined, odds, spans in zip(ids, probabilities, *columns, strict=True):
+            text, start, end = spans[0][:3] if spans and not declined else ("", None, None)
+            answers.append(Answer(key, text, odds, tuple(starmap(Span, spans)), start, end, probability))
         return answers
 
+    def graded(self) -> Grading:
+        return Grading(AnswerKey.of_features(self.decoded.features), self._submission, self.options)
+
     @cached_property
-    def submission(self) -> Submission:
-        odds = None if self.threshold is None else self.decoded.null_odds
-        texts, starts = self.best
-        return Submission(texts, odds, self.threshold or 0.0, starts=starts, probabilities=self.probabilities())
-
-    def graded(self, language: str | None = None, rules: Rules = "2.0") -> Grading:
-        return Grading(AnswerKey.of_features(self.features), self.submission, language, rules)
-
-    def scores(self, language: str | None = None, rules: Rules = "2.0") -> dict[str, float]:
-        return self.graded(language, rules).scores()
+    def _submission(self) -> Submission:
+        """Without a threshold, a model may decline only where the data has unanswerable questions."""
+        decoded, threshold = self.decoded, self.options.null_threshold
+        may_decline = threshold is not None or decoded.features.account.unanswerable
+        texts, starts = decoded.best()
+        given = Submission(texts, decoded.null_odds if may_decline else None, threshold or 0.0, starts=starts)
+        if decoded.probabilities is None:
+            return given
+        of_span, of_no_answer = decoded.probabilities.T
+        return replace(given, probabilities=np.where(given.declined | (starts < 0), of_no_answer, of_span).tolist())
 
 
 def warn_of_repeated_ids(ids: Sequence[str]) -> None:

@@ -16,7 +16,8 @@ from bridge.stream import Arrays
 
 from ..alignment import align
 from ..batching.rows import Rows
-from ..evaluation.decoding import LogitBlock, decode
+from ..evaluation import ScoreOptions
+from ..evaluation.decoding import LogitBlock
 from ..evaluation.model_outputs import usable
 from ..evaluation.scoring import Answer, Predictions
 from ..features.build import featurize, template_for, tokenize_examples
@@ -78,6 +79,7 @@ def answers_of(
     # The stride fitted the model's training data, and may have to shrink for longer questions.
     settings = replace(settings, stride=as_default(settings.stride))
     records = [{"id": str(number), "question": pair[0], "context": pair[1]} for number, pair in enumerate(pairs)]
+    options = ScoreOptions(max_answer_length, null_threshold, n_best=n_best)
     answers: list[Answer] = []
     cut = 0
     for examples in open_source(records).shards() if records else ():
@@ -85,8 +87,7 @@ def answers_of(
         features = with_room(partial(featurize, examples, align(examples), tokens, template=template), settings)
         cut += features.account.questions_cut
         rows = Rows.of(features, windows_per_row=1 if model.packed else None)
-        decoded = decode(rows, _logits(model, forward, rows, batch_size), max_answer_length, n_best)
-        answers += Predictions(features, decoded, null_threshold).answers()
+        answers += Predictions.of(rows, _logits(model, forward, rows, batch_size), options).answers()
     if cut:
         warn(f"questions cut to the model's {settings.max_question_length} tokens: {cut:,}")
     return answers

@@ -2,18 +2,23 @@ import json
 import random
 import re
 import string
+import warnings
 
 import numpy as np
 import pytest
 
 from bridge.errors import DataError, SettingsError
-from squad_data.evaluation.metrics import marks_of, summary
+from squad_data.evaluation import ScoreOptions
+from squad_data.evaluation.grading import AnswerKey, Grading, Submission
+from squad_data.examples import Gold
 from squad_data.normalization import check_language, language_hint, normalize
 
 
 def evaluate(gold, predictions, language=None, rules="2.0", **columns):
     columns = {name: np.array(values) for name, values in columns.items()}
-    return summary(marks_of(gold, predictions, language, rules, **columns), 1.0)
+    states = np.array([Gold.ANSWERABLE if answers else Gold.UNANSWERABLE for answers in gold])
+    key, given = AnswerKey(states, gold, None, None, None, ()), Submission(predictions, threshold=1.0, **columns)
+    return Grading(key, given, ScoreOptions(language=language, rules=rules)).scores
 
 
 def test_the_official_figures(shared):
@@ -57,7 +62,9 @@ def test_tied_odds_are_taken_in_the_order_given():
     ],
 )
 def test_languages(language, gold, predicted, f1):
-    assert evaluate([[gold]], [predicted])["f1"] == 0
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # It advises naming the language.
+        assert evaluate([[gold]], [predicted])["f1"] == 0
     assert evaluate([[gold]], [predicted], language=language)["f1"] == pytest.approx(f1)
 
 

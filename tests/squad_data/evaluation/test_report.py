@@ -9,6 +9,7 @@ import pytest
 from bridge import SettingsError
 from squad_data import SquadDataModule
 from squad_data.batching.rows import LABELS
+from squad_data.evaluation import ScoreOptions
 from squad_data.evaluation.decoding import decode
 from squad_data.evaluation.report import ScoreReport
 from squad_data.evaluation.scoring import Predictions
@@ -34,7 +35,7 @@ def graded(extra_tokens, files=()):
     start, end = (labels.clip(0) for labels in rows.gather(numbers, LABELS).values())
     end[1] += extra_tokens
     decoded = decode(rows, [(numbers, perfect_logits(start, 64), perfect_logits(end, 64))])
-    return Predictions(replace(rows.features, files=files), decoded).graded()
+    return Predictions(replace(decoded, features=replace(rows.features, files=files)), ScoreOptions()).graded()
 
 
 def test_a_row_for_each_question():
