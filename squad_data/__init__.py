@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bridge.progress import show_progress
 
+    from .conversion import convert
     from .evaluation.export_scores import score_export
     from .evaluation.report import ScoreReport
     from .evaluation.scoring import Answer
@@ -17,7 +18,16 @@ if TYPE_CHECKING:
     from .sources.synthetic import Synthetic
 
 __version__ = "0.1.0"
-__all__ = ["Answer", "ScoreReport", "SquadDataModule", "Synthetic", "run_export", "score_export", "show_progress"]
+__all__ = [
+    "Answer",
+    "ScoreReport",
+    "SquadDataModule",
+    "Synthetic",
+    "convert",
+    "run_export",
+    "score_export",
+    "show_progress",
+]
 
 # Loaded on first use, so that `--help` does not wait for numpy.
 _HOMES = {
@@ -25,6 +35,7 @@ _HOMES = {
     "ScoreReport": ".evaluation.report",
     "SquadDataModule": ".module",
     "Synthetic": ".sources.synthetic",
+    "convert": ".conversion",
     "run_export": ".reference_run",
     "score_export": ".evaluation.export_scores",
     "show_progress": "bridge.progress",

@@ -22,7 +22,7 @@ BRIDGE = (
 )
 SQUAD_DATA = (
     "settings examples normalization display sources alignment tokenization features batching "
-    "device evaluation audit module keras graphcore reference_run commands"
+    "checkpoints device evaluation audit module keras graphcore reference_run conversion commands"
 )
 LAYERS = [*(f"bridge.{name}" for name in BRIDGE.split()), *(f"squad_data.{name}" for name in SQUAD_DATA.split())]
 BOTTOM = {"bridge": "errors", "squad_data": "settings"}

@@ -27,6 +27,7 @@ FORMAT_VERSIONS = {
     "export": 2,
     "features": 1,
     "graphcore": 1,
+    "model": 1,
     "pack": 1,
     "results": 1,
     "tfrecord": 1,

@@ -33,6 +33,7 @@ class Preprocessing:
     Attributes:
         tokenizer: The whole tokenizer, so that using it needs no network.
         settings: The window length, the stride, and the order of question and context.
+        null_threshold: The no-answer threshold that suited the model best on its validation data, if that is known.
 
     Example:
         dm = SquadDataModule(validation="dev.json", tokenizer=model.preprocessing.tokenizer)
@@ -40,6 +41,7 @@ class Preprocessing:
 
     tokenizer: TokenizerDefinition
     settings: FeatureSettings
+    null_threshold: float | None = None
 
     def with_length(self, max_length: int) -> Preprocessing:
         """Give the same for rows of another length. The stride and the question shrink only if they no longer fit."""
@@ -60,7 +62,8 @@ class Preprocessing:
         """Give the text that `from_json` reads."""
         tokenizer = {field.name: getattr(self.tokenizer, field.name) for field in fields(self.tokenizer)}
         tokenizer["backend_json"] = self.tokenizer.backend_json.decode()
-        return json.dumps({"version": _VERSION, "settings": asdict(self.settings), "tokenizer": tokenizer})
+        threshold = {} if self.null_threshold is None else {"null_threshold": float(self.null_threshold)}
+        return json.dumps({"version": _VERSION, "settings": asdict(self.settings), **threshold, "tokenizer": tokenizer})
 
     @classmethod
     def from_json(cls, text: str, place: str = "the model") -> Preprocessing:
@@ -70,8 +73,9 @@ class Preprocessing:
             if stored["version"] <= _VERSION:
                 tokenizer = stored["tokenizer"] | {"backend_json": stored["tokenizer"]["backend_json"].encode()}
                 return cls(
-                    _from_known_fields(TokenizerDefinition, tokenizer),
-                    _from_known_fields(FeatureSettings, stored["settings"]),
+                    from_known_fields(TokenizerDefinition, tokenizer),
+                    from_known_fields(FeatureSettings, stored["settings"]),
+                    stored.get("null_threshold"),
                 )
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DataError(f"the tokenizer and settings in {place} are damaged: {first_line(error)}") from None
@@ -144,5 +148,6 @@ class Choices:
         warn(f"{problem}; the model's own is used")
 
 
-def _from_known_fields(kind: Any, stored: Mapping[str, Any]) -> Any:
+def from_known_fields(kind: Any, stored: Mapping[str, Any]) -> Any:
+    """Make a dataclass from stored values, ignoring any that a later release added."""
     return kind(**{field.name: stored[field.name] for field in fields(kind) if field.name in stored})

@@ -1,4 +1,7 @@
-"""One view of the layers inside every family's keras-hub backbone, for loading, packing and converting alike."""
+"""keras-hub's backbones: importing them, and finding the same layers inside every family's.
+
+Loading weights, saving them and running packed rows all reach a backbone's layers through `BackboneLayers`.
+"""
 
 from __future__ import annotations
 
@@ -8,15 +11,37 @@ from typing import Any
 
 import keras
 
-from bridge.errors import SettingsError
+from bridge.errors import MissingExtraError, SettingsError, install_command, require
 
-from .families import FAMILIES
-from .hub import keras_hub
+from ..checkpoints.families import FAMILIES
+
+
+def keras_hub() -> Any:
+    """Import keras-hub on first use, so that the loss and the callback work without it."""
+    try:
+        return require("keras_hub", "keras")
+    except MissingExtraError:
+        raise
+    except ImportError as error:
+        raise MissingExtraError(
+            f"SpanModel needs keras-hub, which fails to import on keras {keras.__version__}; "
+            f"for versions that work together, run: {install_command('keras')}"
+        ) from error
+
+
+def model_type_of(backbone: Any) -> str:
+    """Give the first family that is built on this backbone's class, or on its nearest base class."""
+    for base in type(backbone).__mro__:
+        for model_type, family in FAMILIES.items():
+            if base is getattr(keras_hub().models, family.backbone):
+                return model_type
+    names = dict.fromkeys(family.backbone for family in FAMILIES.values())
+    raise SettingsError(f"SpanModel takes keras-hub's {', '.join(names)}, not {type(backbone).__name__}")
 
 
 @dataclass(frozen=True)
-class Block:
-    """A transformer block, and the layers in it that have weights."""
+class TransformerBlock:
+    """One encoder layer of keras-hub, and the layers in it that have weights, by their roles in `FAMILIES`."""
 
     layer: Any
     query: Any
@@ -29,8 +54,8 @@ class Block:
     output_norm: Any
 
     @classmethod
-    def of(cls, layer: Any) -> Block:
-        # Only a model lists its layers, but that property reads any layer.
+    def of(cls, layer: Any) -> TransformerBlock:
+        # Keras has no public way to list a layer's sublayers, but the property that a model has for it works on any.
         inner = {child.name: child for child in keras.Model.layers.fget(layer)}
         attention = inner["self_attention_layer"]
         return cls(
@@ -47,7 +72,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Layers:
+class BackboneLayers:
     """A backbone's layers, in the order in which they run."""
 
     tokens: Any
@@ -56,18 +81,13 @@ class Layers:
     norm: Any
     dropout: Any
     projection: Any | None
-    """ALBERT widens its embeddings with this."""
-    groups: list[list[Block]]
-    repeats: int
-    """ALBERT runs each group of blocks several times. The other families have one group, which runs once."""
+    """ALBERT and the small ELECTRA widen their embeddings with this."""
+    blocks: list[TransformerBlock]
+    """ALBERT runs each of its blocks several times, and the list repeats them."""
 
     @classmethod
-    def of(cls, backbone: Any) -> Layers:
-        names = dict.fromkeys(family.backbone for family in FAMILIES.values())
-        if not issubclass(type(backbone), tuple(getattr(keras_hub().models, name) for name in names)):
-            raise SettingsError(f"SpanModel takes keras-hub's {', '.join(names)}, not {type(backbone).__name__}")
-        shares_blocks = hasattr(backbone, "num_groups")
-        groups = backbone.transformer_layers if shares_blocks else [backbone.transformer_layers]
+    def of(cls, backbone: Any) -> BackboneLayers:
+        blocks = backbone.transformer_layers if model_type_of(backbone) != "albert" else _albert_blocks(backbone)
         return cls(
             backbone.token_embedding,
             getattr(backbone, "embeddings", backbone).position_embedding,
@@ -75,26 +95,26 @@ class Layers:
             backbone.embeddings_layer_norm,
             backbone.embeddings_dropout,
             getattr(backbone, "embeddings_projection", None),
-            [[Block.of(layer) for layer in group] for group in groups],
-            backbone.num_layers // backbone.num_groups if shares_blocks else 1,
+            list(map(TransformerBlock.of, blocks)),
         )
 
     @property
-    def blocks(self) -> list[Block]:
-        return [block for group in self.groups for _ in range(self.repeats) for block in group]
-
-    @property
     def activation(self) -> str:
-        """Its name in transformers."""
+        """The activation's name in transformers."""
         function = self.blocks[0].intermediate.activation
         return "gelu_new" if function.__name__ == "gelu_approximate" else str(function.__name__)
 
     def configure(self, activation: str, epsilon: float) -> None:
-        """Set what a checkpoint's config chooses, and keras-hub's backbones take no argument for."""
+        """Set the activation and the layer norms' epsilon, which a config chooses and keras-hub's backbones fix."""
         self.norm.epsilon = epsilon
         for block in self.blocks:
-            block.layer.activation = block.intermediate.activation = ACTIVATIONS[activation]
+            block.layer.activation = block.intermediate.activation = _ACTIVATIONS[activation]
             block.layer.layer_norm_epsilon = block.attention_norm.epsilon = block.output_norm.epsilon = epsilon
+
+
+def _albert_blocks(backbone: Any) -> list[Any]:
+    repeats = backbone.num_layers // backbone.num_groups
+    return [layer for group in backbone.transformer_layers for _ in range(repeats) for layer in group]
 
 
 @keras.saving.register_keras_serializable("squad_data")  # type: ignore[untyped-decorator]
@@ -102,10 +122,9 @@ def gelu_approximate(values: Any) -> Any:
     return keras.activations.gelu(values, approximate=True)
 
 
-ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("gelu", "gelu_python"), keras.activations.gelu),
-    **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), gelu_approximate),
-    **dict.fromkeys(("silu", "swish"), keras.activations.silu),
+_ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
+    "gelu": keras.activations.gelu,
+    "gelu_new": gelu_approximate,
+    "silu": keras.activations.silu,
     "relu": keras.activations.relu,
 }
-"""The activations that a checkpoint may have, by their names in transformers."""

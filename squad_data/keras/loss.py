@@ -9,10 +9,8 @@ from keras import ops
 
 from bridge.errors import SettingsError
 
+from ..checkpoints.checkpoint import MASKED_LOGIT
 from ..features.columns import NO_LABEL
-
-MASKED_LOGIT = -1e4
-"""Counts for nothing in a softmax, and still fits float16."""
 
 _OUTPUTS = "give the model two outputs of shape (batch, length), named start_positions and end_positions"
 

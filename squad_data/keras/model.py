@@ -2,31 +2,45 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from bridge.arguments import as_path, check_whole
-from bridge.errors import BridgeError, SettingsError, argument, warn
-from bridge.models.tokenizer_files import load_tokenizer
+from bridge.errors import SettingsError, argument, warn
+from bridge.ragged import Array
+from bridge.stream import Arrays
 
 from ..batching.rows import LABELS, PACKED_INPUTS
-from ..features.build import template_for
+from ..checkpoints.checkpoint import (
+    MASKED_LOGIT,
+    Checkpoint,
+    check_length,
+    head_digest,
+    known,
+    preprocessing_for,
+    warn_untrained,
+)
+from ..checkpoints.families import HEAD
+from ..checkpoints.folders import CheckpointFiles, read_checkpoint, save_checkpoint
+from ..checkpoints.onnx_file import Reference, write_onnx
 from ..features.preprocessing import Preprocessing
 from ..settings import DEFAULT_MAX_ANSWER_LENGTH, FeatureSettings
 from .answering import Forward, Texts, answers_of, paired
-from .backbones import Layers
-from .checkpoints import load_checkpoint
-from .hub import keras_hub
-from .loss import MASKED_LOGIT, window_logits
-from .onnx_file import write_onnx
+from .backbones import BackboneLayers, keras_hub, model_type_of
+from .loss import window_logits
+from .weights import arrays_of, as_array, backbone_from, config_of, fill
 
 _BACKBONE_KEYS = {"input_ids": "token_ids", "attention_mask": "padding_mask", "token_type_ids": "segment_ids"}
-_PREPROCESSING_FILE = "preprocessing.json"
+_PREPROCESSING_FILE, _ORIGIN_FILE = "preprocessing.json", "origin.json"
+# How far Keras's own rounding may move a logit, as a share of the largest, when it computes in half precision.
+_HALF_PRECISION_TOLERANCES = {"float16": 0.03, "bfloat16": 0.2}
 
 
 @keras.saving.register_keras_serializable("squad_data")
@@ -34,7 +48,7 @@ class SpanModel(keras.Model):  # type: ignore[misc]
     """A question-answering model. It takes the module's default keys, and gives `[start_logits, end_logits]`.
 
     Args:
-        backbone: A keras-hub backbone of BERT, DistilBERT, RoBERTa, XLM-R or ALBERT.
+        backbone: A keras-hub backbone of BERT, DistilBERT, RoBERTa, XLM-R, ALBERT or ELECTRA.
         packed: Whether a row holds several windows, as with the module's `pack=True`.
         head: The `Dense(2)` of another span model, to share its weights. By default it is new.
 
@@ -50,9 +64,10 @@ class SpanModel(keras.Model):  # type: ignore[misc]
         if hasattr(backbone, "pooled_dense"):
             # No gradient reaches it, and the optimizer would warn of that.
             backbone.pooled_dense.trainable = False
-        if head is None:
+        is_new_head = head is None
+        if is_new_head:
             initializer = keras.initializers.TruncatedNormal(stddev=0.02)
-            head = keras.layers.Dense(2, kernel_initializer=initializer, dtype="float32", name="qa_outputs")
+            head = keras.layers.Dense(2, kernel_initializer=initializer, dtype="float32", name=HEAD)
         inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in names}
         both = head(encoder(inputs))
         # Keras pairs a dict of labels with a list of outputs by these layers' names.
@@ -60,6 +75,8 @@ class SpanModel(keras.Model):  # type: ignore[misc]
         super().__init__(inputs=inputs, outputs=outputs, **kwargs)
         self.backbone, self.head, self.packed = backbone, head, packed
         self._forward = Forward()
+        if is_new_head:
+            head.squad_data_untrained = head_digest(as_array(head.kernel).T)
 
     @classmethod
     def from_checkpoint(cls, name: str | os.PathLike[str], *, packed: bool = False, tokenizer: Any = None) -> SpanModel:
@@ -74,20 +91,31 @@ class SpanModel(keras.Model):  # type: ignore[misc]
         Example:
             model = SpanModel.from_checkpoint("FacebookAI/xlm-roberta-base", packed=True)
         """
-        checkpoint = load_checkpoint(os.fspath(name))
-        model = cls(checkpoint.backbone, packed=packed)
-        if checkpoint.head_weights is None:
-            warn(f"{name} has no qa_outputs weights, so the span head is new; train it before you use its answers")
+        files = CheckpointFiles(name)
+        if files.is_keras_preset:
+            with files.explaining_errors():
+                place = f"hf://{files.place}" if files.is_on_hub else files.place
+                model = cls(keras_hub().models.Backbone.from_preset(place), packed=packed)
+            # A preset's own tokenizer gives no character offsets, so it is of no use.
+            if tokenizer is not None:
+                model.set_tokenizer(tokenizer)
         else:
-            model.head.set_weights(checkpoint.head_weights)
-        if tokenizer is None and checkpoint.tokenizer:
-            try:
-                tokenizer = load_tokenizer(checkpoint.tokenizer)
-            except BridgeError as error:
-                warn(f"the model has no tokenizer to check its data against, since {error}")
-        if tokenizer is not None:
-            model.set_tokenizer(tokenizer)
+            checkpoint = read_checkpoint(files, tokenizer)
+            with files.explaining_errors():
+                model = cls(backbone_from(checkpoint), packed=packed)
+            model.preprocessing = checkpoint.preprocessing
+            model.backbone.squad_data_model_type = checkpoint.config.values["model_type"]
+            if checkpoint.head_trained:
+                fill(model.head, checkpoint, HEAD)
+        if not model.head_trained:
+            warn(f"{name} has no trained qa_outputs, so the span head is new; train it before you use its answers")
         return model
+
+    @property
+    def head_trained(self) -> bool:
+        """False while the span head still has the random weights that it was made with."""
+        untrained = getattr(self.head, "squad_data_untrained", None)
+        return untrained is None or untrained != head_digest(as_array(self.head.kernel).T)
 
     @property
     def preprocessing(self) -> Preprocessing | None:
@@ -111,16 +139,7 @@ class SpanModel(keras.Model):  # type: ignore[misc]
         Example:
             model.set_tokenizer("google-bert/bert-base-uncased")
         """
-        definition = load_tokenizer(tokenizer)
-        is_roberta = isinstance(self.backbone, keras_hub().models.RobertaBackbone)
-        if is_roberta and definition.takes_type_ids and any(definition.backend().encode("a", "a").type_ids):
-            raise SettingsError(f"the tokenizer {definition.name} gives two token types, and this RoBERTa has one")
-        tokens, known = definition.backend().get_vocab_size(with_added_tokens=False), self.backbone.vocabulary_size
-        if tokens > known:
-            warn(f"the tokenizer {definition.name} has {tokens:,} tokens, and the model has {known:,}; is it its own?")
-        settings = self.preprocessing.settings if self.preprocessing else FeatureSettings()
-        limits = settings.max_length, self.backbone.max_sequence_length, definition.model_max_length
-        self.preprocessing = Preprocessing(definition, settings).with_length(min(filter(None, limits)))
+        self.preprocessing = self._preprocessing_with(tokenizer)
 
     def answer(
         self,
@@ -147,10 +166,11 @@ class SpanModel(keras.Model):  # type: ignore[misc]
             answer = model.answer("Where is the Louvre?", "The Louvre is a museum in Paris.")
             print(answer.text, answer.start, answer.end, answer.probability)
         """
+        self._warn_if_untrained()
         answers = answers_of(
             self,
             self._forward,
-            self._known_preprocessing(),
+            known(self.preprocessing),
             paired(question, context),
             batch_size=check_whole("batch_size", batch_size, 1),
             max_answer_length=max_answer_length,
@@ -181,21 +201,34 @@ class SpanModel(keras.Model):  # type: ignore[misc]
         Example:
             model.to_onnx("model.onnx", pack=True, batch_size=8, max_length=384)
         """
-        preprocessing = self._known_preprocessing()
-        if batch_size is not None:
-            batch_size = check_whole("batch_size", batch_size, 1)
-        if max_length is not None:
-            preprocessing = preprocessing.with_length(max_length := check_whole("max_length", max_length, 1))
-        # Settings that no export could use are refused now, not after the model has been compiled for a device.
-        self._check_length(preprocessing.settings.max_length)
-        template_for(preprocessing.tokenizer, preprocessing.settings)
-        model = self if pack in (None, self.packed) else SpanModel(self.backbone, head=self.head, packed=bool(pack))
-        return write_onnx(model, preprocessing, as_path(path), batch_size, max_length)
+        packed = self.packed if pack is None else bool(pack)
+        return write_onnx(
+            checkpoint_of(self),
+            as_path(path),
+            packed=packed,
+            batch_size=batch_size,
+            max_length=max_length,
+            reference=keras_reference(self, packed),
+        )
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Save the model, its tokenizer and its window settings as a transformers folder, whole or not at all.
+
+        `AutoModelForQuestionAnswering`, `AutoTokenizer` and `from_checkpoint` read it. A packed model is saved as the
+        plain model that has the same weights.
+
+        Args:
+            folder: A new or empty folder, or one that this method wrote before, which is replaced.
+
+        Example:
+            model.save_pretrained("my-model")
+        """
+        save_checkpoint(checkpoint_of(self), folder, overwrite=True)
 
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         """Train as any Keras model does. A module's data set also teaches the model its `preprocessing`."""
         before = self.preprocessing
-        self._check_origin(x, training=True)
+        self._check_preprocessing(x, training=True)
         # This comes first, so that the files that callbacks save have it.
         self.preprocessing = getattr(x, "preprocessing", before)
         try:
@@ -206,17 +239,18 @@ class SpanModel(keras.Model):  # type: ignore[misc]
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         """Evaluate as any Keras model does, with a warning for data from another tokenizer."""
-        self._check_origin(x)
+        self._check_preprocessing(x)
         return super().evaluate(x, *args, **kwargs)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         """Predict as any Keras model does, with a warning for data from another tokenizer."""
-        self._check_origin(x)
+        self._check_preprocessing(x)
+        self._warn_if_untrained()
         return super().predict(x, *args, **kwargs)
 
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(inputs, Mapping):
-            self._check(inputs)
+            self._check_inputs(inputs)
         return super().__call__(inputs, *args, **kwargs)
 
     def compute_loss(
@@ -228,7 +262,7 @@ class SpanModel(keras.Model):  # type: ignore[misc]
         return super().compute_loss(x, y, y_pred, sample_weight, training)
 
     def get_config(self) -> dict[str, Any]:
-        layers = Layers.of(self.backbone)
+        layers = BackboneLayers.of(self.backbone)
         config = {"backbone": keras.layers.serialize(self.backbone), "packed": self.packed, "name": self.name}
         return config | {"activation": layers.activation, "layer_norm_epsilon": layers.norm.epsilon}
 
@@ -238,29 +272,42 @@ class SpanModel(keras.Model):  # type: ignore[misc]
         config = config | {"backbone": keras.layers.deserialize(config["backbone"])}
         # The first release's files have neither, and keep the backbone's own.
         if "activation" in config:
-            Layers.of(config["backbone"]).configure(config.pop("activation"), config.pop("layer_norm_epsilon"))
+            BackboneLayers.of(config["backbone"]).configure(config.pop("activation"), config.pop("layer_norm_epsilon"))
         return cls(**config)
 
     def save_assets(self, dir_path: str) -> None:
-        """Keras calls this to put the tokenizer and settings in the .keras file."""
+        """Keras calls this to put the tokenizer, the settings and what is known of the weights in the .keras file."""
         if self.preprocessing:
             Path(dir_path, _PREPROCESSING_FILE).write_text(self.preprocessing.as_json())
+        untrained = None if self.head_trained else self.head.squad_data_untrained
+        origin = {"model_type": self._model_type(), "untrained_head": untrained}
+        Path(dir_path, _ORIGIN_FILE).write_text(json.dumps(origin))
 
     def load_assets(self, dir_path: str | None) -> None:
-        """Keras calls this to read what `save_assets` wrote."""
+        """Keras calls this to read what `save_assets` wrote. Files of earlier releases have less, or nothing."""
         if dir_path and (path := Path(dir_path, _PREPROCESSING_FILE)).exists():
             self.preprocessing = Preprocessing.from_json(path.read_text(), "the .keras file")
+        if dir_path and (path := Path(dir_path, _ORIGIN_FILE)).exists():
+            origin = json.loads(path.read_text())
+            self.backbone.squad_data_model_type = origin["model_type"]
+            self.head.squad_data_untrained = origin["untrained_head"]
 
-    def _known_preprocessing(self) -> Preprocessing:
-        if self.preprocessing is None:
-            raise SettingsError(
-                "the model does not know its tokenizer; set model.preprocessing = dm.preprocessing, "
-                "or call model.set_tokenizer(name)"
-            )
-        return self.preprocessing
+    def _model_type(self) -> str:
+        # CamemBERT and RoBERTa share a backbone class, so the class alone does not tell the family.
+        return getattr(self.backbone, "squad_data_model_type", None) or model_type_of(self.backbone)
 
-    def _check_origin(self, data: Any, training: bool = False) -> None:
-        """Ids from another vocabulary are valid input, so nothing else would tell of them."""
+    def _preprocessing_with(self, tokenizer: Any) -> Preprocessing:
+        config, own = config_of(self.backbone, self._model_type()), self.preprocessing
+        if own is None:
+            return preprocessing_for(config, tokenizer, FeatureSettings())
+        return preprocessing_for(config, tokenizer, own.settings, own.null_threshold)
+
+    def _warn_if_untrained(self) -> None:
+        if not self.head_trained:
+            warn_untrained("this model")
+
+    def _check_preprocessing(self, data: Any, training: bool = False) -> None:
+        """Warn of data from another tokenizer, or in the other order. The model would run on it, and answer badly."""
         ours, theirs = self.preprocessing, getattr(data, "preprocessing", None)
         if ours is None or theirs is None:
             return
@@ -275,8 +322,8 @@ class SpanModel(keras.Model):  # type: ignore[misc]
                 f"trained {theirs.settings.order}, give the module {argument('order', ours.settings.order)}"
             )
 
-    def _check(self, inputs: Mapping[str, Any]) -> None:
-        """Keras would take extra keys without an error, and packed windows would then read one another."""
+    def _check_inputs(self, inputs: Mapping[str, Any]) -> None:
+        """Refuse rows of the wrong kind. Keras ignores extra keys, so packed windows would attend to one another."""
         if self.packed != all(name in inputs for name in PACKED_INPUTS):
             rows, model = ("not packed", "is") if self.packed else ("packed", "is not")
             raise SettingsError(
@@ -289,21 +336,35 @@ class SpanModel(keras.Model):  # type: ignore[misc]
                 "check that the tokenizer is the model's own, then pass keys=model to the module"
             )
         if shape := getattr(inputs["input_ids"], "shape", ()):
-            self._check_length(shape[-1] or 0)
+            check_length(shape[-1] or 0, self.backbone.max_sequence_length)
 
-    def _check_length(self, length: int) -> None:
-        if length > (most := self.backbone.max_sequence_length):
-            raise SettingsError(
-                f"the rows are {length:,} long, and the model has {most:,} positions; "
-                f"use {argument('max_length', most)}"
-            )
+
+def checkpoint_of(model: SpanModel, tokenizer: Any = None) -> Checkpoint:
+    """Copy a model's weights and settings out of Keras. A `tokenizer` takes the place of the model's own."""
+    preprocessing = model.preprocessing if tokenizer is None else model._preprocessing_with(tokenizer)
+    pad_id = preprocessing.tokenizer.special_ids.get("pad_token") if preprocessing else None
+    config = config_of(model.backbone, model._model_type(), pad_id)
+    return Checkpoint(config, arrays_of(model.backbone, model.head, config), preprocessing, model.head_trained)
+
+
+def keras_reference(model: SpanModel, packed: bool) -> Reference:
+    """Give Keras's own logits for plain or packed rows, to check the model's ONNX graph against."""
+    if packed != model.packed:
+        model = SpanModel(model.backbone, head=model.head, packed=packed)
+
+    def logits(rows: Arrays) -> Array:
+        # A GPU multiplies float32 with fewer digits.
+        with keras.device("cpu"):
+            return np.stack(list(map(as_array, model(rows))))
+
+    return Reference("Keras", logits, _HALF_PRECISION_TOLERANCES.get(model.backbone.compute_dtype, Reference.tolerance))
 
 
 class _Encoder(keras.layers.Layer):  # type: ignore[misc]
-    """One layer for both kinds of row, so that plain and packed models read each other's weight files."""
+    """Runs the backbone on plain or packed rows. As one class for both, it gives their weight files one layout."""
 
     def __init__(self, backbone: Any, packed: bool) -> None:
-        parts = Layers.of(backbone)
+        parts = BackboneLayers.of(backbone)
         super().__init__(name="encoder", dtype=backbone.dtype_policy)
         self.backbone, self._packed, self._parts = backbone, packed, parts
         self.built = True
@@ -331,7 +392,7 @@ class _Encoder(keras.layers.Layer):  # type: ignore[misc]
 
 
 class _Logits(keras.layers.Layer):  # type: ignore[misc]
-    """Padding is masked, so that a window's loss is the same at any row length, packed or not."""
+    """Picks the start or end logits, and masks padding, so that a window's loss is the same in a row of any length."""
 
     def __init__(self, index: int, name: str) -> None:
         super().__init__(name=name, dtype="float32")

@@ -19,7 +19,7 @@ from tests.helpers import BERT, CHECKOUT
 VOCABULARY, WIDTH, LENGTH = 30522, 16, 96
 LABELS = ("start_positions", "end_positions")
 STORED = CHECKOUT / "tests/stored/keras"
-FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "albert")
+FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "albert", "electra")
 
 
 def module(train=40, validation=21, **settings):

@@ -10,7 +10,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from bridge import DataError, DataWarning, SettingsError
-from squad_data.keras import SpanModel, families
+from squad_data.checkpoints import families
+from squad_data.keras import SpanModel
 from tests.helpers import BERT
 from tests.squad_data.keras.support import (
     FAMILIES,
@@ -73,7 +74,6 @@ def test_stored_models_load_with_the_logits_that_they_had(name, tmp_path):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        ("model_type", "electra"),
         ("model_type", "deberta-v2"),
         ("position_embedding_type", "relative_key"),
         ("hidden_act", "mish"),

@@ -149,5 +149,5 @@ def test_rows_that_do_not_suit_the_model_are_refused(family, packed, settings, m
 
 
 def test_other_backbones_are_refused():
-    with pytest.raises(SettingsError, match="not ElectraBackbone"):
-        SpanModel(keras_hub.models.ElectraBackbone(10, 1, 1, 4, 4, 4))
+    with pytest.raises(SettingsError, match="not FNetBackbone"):
+        SpanModel(keras_hub.models.FNetBackbone(10, 1, 4, 4))

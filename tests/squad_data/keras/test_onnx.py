@@ -11,8 +11,9 @@ import onnxruntime
 import pytest
 
 from bridge import DataError, SettingsError
+from squad_data.checkpoints import onnx_file
 from squad_data.features.preprocessing import METADATA_KEY, Preprocessing
-from squad_data.keras import SpanModel, onnx_file
+from squad_data.keras import SpanModel
 from tests.helpers import BERT, question, squad_file
 from tests.squad_data.keras.support import (
     FAMILIES,
@@ -94,10 +95,14 @@ def test_lora_weights_reach_the_graph_and_the_answers(tmp_path):
 
 
 def test_a_graph_that_differs_from_keras_replaces_nothing(tmp_path):
-    path, head = tmp_path / "model.onnx", keras.layers.Dense(2, activation="tanh")
+    path, backbone = tmp_path / "model.onnx", stored_model("camembert").backbone
     path.write_text("earlier")
+    doubled = SpanModel(backbone)
+    doubled.head.call = lambda hidden, training=None: 2 * keras.layers.Dense.call(doubled.head, hidden)
     with pytest.raises(DataError, match="was not written, since its logits differ"):
-        SpanModel(stored_model("camembert").backbone, head=head).to_onnx(path)
+        doubled.to_onnx(path)
+    with pytest.raises(DataError, match="not a plain Dense"):
+        SpanModel(backbone, head=keras.layers.Dense(2, activation="tanh")).to_onnx(path)
     with pytest.raises(SettingsError, match="the model has 30 positions"):
         stored_model("roberta").to_onnx(path, max_length=31)
     assert (os.listdir(tmp_path), path.read_text()) == (["model.onnx"], "earlier")

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from bridge import MissingExtraError
 from squad_data.keras import SpanModel, SquadScores
-from squad_data.keras.hub import keras_hub
+from squad_data.keras.backbones import keras_hub
 from tests.squad_data.keras.support import compiled, module, own_model, own_packed_model, tiny_backbone
 
 

@@ -1,0 +1,109 @@
+"""`Checkpoint`: all that makes a span model, as plain data. Folders, Keras and ONNX are each converted through it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from bridge.errors import SettingsError, argument, warn
+from bridge.models.tokenizer_files import load_tokenizer
+from bridge.ragged import Array
+
+from ..features.build import template_for
+from ..features.preprocessing import Preprocessing
+from ..settings import FeatureSettings
+from .families import POSITIONS, TOKEN_TYPES, ModelConfig
+
+MASKED_LOGIT = -1e4
+"""The logit of padding. It counts for nothing in a softmax, and still fits float16."""
+
+UNTRAINED_KEY = "squad_data.untrained_head"
+"""An ONNX file has this entry in its `metadata_props` if its span head is untrained."""
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """An encoder with a span head.
+
+    Attributes:
+        config: Its family and sizes.
+        arrays: The float32 weights that `config.shapes()` lists, named as in transformers but without the family's
+            prefix. A pooler, which only a Keras backbone keeps, is under `pooler`.
+        preprocessing: Its tokenizer and window settings, or None if the tokenizer is unknown.
+        head_trained: False if the span head still has random weights.
+    """
+
+    config: ModelConfig
+    arrays: Mapping[str, Array] = field(repr=False)
+    preprocessing: Preprocessing | None
+    head_trained: bool
+
+    @property
+    def position_embeddings(self) -> Array:
+        """The table whose row 0 is for a window's first token. RoBERTa's one token type is added into it."""
+        table = self.arrays[f"{POSITIONS}.weight"][self.config.first_position :]
+        is_roberta = self.config.family.positions_follow_padding
+        return table + self.arrays[f"{TOKEN_TYPES}.weight"][0] if is_roberta else table
+
+    def with_windows(self, max_length: int | None = None, **settings: Any) -> Checkpoint:
+        """Give the same model with other window settings. A value of None keeps the model's own."""
+        preprocessing = known(self.preprocessing)
+        if max_length is not None:
+            preprocessing = preprocessing.with_length(max_length)
+        changed = replace(
+            preprocessing.settings, **{key: value for key, value in settings.items() if value is not None}
+        )
+        return replace(self, preprocessing=replace(preprocessing, settings=changed))
+
+    def usable_preprocessing(self) -> Preprocessing:
+        """Give the preprocessing for a file to carry. Bad settings are refused here, before a device sees them."""
+        preprocessing = known(self.preprocessing)
+        check_length(preprocessing.settings.max_length, self.config.max_length)
+        template_for(preprocessing.tokenizer, preprocessing.settings)
+        return preprocessing
+
+
+def preprocessing_for(
+    config: ModelConfig, tokenizer: Any, settings: FeatureSettings, null_threshold: float | None = None
+) -> Preprocessing:
+    """Load a tokenizer, check it against the model, and shorten the windows to what both can take."""
+    definition = load_tokenizer(tokenizer)
+    backend = definition.backend()
+    if config.family.positions_follow_padding and definition.takes_type_ids and any(backend.encode("a", "a").type_ids):
+        raise SettingsError(f"the tokenizer {definition.name} gives two token types, and this RoBERTa has one")
+    tokens, rows = backend.get_vocab_size(with_added_tokens=False), config.values["vocab_size"]
+    if tokens > rows:
+        warn(f"the tokenizer {definition.name} has {tokens:,} tokens, and the model has {rows:,}; is it its own?")
+    limits = settings.max_length, config.max_length, definition.model_max_length
+    return Preprocessing(definition, settings, null_threshold).with_length(min(filter(None, limits)))
+
+
+def known(preprocessing: Preprocessing | None) -> Preprocessing:
+    """Give a model's preprocessing, or say how to supply it."""
+    if preprocessing is None:
+        raise SettingsError(
+            "the model does not know its tokenizer; set model.preprocessing = dm.preprocessing, "
+            "or call model.set_tokenizer(name)"
+        )
+    return preprocessing
+
+
+def check_length(length: int, positions: int) -> None:
+    if length > positions:
+        raise SettingsError(
+            f"the rows are {length:,} long, and the model has {positions:,} positions; "
+            f"use {argument('max_length', positions)}"
+        )
+
+
+def head_digest(weight: Array) -> str:
+    """A new head's digest is kept with the model. Training of any kind changes it, with no flag to be cleared."""
+    return hashlib.sha256(np.asarray(weight, "<f4").tobytes()).hexdigest()
+
+
+def warn_untrained(model: object) -> None:
+    warn(f"the span head of {model} is untrained, so its answers are random; fine-tune it, or use a trained model")

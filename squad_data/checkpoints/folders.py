@@ -1,0 +1,215 @@
+"""Read a `Checkpoint` from a transformers folder or a hub repository, and save one as such a folder.
+
+A folder that we save has config.json, model.safetensors and a tokenizer. Our window settings go in config.json under
+`squad_data`, an entry that transformers keeps when it saves the model again.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bridge.errors import BridgeError, DataError, SettingsError, first_line, require, warn
+from bridge.models.tokenizer_files import TokenizerDefinition, load_tokenizer
+from bridge.models.tokenizer_names import split_revision
+from bridge.ragged import Array
+from bridge.storage.atomic import staged
+
+from ..features.preprocessing import from_known_fields
+from ..settings import FeatureSettings
+from .checkpoint import Checkpoint, head_digest, preprocessing_for
+from .families import DEFAULT_EPSILON, FAMILIES, HEAD, WORDS, ModelConfig
+
+KIND = "model"
+"""What the manifest of a saved folder calls it."""
+
+_CONFIG, _WEIGHTS = "config.json", "model.safetensors"
+_OUR_ENTRY, _VERSION = "squad_data", 1
+# These describe the source's own head or storage. A classifier's three labels would give the span head three outputs.
+_NOT_SAVED = {"id2label", "label2id", "num_labels", "_num_labels", "problem_type", "finetuning_task", "auto_map"}
+_NOT_SAVED |= {"torch_dtype", "tokenizer_class", "transformers_version", "_name_or_path"}
+# A built-in preset, such as bert_base_en_uncased, or a place such as kaggle://keras/bert/keras/bert_base_en.
+_KERAS_HUB_NAME = re.compile(r"[a-z0-9]+(_[a-z0-9]+)+|\w+://.+")
+
+
+class CheckpointFiles:
+    """The files behind a checkpoint's name: a folder, or a hub name with an optional `@REVISION`."""
+
+    def __init__(self, name: str | os.PathLike[str]) -> None:
+        self.name = os.fspath(name)
+        self.place = os.path.expanduser(self.name.removeprefix("hf://"))
+        is_folder = os.path.isdir(self.place)
+        if not is_folder and (os.path.exists(self.place) or self.name.startswith(("/", ".", "~"))):
+            raise DataError(f"the checkpoint {name} is not a folder; a .keras file is read by keras.saving.load_model")
+        self.is_on_hub = not is_folder and not _KERAS_HUB_NAME.fullmatch(self.place)
+
+    def fetch(self, file: str) -> Path:
+        """Give the path of one file, after downloading it if need be."""
+        if self.is_on_hub:
+            from huggingface_hub import hf_hub_download
+
+            repository, revision = split_revision(self.place)
+            return Path(hf_hub_download(repository, file, revision=revision))
+        if os.path.isdir(self.place):
+            return Path(self.place, file).resolve(strict=True)
+        # keras-hub has no public way to read one file from Kaggle or ModelScope.
+        return Path(require("keras_hub.src.utils.preset_utils", "keras").get_file(self.place, file))
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        with self.explaining_errors():
+            return dict(json.loads(self.fetch(_CONFIG).read_bytes()))
+
+    @property
+    def is_keras_preset(self) -> bool:
+        return "class_name" in self.config and "model_type" not in self.config
+
+    @contextmanager
+    def explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except BridgeError:
+            raise
+        except Exception as error:  # the hub client, safetensors and keras-hub all raise their own
+            raise DataError(
+                f"cannot load the checkpoint {self.name}: {first_line(error).rstrip('.')}; "
+                f"give a Hugging Face name, or a folder with {_CONFIG} and {_WEIGHTS}"
+            ) from error
+
+
+def read_checkpoint(source: CheckpointFiles | str | os.PathLike[str], tokenizer: Any = None) -> Checkpoint:
+    """Read a model with its tokenizer, or with the one given. A model that has no span head gets a random one."""
+    files = source if isinstance(source, CheckpointFiles) else CheckpointFiles(source)
+    if files.is_keras_preset:
+        raise DataError(f"{files.name} is a keras-hub preset; `squad-data convert` or SpanModel reads it, with Keras")
+    if "model_type" not in files.config:
+        raise DataError(
+            f"the {_CONFIG} of {files.name} has no model_type, as is common in old checkpoints; add one to a copy of "
+            f'the folder, such as "model_type": "bert" (squad-data reads {", ".join(FAMILIES)})'
+        )
+    with files.explaining_errors():
+        config = ModelConfig.checked(files.config, files.name)
+        ours = files.config.get(_OUR_ENTRY, {})
+        if ours.get("version", _VERSION) > _VERSION:
+            raise DataError(f"{files.name} was written by a newer squad-data; upgrade to read it")
+        settings = from_known_fields(FeatureSettings, ours.get("settings", {}))
+        arrays = _read_arrays(files, config)
+    if f"{HEAD}.weight" in arrays:
+        head_trained = head_digest(arrays[f"{HEAD}.weight"]) != ours.get("untrained_head")
+    else:
+        head_trained, weight = False, np.random.default_rng(0).normal(0, 0.02, (2, config.size("hidden_dim")))
+        arrays |= {f"{HEAD}.weight": weight.astype(np.float32), f"{HEAD}.bias": np.zeros(2, np.float32)}
+    if tokenizer is None:
+        try:
+            tokenizer = load_tokenizer(files.place)
+        except BridgeError as error:
+            warn(f"the model has no tokenizer to check its data against, since {error}")
+            return Checkpoint(config, arrays, None, head_trained)
+    preprocessing = preprocessing_for(config, tokenizer, settings, ours.get("null_threshold"))
+    return Checkpoint(config, arrays, preprocessing, head_trained)
+
+
+def _read_arrays(files: CheckpointFiles, config: ModelConfig) -> dict[str, Array]:
+    """Read the weights that the config calls for. Only the span head and the pooler may be absent."""
+    stored, shapes = _stored_tensors(files), config.shapes()
+    if f"{HEAD}.weight" not in stored:
+        del shapes[f"{HEAD}.weight"], shapes[f"{HEAD}.bias"]
+    if "pooler.weight" in stored:
+        shapes |= {"pooler.weight": (config.size("hidden_dim"),) * 2, "pooler.bias": (config.size("hidden_dim"),)}
+    arrays = {}
+    for name, shape in shapes.items():
+        if name not in stored:
+            raise ValueError(f"it has no tensor {name}")
+        file, key = stored[name]
+        if file.get_slice(key).get_dtype() == "BF16":
+            require("ml_dtypes", "onnx")  # Importing this teaches numpy the type.
+        arrays[name] = np.asarray(file.get_tensor(key), np.float32)
+        if arrays[name].shape != shape:
+            raise ValueError(f"{name} has shape {arrays[name].shape}, and its config needs {shape}")
+    return arrays
+
+
+def _stored_tensors(files: CheckpointFiles) -> dict[str, tuple[Any, str]]:
+    """Give each tensor's open file and its key there, under the name that a `Checkpoint` has for it."""
+    from safetensors import safe_open
+
+    try:
+        paths = [files.fetch(_WEIGHTS)]
+    except Exception as missing:
+        try:
+            index = json.loads(files.fetch(f"{_WEIGHTS}.index.json").read_bytes())
+        except Exception:
+            raise missing from None
+        paths = [files.fetch(shard) for shard in sorted(set(index["weight_map"].values()))]
+    opened: list[Any] = [safe_open(path, framework="np") for path in paths]
+    stored = {key: file for file in opened for key in file.keys()}  # noqa: SIM118
+    prefix = next((key.removesuffix(f"{WORDS}.weight") for key in stored if key.endswith(f"{WORDS}.weight")), "")
+
+    def renamed(key: str) -> str:
+        # Old checkpoints call a layer norm's weights gamma and beta.
+        name = key.removeprefix(prefix).replace(".gamma", ".weight").replace(".beta", ".bias")
+        return name.replace("pooler.dense", "pooler")
+
+    return {renamed(key): (file, key) for key, file in stored.items()}
+
+
+def save_checkpoint(checkpoint: Checkpoint, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    """Write a transformers folder, whole or not at all. `overwrite` replaces only a folder that this function wrote."""
+    with staged(folder, KIND, overwrite=overwrite) as stage:
+        for name, content in transformers_files(checkpoint).items():
+            stage.write(name, [content])
+        stage.publish({})
+
+
+def transformers_files(checkpoint: Checkpoint) -> dict[str, bytes]:
+    """Give the content of each file that `AutoModelForQuestionAnswering` and `AutoTokenizer` read."""
+    from safetensors.numpy import save
+
+    config, family, preprocessing = checkpoint.config, checkpoint.config.family, checkpoint.usable_preprocessing()
+    if not family.reads_epsilon and config.epsilon != DEFAULT_EPSILON:
+        raise SettingsError(
+            f"this model's layer norms have the epsilon {config.epsilon:g}, and transformers' {family.architecture} "
+            f"always uses {DEFAULT_EPSILON:g}, so its logits would change; convert it to ONNX instead"
+        )
+    ours: dict[str, Any] = {"version": _VERSION, "settings": asdict(preprocessing.settings)}
+    if preprocessing.null_threshold is not None:
+        ours["null_threshold"] = float(preprocessing.null_threshold)
+    if not checkpoint.head_trained:
+        ours["untrained_head"] = head_digest(checkpoint.arrays[f"{HEAD}.weight"])
+    values = {key: value for key, value in config.values.items() if key not in _NOT_SAVED}
+    values |= {"architectures": [family.architecture], "dtype": "float32", _OUR_ENTRY: ours}
+    tensors = {
+        name if name.startswith(HEAD) else f"{family.prefix}.{name}": np.ascontiguousarray(checkpoint.arrays[name])
+        for name in config.shapes()
+    }
+    return {
+        _CONFIG: _json(values),
+        _WEIGHTS: save(tensors, metadata={"format": "pt"}),
+        "tokenizer.json": preprocessing.tokenizer.backend_json,
+        "tokenizer_config.json": _json(_tokenizer_config(preprocessing.tokenizer, config)),
+    }
+
+
+def _tokenizer_config(tokenizer: TokenizerDefinition, config: ModelConfig) -> dict[str, Any]:
+    return {
+        # This class takes tokenizer.json as it is. A family's own class would rebuild it with its defaults.
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        **tokenizer.special_tokens,
+        "model_input_names": config.inputs(),
+        "model_max_length": tokenizer.model_max_length or config.max_length,
+        "padding_side": tokenizer.padding_side,
+        "split_special_tokens": tokenizer.split_special_tokens,
+    }
+
+
+def _json(values: dict[str, Any]) -> bytes:
+    return f"{json.dumps(values, indent=2, sort_keys=True)}\n".encode()
