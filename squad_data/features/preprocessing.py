@@ -116,31 +116,35 @@ class Choices:
             fixed_length: The only row length that the model takes.
             positions: The longest row that the model takes.
         """
-        values = dict(vars(self.settings))
-
-        def require(name: str, value: Any, reason: str) -> None:
-            if not isinstance(given := values[name], Default) and given != value:
-                self._refuse(f"{model} {reason}, so it cannot take {given}", given == getattr(DEFAULT_SETTINGS, name))
-            values[name] = value
-
+        settings = self.settings
         if carried:
-            order = carried.settings.order
-            require("order", order, f"was made for {argument('order', order)}")
+            own = carried.settings
             for name in ("max_length", "stride", "max_question_length"):
-                own = getattr(carried.settings, name)
-                if isinstance(values[name], Default) or (values[name] == own and name != "max_length"):
-                    values[name] = as_default(own)
+                # The model's values suited its training data. Even typed out, they may shrink for longer questions.
+                if isinstance(given := getattr(settings, name), Default) or given == getattr(own, name):
+                    settings = replace(settings, **{name: as_default(getattr(own, name))})
+            settings = self._bound(settings, "order", own.order, f"{model} was made for")
         if fixed_length:
-            require("max_length", fixed_length, f"is fixed at {argument('max_length', fixed_length)}")
-        elif positions and values["max_length"] > positions:
-            require("max_length", positions, f"has positions for at most {argument('max_length', positions)}")
-        settings = FeatureSettings(**values)
-        if carried and not isinstance(self.tokenizer, Default):
-            own, other = carried.tokenizer, self.loaded_tokenizer
-            if other.fingerprint != own.fingerprint:
-                problem = f"{model} carries its own tokenizer, {own.name}, and {other.name} differs from it"
-                self._refuse(f"{problem}; leave out {argument('tokenizer')}", self.tokenizer == DEFAULT_TOKENIZER)
-        return Preprocessing(carried.tokenizer if carried else self.loaded_tokenizer, settings)
+            settings = self._bound(settings, "max_length", fixed_length, f"{model} is fixed at")
+        elif positions and settings.max_length > positions:
+            settings = self._bound(settings, "max_length", positions, f"{model} has positions for at most")
+        if not carried:
+            return Preprocessing(self.loaded_tokenizer, settings)
+        tokenizer = carried.tokenizer
+        if not isinstance(self.tokenizer, Default) and self.loaded_tokenizer.fingerprint != tokenizer.fingerprint:
+            self._refuse(
+                f"{model} carries its own tokenizer, {tokenizer.name}, and {self.loaded_tokenizer.name} differs from "
+                f"it; leave out {argument('tokenizer')}",
+                self.tokenizer == DEFAULT_TOKENIZER,
+            )
+        return replace(carried, settings=settings)
+
+    def _bound(self, settings: FeatureSettings, name: str, value: Any, reason: str) -> FeatureSettings:
+        """Set a value that the model dictates, and refuse any other that the user chose."""
+        if not isinstance(given := getattr(self.settings, name), Default) and given != value:
+            problem = f"{reason} {argument(name, value)}, so it cannot take {given}"
+            self._refuse(problem, given == getattr(DEFAULT_SETTINGS, name))
+        return replace(settings, **{name: value})
 
     def _refuse(self, problem: str, equals_default: bool) -> None:
         if not (equals_default and self.forgive_defaults):

@@ -81,9 +81,9 @@ def test_a_packed_model_gets_the_modules_windows_per_row(cli, tmp_path, carrying
 
 
 def test_choices_resolve_without_an_export():
-    carried = Preprocessing(load_tokenizer(DISTILBERT), CARRIED)
+    carried = Preprocessing(load_tokenizer(DISTILBERT), CARRIED, null_threshold=0.5)
     resolved = Choices(settings=replace(DEFAULT_SETTINGS, stride=8)).resolve(carried, positions=100)
-    assert resolved == Preprocessing(carried.tokenizer, replace(CARRIED, max_length=100, stride=8))
+    assert resolved == Preprocessing(carried.tokenizer, replace(CARRIED, max_length=100, stride=8), 0.5)
 
 
 def test_a_bucket_that_can_hold_no_row_gets_a_warning():

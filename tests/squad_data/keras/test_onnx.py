@@ -11,6 +11,7 @@ import onnxruntime
 import pytest
 
 from bridge import DataError, SettingsError
+from bridge.models.signature import read_signature
 from squad_data.checkpoints import onnx_file
 from squad_data.features.preprocessing import METADATA_KEY, Preprocessing
 from squad_data.keras import SpanModel
@@ -54,6 +55,8 @@ def test_free_plain_and_fixed_packed_graphs_have_the_logits_of_transformers(fami
     assert list(shapes(path).items()) == [(name, ["batch", "length"]) for name in inputs]
     np.testing.assert_allclose(run(path, inputs), logits, atol=5e-5)
     assert carried(path).as_json() == model.preprocessing.as_json()
+    # These small models have fewer positions than the default length, so they carry their number as the length.
+    assert read_signature(path).positions == model.preprocessing.settings.max_length < 384
 
     inputs, logits = packed_together(inputs, logits)
     model.to_onnx(path, pack=True, batch_size=1, max_length=24)
