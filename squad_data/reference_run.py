@@ -15,8 +15,10 @@ from bridge.models.signature import read_signature
 from bridge.storage.atomic import check_target
 from bridge.storage.manifest import trusting_manifest
 
+from .checkpoints.checkpoint import warn_untrained
+from .checkpoints.onnx_file import carried_by
 from .device.folder import is_squad_export
-from .features.preprocessing import METADATA_KEY, Preprocessing
+from .features.preprocessing import Preprocessing
 
 
 def run_export(
@@ -43,10 +45,11 @@ def run_export(
     if not isinstance(model, str | os.PathLike):
         carried = getattr(model, "preprocessing", None)
     elif Path(model).suffix != ".keras":
-        text = read_signature(model).metadata.get(METADATA_KEY)
-        carried = text and Preprocessing.from_json(text, str(model))
+        carried = carried_by(read_signature(model))
     else:
         model, carried = _keras_model(as_path(model), whole)
+    if not getattr(model, "head_trained", True):
+        warn_untrained(model.name)
     if isinstance(carried, Preprocessing) and is_squad_export(whole.manifest):
         _check_preprocessing(carried, whole)
     return running.run_export(export, out, model=model, provider=provider, overwrite=overwrite)

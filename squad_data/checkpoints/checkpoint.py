@@ -21,9 +21,6 @@ from .families import POSITIONS, TOKEN_TYPES, ModelConfig
 MASKED_LOGIT = -1e4
 """The logit of padding. It counts for nothing in a softmax, and still fits float16."""
 
-UNTRAINED_KEY = "squad_data.untrained_head"
-"""An ONNX file has this entry in its `metadata_props` if its span head is untrained."""
-
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:

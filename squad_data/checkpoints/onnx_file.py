@@ -1,4 +1,7 @@
-"""Write a `Checkpoint` as an ONNX file, in float32 or int8. The file appears only after ONNX Runtime has run it."""
+"""Write a `Checkpoint` as an ONNX file, in float32 or int8, and read back what such a file says of itself.
+
+The file appears only after ONNX Runtime has run it.
+"""
 
 from __future__ import annotations
 
@@ -14,14 +17,17 @@ import numpy as np
 from bridge.arguments import check_choice, check_whole
 from bridge.errors import DataError, SettingsError, require
 from bridge.models.runtimes import onnx_runtime
+from bridge.models.signature import Signature
 from bridge.ragged import Array
 from bridge.storage.atomic import atomic_files
 from bridge.stream import Arrays
 
-from ..features.preprocessing import METADATA_KEY
-from .checkpoint import MASKED_LOGIT, UNTRAINED_KEY, Checkpoint
+from ..features.preprocessing import METADATA_KEY, Preprocessing
+from .checkpoint import MASKED_LOGIT, Checkpoint, warn_untrained
 from .families import ModelConfig
 
+# A file has this entry in its metadata if its span head is untrained.
+_UNTRAINED_KEY = "squad_data.untrained_head"
 # A protocol buffer holds 2 GiB, and the tokenizer needs some of that.
 _MOST_BYTES_INSIDE = 2_000_000_000
 
@@ -63,7 +69,7 @@ def write_onnx(
     from .onnx_graph import span_graph
 
     proto = span_graph(checkpoint, packed, batch_size, max_length)
-    untrained = {} if checkpoint.head_trained else {UNTRAINED_KEY: "true"}
+    untrained = {} if checkpoint.head_trained else {_UNTRAINED_KEY: "true"}
     onnx.helper.set_model_props(proto, {METADATA_KEY: preprocessing.as_json(), **untrained})
     rows = _trial_rows(checkpoint.config, packed, preprocessing.settings.max_length)
     weights = path.with_name(f"{path.name}.data")
@@ -83,6 +89,14 @@ def write_onnx(
         if is_large:
             draft.with_name(f"{draft.name}.data").replace(*weights_draft)
     return difference
+
+
+def carried_by(model: Signature) -> Preprocessing | None:
+    """Give the preprocessing in an ONNX file that is about to be used, and warn if its span head is untrained."""
+    if _UNTRAINED_KEY in model.metadata:
+        warn_untrained(model.path)
+    text = model.metadata.get(METADATA_KEY)
+    return None if text is None else Preprocessing.from_json(text, str(model.path))
 
 
 def _trial_rows(config: ModelConfig, packed: bool, length: int) -> Arrays:
@@ -128,12 +142,9 @@ def _quantize(source: Path, target: Path, is_large: bool) -> None:
     """Store the dense layers' weights in int8, with a scale for each output. Activations are quantized as they run."""
     from onnxruntime.quantization import quantize_dynamic
 
-    # The quantizer advises, on the root logger, a preparation step that this graph does not need.
-    def is_not_advice(record: logging.LogRecord) -> bool:
-        return "pre-process" not in record.getMessage()
-
-    logging.root.addFilter(is_not_advice)
+    # The quantizer logs advice that this graph does not need. With no handler, that would set up logging to print it.
+    logging.root.addHandler(silent := logging.NullHandler())
     try:
         quantize_dynamic(source, target, ["MatMul"], per_channel=True, use_external_data_format=is_large)
     finally:
-        logging.root.removeFilter(is_not_advice)
+        logging.root.removeHandler(silent)

@@ -27,9 +27,10 @@ from bridge.storage.npy import npy_blocks
 from bridge.workers.shards import Compute
 
 from ..batching.rows import INPUTS, LABELS, PACKED_INPUTS, Rows
+from ..checkpoints.onnx_file import carried_by
 from ..features.cache import prepare
 from ..features.columns import FILES
-from ..features.preprocessing import METADATA_KEY, Choices, Preprocessing
+from ..features.preprocessing import Choices, Preprocessing
 from ..settings import DEFAULT_MAX_WINDOWS_PER_ROW, BatchSettings
 from ..sources import Source
 from .folder import PLAN_FILES, SCORING, holds_logits
@@ -105,8 +106,7 @@ def _takes_packed_rows(model: Signature, columns: Mapping[str, str], asked_to_pa
 
 def _preprocessing_for(model: Signature, columns: Mapping[str, str], choices: Choices) -> Preprocessing:
     """Resolve the user's choices against the model, and check that it suits the tokenizer and the task."""
-    name, text = str(model.path), model.metadata.get(METADATA_KEY)
-    carried = None if text is None else Preprocessing.from_json(text, name)
+    name, carried = str(model.path), carried_by(model)
     # Only the graphs that we write are sure to show their position table.
     positions = model.positions if carried else None
     preprocessing = choices.resolve(carried, name, fixed_length=model.fixed_size(1), positions=positions)

@@ -3,7 +3,6 @@
 import functools
 import json
 import runpy
-import string
 import subprocess
 import sys
 
@@ -11,15 +10,13 @@ import keras
 import numpy as np
 import pytest
 
-from bridge.models.tokenizer_files import TokenizerDefinition
 from squad_data import SquadDataModule, Synthetic
 from squad_data.keras import SpanLoss, SpanModel, window_logits
 from tests.helpers import BERT, CHECKOUT
+from tests.squad_data.checkpoints.support import STORED, letters
 
 VOCABULARY, WIDTH, LENGTH = 30522, 16, 96
 LABELS = ("start_positions", "end_positions")
-STORED = CHECKOUT / "tests/stored/keras"
-FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "albert", "electra")
 
 
 def module(train=40, validation=21, **settings):
@@ -64,38 +61,9 @@ def tiny_backbone(family="Bert", **settings):
 
 
 @functools.cache
-def letters(lowercase=True):
-    """A tokenizer with a token for each letter, whose vocabulary fits the stored checkpoints."""
-    from tokenizers.implementations import BertWordPieceTokenizer
-
-    special = {"pad_token": "[PAD]", "unk_token": "[UNK]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
-    tokens = [*special.values(), *".,?", *(start + letter for start in ("", "##") for letter in string.ascii_lowercase)]
-    backend = BertWordPieceTokenizer({token: id for id, token in enumerate(tokens)}, lowercase=lowercase)
-    ids = {role: tokens.index(token) for role, token in special.items()}
-    name = "letters" if lowercase else "cased letters"
-    return TokenizerDefinition(name, backend.to_str().encode(), special, ids, "right", 0, False, False, None, None)
-
-
-@functools.cache
 def stored_model(family):
     """Tests share it, so leave it as it is."""
     return SpanModel.from_checkpoint(STORED / "checkpoints" / family, tokenizer=letters())
-
-
-def stored_rows(path):
-    """Some inputs, and the logits that they must give."""
-    inputs = dict(np.load(path))
-    return inputs, inputs.pop("logits")
-
-
-def packed_together(inputs, logits):
-    """A checkpoint's second and third rows as one packed row, which ends in padding."""
-    real = inputs["attention_mask"][1:] > 0
-    windows, positions = np.indices(real.shape)
-    columns = {name: rows[1:] for name, rows in inputs.items()}
-    columns |= {"position_ids": positions, "sequence_ids": windows + 1}
-    packed = {name: np.pad(rows[real], (0, 2))[None].astype(np.int32) for name, rows in columns.items()}
-    return packed, np.pad(logits[:, 1:][:, real], ((0, 0), (0, 2)), constant_values=-1e4)[:, None]
 
 
 def scrambled(model):

@@ -1,42 +1,23 @@
 """Each family against the logits that transformers gave, and saved models against their own. Needs keras-hub."""
 
 import gzip
-import json
-import shutil
 
 import keras
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
 
-from bridge import DataError, DataWarning, SettingsError
-from squad_data.checkpoints import families
+from bridge import DataWarning, SettingsError
 from squad_data.keras import SpanModel
 from tests.helpers import BERT
-from tests.squad_data.keras.support import (
+from tests.squad_data.checkpoints.support import (
     FAMILIES,
     STORED,
-    letters,
+    changed_checkpoint,
+    expected,
     packed_together,
-    stored_model,
     stored_rows,
-    tiny_backbone,
 )
-
-
-def changed_checkpoint(folder, family="bert", tensors=dict, **config):
-    shutil.copytree(STORED / "checkpoints" / family, folder, dirs_exist_ok=True)
-    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_bytes()) | config))
-    save_file(tensors(load_file(folder / "model.safetensors")), folder / "model.safetensors")
-    return folder
-
-
-def expected(family):
-    return stored_rows(STORED / "checkpoints" / family / "expected.npz")
-
-
-def test_every_family_has_a_checkpoint():
-    assert set(FAMILIES) == set(families.FAMILIES)
+from tests.squad_data.keras.support import stored_model, tiny_backbone
 
 
 @pytest.mark.filterwarnings("error::bridge.DataWarning")
@@ -71,20 +52,6 @@ def test_stored_models_load_with_the_logits_that_they_had(name, tmp_path):
         )
 
 
-@pytest.mark.parametrize(
-    ("key", "value"),
-    [
-        ("model_type", "deberta-v2"),
-        ("position_embedding_type", "relative_key"),
-        ("hidden_act", "mish"),
-        ("is_decoder", True),
-    ],
-)
-def test_what_cannot_be_matched_is_refused_by_name(key, value, tmp_path):
-    with pytest.raises(SettingsError, match=f"has the {key} {value!r}"):
-        SpanModel.from_checkpoint(changed_checkpoint(tmp_path, **{key: value}))
-
-
 def test_a_roberta_refuses_a_tokenizer_with_two_token_types():
     with pytest.raises(SettingsError, match="gives two token types"):
         stored_model("camembert").set_tokenizer(BERT)
@@ -112,19 +79,3 @@ def test_a_keras_hub_preset_loads_with_a_new_head(tmp_path):
     with pytest.warns(DataWarning, match="the span head is new"):
         model = SpanModel.from_checkpoint(tmp_path)
     np.testing.assert_array_equal(model.backbone.token_embedding.embeddings, backbone.token_embedding.embeddings)
-
-
-def test_a_damaged_checkpoint_is_refused(tmp_path):
-    weights, wrong_head = tmp_path / "model.safetensors", {"qa_outputs.weight": np.zeros((3, 8), np.float32)}
-    for damage, cause in [
-        (lambda: changed_checkpoint(tmp_path, num_hidden_layers=3), "no tensor encoder.layer.2"),
-        (lambda: changed_checkpoint(tmp_path, tensors=lambda tensors: tensors | wrong_head), "qa_outputs.weight"),
-        (lambda: weights.write_bytes(weights.read_bytes()[:-9]), "header"),
-        (weights.unlink, "No such file"),
-    ]:
-        damage()
-        with pytest.raises(DataError, match=f"cannot load the checkpoint {tmp_path}: .*{cause}"):
-            SpanModel.from_checkpoint(tmp_path, tokenizer=letters())
-    for path in (tmp_path / "config.json", tmp_path / "missing"):
-        with pytest.raises(DataError, match="is not a folder"):
-            SpanModel.from_checkpoint(path)

@@ -13,38 +13,25 @@ import pytest
 from bridge import DataError, SettingsError
 from bridge.models.signature import read_signature
 from squad_data.checkpoints import onnx_file
-from squad_data.features.preprocessing import METADATA_KEY, Preprocessing
 from squad_data.keras import SpanModel
 from tests.helpers import BERT, question, squad_file
-from tests.squad_data.keras.support import (
+from tests.squad_data.checkpoints.support import (
     FAMILIES,
     STORED,
+    carried,
     letters,
-    own_model,
     packed_together,
-    scrambled,
-    stored_model,
+    run,
+    shapes,
     stored_rows,
-    tiny_backbone,
 )
+from tests.squad_data.keras.support import own_model, scrambled, stored_model, tiny_backbone
 
 # A graph of fixed shape has no others, and docs/keras.md lists them.
 OPERATORS = (
     "Add Cast Div Equal Erf Gather MatMul Mul Pow ReduceMean Relu Reshape Sigmoid Slice Softmax Sqrt Squeeze Sub Tanh "
     "Transpose Unsqueeze"
 )
-
-
-def run(path, inputs):
-    return onnxruntime.InferenceSession(path).run(["start_logits", "end_logits"], inputs)
-
-
-def shapes(path):
-    return {value.name: value.shape for value in onnxruntime.InferenceSession(path).get_inputs()}
-
-
-def carried(path):
-    return Preprocessing.from_json(onnxruntime.InferenceSession(path).get_modelmeta().custom_metadata_map[METADATA_KEY])
 
 
 @pytest.mark.parametrize("family", FAMILIES)
