@@ -1,4 +1,4 @@
-"""Orders that are the same on every machine."""
+"""Orders and samples that are the same on every machine."""
 
 from __future__ import annotations
 
@@ -23,11 +23,8 @@ def shuffled(count: int, seed: int | list[int]) -> Array:
     return np.random.RandomState(np.random.PCG64(seed)).permutation(count)
 
 
-# Which records a sample keeps. The draw depends on the seed and a record's position, never on how it was saved.
-
-
 def draws(share: float | None, seed: int) -> Iterator[bool]:
-    """Whether to keep each record in turn, without end. With one seed, a larger share keeps all that a smaller does."""
+    """Whether a sample keeps each record in turn. With one seed, a larger share keeps all that a smaller does."""
     if share is None:
         return repeat(True)
     draw = random.Random(seed).random

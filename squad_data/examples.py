@@ -9,6 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
+from itertools import chain
+
+import msgspec
+import numpy as np
 
 from bridge.ragged import Array, offsets_of
 
@@ -21,6 +25,22 @@ class Gold(IntEnum):
     UNLABELLED = 0
     ANSWERABLE = 1
     UNANSWERABLE = 2
+
+
+class Question(msgspec.Struct, gc=False):
+    """One question on its way from a record to a shard. Millions are made, so the garbage collector leaves them out."""
+
+    id: str
+    """Empty where the source has none."""
+    title: str
+    context: str
+    text: str
+    gold: int
+    answer_texts: Sequence[str] = ()
+    answer_starts: Sequence[int] = ()
+    textless: Sequence[int] = ()
+    """Which of its answers came as a span with no text."""
+    part: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +58,8 @@ class Examples:
     gold: Array
     """int8 `Gold` values. Only answerable questions have answers, and theirs may all be blank."""
     answer_counts: Array
+    parts: Array
+    """The number of the source's file that each came from."""
 
     # One entry an answer, in question order
     answer_texts: list[str]
@@ -45,10 +67,29 @@ class Examples:
     """int64, as the source gave them; `NO_OFFSET` where it gave none."""
 
     notes: Mapping[str, int] = field(default_factory=dict)
-    """What reading skipped or made up, counted under a phrase for the user, such as "malformed records skipped"."""
+    """What reading skipped or made up here, by its code in `notes.NOTES`. The source has the totals."""
     textless: Sequence[int] = ()
     """The indices of the answers that came as a span with no text. Reading has converted their offsets to characters
     and cut their texts from the context, so that a text standing at its offset proves nothing."""
+
+    @classmethod
+    def of(cls, rows: Sequence[Question], contexts: list[str], context_index: Sequence[int]) -> Examples:
+        texts = [row.answer_texts for row in rows]
+        counts = np.fromiter(map(len, texts), np.int64, len(rows))
+        firsts = offsets_of(counts).tolist()
+        return cls(
+            contexts=contexts,
+            ids=[row.id for row in rows],
+            titles=[row.title for row in rows],
+            questions=[row.text for row in rows],
+            context_index=np.array(context_index, np.int64),
+            gold=np.array([row.gold for row in rows], np.int8),
+            answer_counts=counts,
+            parts=np.array([row.part for row in rows], np.int64),
+            answer_texts=list(chain.from_iterable(texts)),
+            answer_starts=np.fromiter(chain.from_iterable([row.answer_starts for row in rows]), np.int64),
+            textless=[first + own for row, first in zip(rows, firsts, strict=False) for own in row.textless],
+        )
 
     def __len__(self) -> int:
         return len(self.questions)

@@ -21,7 +21,7 @@ BRIDGE = (
     "exports record_files recipes"
 )
 SQUAD_DATA = (
-    "settings examples normalization display sources alignment tokenization features batching "
+    "settings notes examples normalization display sources alignment tokenization features batching "
     "checkpoints device evaluation audit module keras graphcore reference_run conversion commands"
 )
 LAYERS = [*(f"bridge.{name}" for name in BRIDGE.split()), *(f"squad_data.{name}" for name in SQUAD_DATA.split())]

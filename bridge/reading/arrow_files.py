@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from ..errors import DataError, counted, first_line
-from .records import Block, Record, Vocabulary
+from .records import RawRecords, Record, Vocabulary
 from .streams import Content
 
 # Each row holds its own copy of a text that the file may store once, so batches are bounded by their decoded size.
@@ -19,7 +19,7 @@ Wanted = Callable[[list[str]], list[str]]
 
 
 @dataclass(frozen=True)
-class ArrowRows(Block):
+class ArrowRows(RawRecords):
     """Rows of a batch, of which the first has the number `first` in its file."""
 
     name: str

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,7 +59,7 @@ class InputFile:
         return self.stamp.size
 
     def digest(self) -> str:
-        """The SHA-256 of the file as it is at the first call, to which it is held from then on."""
+        """The SHA-256 of the file as it is at the first call. Any other content counts as a change from then on."""
         if self._digest is None:
             self.stamp = self._now()
             self._fresh = time.time() - self.stamp.changed_ns / 1e9 < _COARSEST_TICK_SECONDS
@@ -69,7 +69,10 @@ class InputFile:
         return self._digest
 
     def require_unchanged(self, finished: bool = False) -> None:
-        """A file has changed if its hash has. One that was never hashed has if it was written to or replaced."""
+        """Fail if the file's hash has changed or, where it was never hashed, if it was written to or replaced.
+
+        With `finished`, a file that was hashed just after it was written is hashed again: its times prove nothing.
+        """
         now = self._now()
         if now == self.stamp and not (finished and self._fresh):
             return
@@ -98,18 +101,21 @@ class InputFile:
 
 
 @contextmanager
-def unchanged(files: Iterable[InputFile]) -> Iterator[None]:
-    """Fail if a file has changed by the end. That is reported in place of any damage that the change caused."""
+def unchanged(files: Iterable[InputFile], finished: bool = False) -> Iterator[Callable[[], None]]:
+    """Fail if a file has changed by the end, and give a function that checks sooner.
+
+    A file that is being rewritten looks damaged, so the change is reported in place of any error that it caused.
+    """
     watched = list(files)
 
-    def check() -> None:
+    def check(finished: bool = False) -> None:
         for file in watched:
-            file.require_unchanged()
+            file.require_unchanged(finished)
 
     check()
     try:
-        yield
-    except BridgeError:
+        yield check
+    except (BridgeError, OSError):
         check()
         raise
-    check()
+    check(finished)

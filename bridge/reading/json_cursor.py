@@ -75,7 +75,7 @@ class Cursor:
                 if self._ended or not at_end:
                     raise self._invalid(error.msg, error.pos) from None
             except (RecursionError, ValueError) as error:
-                raise self.error(too_much(error)) from None
+                raise self.error(limit_exceeded(error)) from None
             self._read_more()
 
     def undecoded(self) -> tuple[str, Mark] | None:
@@ -174,5 +174,5 @@ def invalid(cause: str, there: str) -> str:
     return f"not valid JSON ({cause[0].lower()}{cause[1:].removesuffix(' at')}, at {there!r})"
 
 
-def too_much(error: Exception) -> str:
+def limit_exceeded(error: Exception) -> str:
     return "the JSON is nested too deeply" if isinstance(error, RecursionError) else "a number has too many digits"

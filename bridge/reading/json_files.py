@@ -15,8 +15,8 @@ import msgspec
 
 from ..errors import DataError
 from . import json_cursor, limits
-from .json_cursor import DECODER, Cursor, Mark, invalid, too_much
-from .records import Block, Malformed, Record, Vocabulary, from_pairs, inside, repeats
+from .json_cursor import DECODER, Cursor, Mark, invalid, limit_exceeded
+from .records import Malformed, RawRecords, Record, Vocabulary, from_pairs, inside, repeats
 from .streams import Content
 
 _JSON_START = re.compile(r"""\s*(?:\{\s*(?:["'}]|$)|\[\s*(?:[\[\]{"]|null|$))""")
@@ -57,7 +57,7 @@ def _lines(file: Content) -> Iterator[Record]:
 
 
 @dataclass(frozen=True)
-class _Lines(Block):
+class _Lines(RawRecords):
     """Whole lines of JSON Lines, of which the first has the number `first`."""
 
     name: str
@@ -86,12 +86,12 @@ class _Lines(Block):
                 except json.JSONDecodeError as error:
                     record = Malformed(invalid(error.msg, text[error.pos : error.pos + 20]))
                 except (RecursionError, ValueError) as error:
-                    record = Malformed(too_much(error))
+                    record = Malformed(limit_exceeded(error))
                 yield f"line {number}", "", record
 
 
 @dataclass(frozen=True)
-class _Element(Block):
+class _Element(RawRecords):
     """One object of a list in a document: an article, a paragraph or a row."""
 
     name: str
@@ -115,7 +115,7 @@ class _Element(Block):
 
 
 def _numbers(line: str) -> dict[str, Any] | None:
-    """Token ids parse three times as fast in msgspec. It hides a repeated key, so the quotes must show none."""
+    """Token ids parse three times as fast in msgspec. It hides a repeated key, which counting quotes reveals."""
     with suppress(ValueError, msgspec.DecodeError):
         record = msgspec.json.decode(line)
         if isinstance(record, dict) and line.count('"') == 2 * len(record):
@@ -124,10 +124,12 @@ def _numbers(line: str) -> dict[str, Any] | None:
 
 
 class _Document:
+    """Walks one JSON text down to its records. `new_cursor` opens the text again, for looking ahead."""
+
     def __init__(self, new_cursor: Callable[[], Cursor], fields: Vocabulary) -> None:
         self._new_cursor, self.fields = new_cursor, fields
         self.cursor = self._new_cursor()
-        self.scout: Cursor | None = None
+        self.lookahead: Cursor | None = None
 
     def records(self) -> Iterator[Record]:
         cursor = self.cursor
@@ -193,16 +195,20 @@ class _Document:
         return self._object(place, title, depth) if opening == "{" else iter([(place, title, self.cursor.value())])
 
     def _list(self, place: str, title: str, depth: int) -> Iterator[Record]:
-        """Objects are left as blocks if they can be. Others are stepped through until one is a paragraph or row."""
-        cursor, whole, block = self.cursor, not self.fields.nests, None
+        """Pass each object on as an undecoded chunk, if it is short and strict JSON.
+
+        Any other element may be a huge article, so it is read member by member. Once an element has turned out to be
+        a paragraph or a row, the rest are decoded whole, which is faster.
+        """
+        cursor, whole, chunk = self.cursor, not self.fields.nests, None
         for number in cursor.items():
             here = f"{place}[{number}]"
             if self.fields.nests and cursor.peek() == "{" and (passed := cursor.undecoded()):
-                yield here, title, (block := _Element(cursor.name, *passed, depth + 1))
+                yield here, title, (chunk := _Element(cursor.name, *passed, depth + 1))
                 continue
-            if block and not whole:
-                whole = any(self._is_leaf(record, place) for record in block.records(place, title, self.fields))
-            block = None
+            if chunk and not whole:
+                whole = any(self._is_leaf(record, place) for record in chunk.records(place, title, self.fields))
+            chunk = None
             if whole:
                 yield here, title, cursor.value()
                 continue
@@ -247,15 +253,15 @@ class _Document:
 
     def _later_title(self) -> str:
         """A title that follows its paragraphs, as when keys are sorted. A second cursor runs ahead to find it."""
-        scout = self.scout = self.scout or self._new_cursor()
-        if scout.position > self.cursor.position:
+        lookahead = self.lookahead = self.lookahead or self._new_cursor()
+        if lookahead.position > self.cursor.position:
             return ""
-        scout.skip_to(self.cursor.position)
-        scout.skip()
-        for key in scout.later_members():
+        lookahead.skip_to(self.cursor.position)
+        lookahead.skip()
+        for key in lookahead.later_members():
             if self.fields.field_of(key) == "title":
-                return _title(scout.value())
-            scout.skip()
+                return _title(lookahead.value())
+            lookahead.skip()
         return ""
 
     def _by_label(self) -> Iterator[Record]:

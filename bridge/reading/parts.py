@@ -1,4 +1,4 @@
-"""A file's parts, and the reader for each, which is told from the first bytes of its content."""
+"""Open a file as parts (itself, or a zip archive's members), and choose each one's reader by its first bytes."""
 
 from __future__ import annotations
 
@@ -15,14 +15,13 @@ from typing import Any
 from ..errors import DataError, SettingsError, argument, first_line
 from . import limits
 from .arrow_files import ARROW_MAGIC, arrow_batches, arrow_records
-from .csv_files import csv_records
 from .inputs import InputFile
 from .json_files import is_json, json_records
 from .paths import PLAIN_TEXT, data_members
 from .records import Malformed, Record, Vocabulary, decoded
 from .splits import refuse_split
 from .streams import Content
-from .workbooks import is_workbook, workbook_records
+from .tables import csv_records, is_workbook, workbook_records
 
 HEAD_CHARACTERS = 1 << 18
 _ZIP = b"PK\x03\x04", b"PK\x05\x06"
@@ -49,21 +48,21 @@ class FilePart:
         return min(self.content.bytes_done(), self.size)
 
     def is_arrow(self) -> bool:
-        with _explained(self.name):
+        with _as_data_errors(self.name):
             return self.content.head().startswith(ARROW_MAGIC)
 
     def batches(self) -> Iterator[Any]:
         """The rows of a Parquet or Arrow part as record batches, for a caller that needs no Python values."""
-        with _explained(self.name):
+        with _as_data_errors(self.name):
             yield from arrow_batches(self.content, list)
 
     def records(self, fields: Vocabulary) -> Iterator[Record]:
         """The part's records, from its start at each call."""
-        return decoded(self.blocks(fields), fields)
+        return decoded(self.chunks(fields), fields)
 
-    def blocks(self, fields: Vocabulary) -> Iterator[Record]:
-        """The same, but where the format allows, a value is a `Block` that any process can decode."""
-        with _explained(self.name):
+    def chunks(self, fields: Vocabulary) -> Iterator[Record]:
+        """The same, but where the format allows, a value is a `RawRecords` that any process can decode."""
+        with _as_data_errors(self.name):
             yield from _records(self.content, fields)
 
 
@@ -77,7 +76,7 @@ def parts_of(
 ) -> list[FilePart]:
     """The file itself, or the members of a zip archive that hold a split. No member is unpacked beside the archive."""
     whole = Content(file.name, file.path, limits.most_expanded(file.size), None, _codec(encoding), sheet)
-    with file.opened() as raw, _explained(file.name):
+    with file.opened() as raw, _as_data_errors(file.name):
         members = zipfile.ZipFile(raw).infolist() if raw.read(4) in _ZIP else None
     if members is None or is_workbook(member.filename for member in members):
         refuse_split(file.name, split, usual)
@@ -126,7 +125,7 @@ def _codec(encoding: str | None) -> str | None:
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _as_data_errors(name: str) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import glob
 import os
 import re
@@ -11,7 +12,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from ..errors import DataError, counted, suggest, warn
+from ..errors import DataError, counted, warn
 from ..ordering import natural_key
 from .inputs import InputFile, PathName
 from .splits import files_of_split, split_words
@@ -39,8 +40,8 @@ def expand(name: PathName) -> list[Path]:
     if re.search(r"[*?]", path):
         raise DataError(f"{path} matches no file")
     parent = os.path.dirname(path) or "."
-    hint = suggest(os.path.basename(path), os.listdir(parent) if os.path.isdir(parent) else [])
-    hint = hint if hint.startswith("did you mean") else "for a data set on the hub, write hf:NAME"
+    near = difflib.get_close_matches(os.path.basename(path), os.listdir(parent) if os.path.isdir(parent) else [], n=1)
+    hint = f"did you mean {near[0]!r}?" if near else "for a data set on the hub, write hf:NAME"
     raise DataError(f"{path} does not exist; {hint}")
 
 

@@ -1,4 +1,4 @@
-"""What every reader is given, and what it hands over."""
+"""The contract of every file reader: it is given the caller's `Vocabulary`, and yields `Record`s."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class Vocabulary(Protocol):
     required: tuple[str, ...]
     """The fields that every record has."""
     leaves: tuple[str, ...]
-    """The fields that mark an object as a record. All but the first would be lost beside a list of records."""
+    """The fields that mark an object as a record. Any but the first is an error after a list of records."""
     nests: bool
     """Whether a list under `data` may hold further lists of records, under `data` or `paragraphs`."""
     all_text: bool
@@ -39,8 +39,8 @@ class Vocabulary(Protocol):
         """The message for a field that none of these keys holds."""
 
 
-class Block(ABC):
-    """Records that are cut from a file but not yet decoded. It stands as one record's value, and it pickles."""
+class RawRecords(ABC):
+    """Records that are cut from a file but not yet decoded. It takes the place of a record's value, and pickles."""
 
     ROW_REPEATS = 4
     """About how often flat rows repeat a text."""
@@ -52,7 +52,7 @@ class Block(ABC):
 
     @abstractmethod
     def records(self, place: str, title: str, fields: Vocabulary) -> Iterator[Record]:
-        """Decode the block that came with this place and title. Its records may hold smaller blocks."""
+        """Decode the chunk that came with this place and title. Its records may hold smaller chunks."""
 
     def json_texts(self) -> list[str]:
         """Give the text of each JSON value, if it holds such, for a caller that can decode them more quickly."""
@@ -60,9 +60,9 @@ class Block(ABC):
 
 
 def decoded(records: Iterable[Record], fields: Vocabulary) -> Iterator[Record]:
-    """Give the records with every block decoded."""
+    """Give the records with every chunk decoded."""
     for place, title, value in records:
-        if isinstance(value, Block):
+        if isinstance(value, RawRecords):
             yield from decoded(value.records(place, title, fields), fields)
         else:
             yield place, title, value
@@ -73,7 +73,7 @@ class Malformed(Exception):
 
 
 class WithRepeatedKeys(dict[Any, Any]):
-    """An object that gave some keys more than one value. It holds the last of each, and is refused where it matters."""
+    """A JSON object in which some keys had several values. It holds the last of each; using one is an error."""
 
     repeated: list[Any]
 
@@ -88,7 +88,7 @@ def repeats(key: object) -> str:
 
 
 def from_pairs(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    """`dict(pairs)`, which loses no value unnoticed."""
+    """`dict(pairs)`, but a `WithRepeatedKeys` if a key repeats."""
     found = dict(pairs)
     if len(found) == len(pairs):
         return found

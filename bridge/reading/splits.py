@@ -15,12 +15,17 @@ _SPLIT_WORD = re.compile(
 _SYNONYMS = {"validation": {"dev", "valid", "val"}, "test": {"eval"}}
 
 
+class UnnamedSplitError(SettingsError):
+    """The data has several splits and none was named. A caller that takes the name in another way can add how."""
+
+
 def choose_split(name: str, split: str | None, available: Iterable[str], usual: str | None = None) -> str:
     """The split that was asked for, or the only one. Among several, a wrong guess would go unnoticed."""
     splits, split = sorted(available), split or usual
     if split is None and len(splits) != 1:
-        advice = f"pass {argument('split')} with one of {', '.join(splits)} (SquadDataModule takes splits=)"
-        raise SettingsError(f"{name} holds several splits; {advice}")
+        raise UnnamedSplitError(
+            f"{name} holds several splits; pass {argument('split')} with one of {', '.join(splits)}"
+        )
     if split is not None and split not in splits:
         raise SettingsError(f"{name} has no split {split!r}; {suggest(split, splits)}")
     return split or splits[0]

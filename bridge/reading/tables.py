@@ -1,20 +1,212 @@
-"""What CSV files and workbooks share: a header that titles may stand above, and rows below it that become records."""
+"""Records from CSV, TSV, Excel and OpenDocument tables, whose header may have titles above it.
+
+Every cell of a CSV file stays text, so that the id 007 and the answer NA are what they look like. A workbook's sheet
+is held in memory while it is read.
+"""
 
 from __future__ import annotations
 
+import csv
+import re
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
-from ..errors import DataError, argument, counted
+from ..errors import DataError, SettingsError, argument, counted, first_line, suggest
 from . import limits
+from .json_files import is_json
 from .records import Malformed, Record, Vocabulary
 from .streams import Content
 
+_SEPARATORS = ",\t;|"
+_EXCEL_SEPARATOR = re.compile(r"sep=(.)\s*")
+_LONGEST_HEADER = 100_000
 
-def no_header(name: str, rows: Sequence[tuple[str, list[str]]], is_whole: bool, fields: Vocabulary) -> DataError:
+_Sheets = dict[str, list[list[Any]]]
+
+
+@dataclass(frozen=True)
+class _Header:
+    line: int
+    separator: str
+    cells: list[str]
+    spaced: bool
+    """A space follows each separator, as in a table that was typed, and so is no part of a cell."""
+
+
+def csv_records(file: Content, fields: Vocabulary) -> Iterator[Record]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_RECORD_CHARACTERS))
+    header = _find_header(file, fields)
+    return _table_records(header.cells, _csv_rows(file, header, quoted=not _is_unquoted_tsv(file, header)), fields)
+
+
+def _find_header(file: Content, fields: Vocabulary) -> _Header:
+    """The first line that names the required fields, under any separator."""
+    separators, number = _SEPARATORS, 0
+    rows: list[tuple[str, list[str]]] = []
+    titles: list[str] = []
+    for number, line in enumerate(islice(file.lines(), limits.MAX_LINES_ABOVE_HEADER + 1), 1):
+        if line.strip() and is_json(line):
+            raise DataError(f"{file.name}: JSON starts on line {number}, below other text; remove that text")
+        if declared := _EXCEL_SEPARATOR.fullmatch(line):
+            separators = declared[1] + _SEPARATORS
+            continue
+        for separator in separators if len(line) <= _LONGEST_HEADER else "":
+            with suppress(csv.Error):
+                spaced = 0 < line.count(separator) == line.count(f"{separator} ")
+                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=spaced), [])
+                # In a table of one column, a title looks like any row.
+                if fields.is_header(cells) and (len(cells) > 1 or not titles):
+                    _report_titles(file, titles)
+                    return _Header(number, separator, cells, spaced)
+                if len(cells) > 1:
+                    rows.append((f"line {number}", cells))
+        if line.strip(f'{separators}" \r\n'):
+            titles.append(line[:100])
+    raise _no_header(file.name, rows, number <= limits.MAX_LINES_ABOVE_HEADER, fields)
+
+
+def _csv_rows(file: Content, header: _Header, quoted: bool) -> Iterator[tuple[str, list[str]]]:
+    """Each row below the header, with the line that it starts on."""
+    line, size = header.line + 1, 0
+
+    def lines() -> Iterator[str]:
+        nonlocal size
+        for text in islice(file.lines(), header.line, None):
+            size += len(text)
+            if size > limits.MAX_RECORD_CHARACTERS:
+                raise DataError(f"{file.name}: line {line}: {limits.too_long()}, or close its quote")
+            yield text
+
+    reader = csv.reader(
+        lines(),
+        delimiter=header.separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=header.spaced,
+        strict=True,
+    )
+    try:
+        for cells in reader:
+            yield f"line {line}", cells
+            line, size = header.line + reader.line_num + 1, 0
+    except csv.Error as error:
+        # After a stray quote there is no telling where the next row starts, so this cannot be skipped.
+        cause = str(error).replace("\t", "tab")
+        raise DataError(
+            f'{file.name}: line {line}: the quotes do not pair up ({cause}); write a quote inside a quoted cell as ""'
+        ) from None
+
+
+def _is_unquoted_tsv(file: Content, header: _Header) -> bool:
+    """Scripts often join cells with tabs and quote nothing, so a quote that opens a cell is then part of its text.
+
+    That is so if every line is a whole row, and some cell opens with a quote as no quoted cell would.
+    """
+    if header.separator != "\t":
+        return False
+    has_bare_quote = False
+    for _, cells in _csv_rows(file, header, quoted=False):
+        if len(cells) != len(header.cells) and any(cells):
+            return False
+        has_bare_quote = has_bare_quote or any(cell[:1] == '"' and not _is_quoted(cell) for cell in cells)
+    return has_bare_quote
+
+
+def _is_quoted(cell: str) -> bool:
+    return len(cell) > 1 and cell[-1] == '"' and '"' not in cell[1:-1].replace('""', "")
+
+
+def is_workbook(members: Iterable[str]) -> bool:
+    """Whether a zip archive with these members is an office document."""
+    return not {"[Content_Types].xml", "META-INF/manifest.xml"}.isdisjoint(members)
+
+
+def workbook_records(content: Content, fields: Vocabulary) -> Iterator[Record]:
+    """The rows of the sheet that was named, or else of the only visible one that has a header."""
+    (sheets, hidden), tops = _sheets(content), limits.MAX_LINES_ABOVE_HEADER + 1
+    heads = {name: [list(map(str, row)) for row in rows[:tops]] for name, rows in sheets.items()}
+    headers = {name: [at for at, row in enumerate(rows) if fields.is_header(row)] for name, rows in heads.items()}
+    tables = [name for name in sheets if headers[name]]
+    if len(tables) > 1:
+        raise SettingsError(
+            f"{content.name} has data in several sheets; pass {argument('sheet')} with one of {', '.join(tables)}"
+        )
+    if not tables:
+        rows = [(_place(name, at), row) for name, top in heads.items() for at, row in enumerate(top)]
+        raise _no_header(content.name, rows, all(len(sheet) <= tops for sheet in sheets.values()), fields)
+    sheet, start = tables[0], headers[tables[0]][0]
+    header, body = heads[sheet][start], sheets[sheet][start + 1 :]
+    if others := [name for name, rows in (sheets | hidden).items() if rows and name != sheet]:
+        content.warn(
+            f"read the sheet {sheet!r}, and left out {counted(len(others), 'other sheet')} with rows, such as "
+            f"{others[0]!r}; {argument('sheet')} chooses one"
+        )
+    _report_titles(content, [text for row in heads[sheet][:start] if (text := " ".join(row).strip())])
+    used = [at for at, name in enumerate(header) if fields.field_of(name)]
+    if dates := [row[at] for row in body for at in used if not isinstance(row[at], str | int | float)]:
+        content.warn(
+            f"{counted(len(dates), 'cell')} stored as a date or time, and read as in {dates[0]}; "
+            "to keep what was typed, format such cells as text"
+        )
+    values = ([_value(cell, fields.all_text) for cell in row] for row in body)
+    return _table_records(header, ((_place(sheet, at), row) for at, row in enumerate(values, start + 1)), fields)
+
+
+def _sheets(content: Content) -> tuple[_Sheets, _Sheets]:
+    """Give the sheets that may be read, and the first rows of the hidden ones, unless a sheet was named."""
+    import python_calamine as calamine
+
+    with content.binary(seekable=True) as file:
+        if file.read(2) == b"PK":
+            members = zipfile.ZipFile(file).infolist()
+            if not is_workbook(member.filename for member in members):
+                raise DataError(f"{content.name} is an archive inside an archive; unpack it")
+            content.check_expansion(sum(member.file_size for member in members))
+        file.seek(0)
+        try:
+            book = calamine.CalamineWorkbook.from_filelike(file)
+            names = [one.name for one in book.sheets_metadata if one.visible == calamine.SheetVisibleEnum.Visible]
+            if content.sheet is not None and content.sheet not in book.sheet_names:
+                raise SettingsError(
+                    f"{content.name} has no sheet {content.sheet!r}; {suggest(content.sheet, book.sheet_names)}"
+                )
+            if content.sheet:
+                return {content.sheet: _cells(book.get_sheet_by_name(content.sheet))}, {}
+            hidden = {
+                name: book.get_sheet_by_name(name).to_python(nrows=1) for name in book.sheet_names if name not in names
+            }
+            return {name: _cells(book.get_sheet_by_name(name)) for name in names}, hidden
+        except calamine.CalamineError as error:
+            raise DataError(f"{content.name} cannot be read as an Excel workbook: {first_line(error)}") from None
+
+
+def _cells(sheet: Any) -> list[list[Any]]:
+    """A cell that is merged down a column, as a context beside its questions often is, counts in each of its rows."""
+    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
+
+
+def _value(cell: Any, as_text: bool) -> Any:
+    if isinstance(cell, float):
+        # A workbook stores every number as a fraction, and shows 15 digits of it.
+        cell = int(cell) if cell.is_integer() else float(f"{cell:.15g}")
+    return cell if isinstance(cell, int | float) and not as_text else str(cell)
+
+
+def _place(sheet: str, at: int) -> str:
+    return f"sheet {sheet!r}, row {at + 1}"
+
+
+def _no_header(name: str, rows: Sequence[tuple[str, list[str]]], is_whole: bool, fields: Vocabulary) -> DataError:
     """Explain why none of the first rows, each given with its place, is a header."""
-    place, cells = max(rows, key=lambda row: len(_found(row[1], fields)), default=("", []))
-    found = _found(cells, fields)
+    place, cells = max(rows, key=lambda row: len(_fields_in(row[1], fields)), default=("", []))
+    found = _fields_in(cells, fields)
     lacking = [field for field in fields.required if field not in found]
     advice = f"for other column names, pass {argument('columns', dict.fromkeys(fields.required, 'NAME'))}"
     if found and lacking and len(cells) > 1:
@@ -24,12 +216,12 @@ def no_header(name: str, rows: Sequence[tuple[str, list[str]]], is_whole: bool, 
     return DataError(f"{name} is not JSON or Parquet, nor a table whose header names {names}{limit}; {advice}")
 
 
-def report_titles(content: Content, titles: Sequence[str]) -> None:
+def _report_titles(content: Content, titles: Sequence[str]) -> None:
     if titles:
         content.warn(f"left out {counted(len(titles), 'line')} above the header, such as {titles[0].strip()[:60]!r}")
 
 
-def table_records(header: list[str], rows: Iterable[tuple[str, list[Any]]], fields: Vocabulary) -> Iterator[Record]:
+def _table_records(header: list[str], rows: Iterable[tuple[str, list[Any]]], fields: Vocabulary) -> Iterator[Record]:
     """Each row under the header's names. Empty rows are passed over."""
     names = [cell.strip() for cell in header]
     fields.keys(tuple(names))
@@ -57,5 +249,5 @@ def table_records(header: list[str], rows: Iterable[tuple[str, list[Any]]], fiel
             )
 
 
-def _found(cells: list[str], fields: Vocabulary) -> set[str | None]:
+def _fields_in(cells: list[str], fields: Vocabulary) -> set[str | None]:
     return {fields.field_of(cell) for cell in cells} - {None}

@@ -59,11 +59,11 @@ def open_npy(path: Path) -> Array:
         raise DataError(f"{path} is not a readable .npy array: {first_line(error)}") from None
 
 
-def part_path(stage: Stage, name: str, index: int) -> Path:
+def part_path(stage: Stage, name: str, index: int | str) -> Path:
     return stage.work / f"{index}-{name.removesuffix('.npy')}.npy"
 
 
-def write_parts(stage: Stage, index: int, arrays: Mapping[str, Array]) -> dict[str, FileRecord]:
+def write_parts(stage: Stage, index: int | str, arrays: Mapping[str, Array]) -> dict[str, FileRecord]:
     """Write one shard's piece of each array, and give the files for `ShardResult.files`."""
     paths = {name: part_path(stage, name, index) for name in arrays}
     return {f"work/{path.name}": write_npy(path, arrays[name]) for name, path in paths.items()}
@@ -75,7 +75,7 @@ def join_parts(stage: Stage, names: Iterable[str], shards: int) -> None:
         stage.note(joined_part(stage, range(shards), name))
 
 
-def joined_part(stage: Stage, shards: Iterable[int], name: str) -> dict[str, FileRecord]:
+def joined_part(stage: Stage, shards: Iterable[int | str], name: str) -> dict[str, FileRecord]:
     """Join these shards' pieces of an array along the first axis, into `NAME.npy` in `stage.out`, and give the file.
 
     A name with another extension is a plain file, whose pieces are its bytes.

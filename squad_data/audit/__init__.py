@@ -1,1 +1,1 @@
-"""The data report: `survey` makes a `Report`, `page` shows it as HTML, and `fixing` writes a repaired copy."""
+"""The data report: `survey` makes a `report.Report`, and `fixing` writes a repaired copy."""

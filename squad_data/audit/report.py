@@ -1,17 +1,21 @@
-"""What an audit finds. Every count is complete; lists of examples are capped, so that a report stays small."""
+"""`Report`: what an audit found, as JSON or as an HTML page. Counts are complete, and lists of examples are capped."""
 
 from __future__ import annotations
 
 import os
 from collections import Counter
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, ClassVar
+
+import numpy as np
 
 from bridge.arguments import as_path
 from bridge.errors import counted
 from bridge.storage.atomic import atomic_file
 
 from ..alignment import Reason
+from ..display import framed, render
 from ..features.account import PHRASES, Account
 from ..settings import FeatureSettings
 
@@ -19,6 +23,7 @@ MAX_FINDINGS = 2000
 """A report keeps this many answers for each reason."""
 MAX_EXAMPLES = 20
 _MARGIN, _LONGEST = 50, 300
+_BARS = 36
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,26 @@ class Length:
     in_no_window: int
 
 
+@dataclass(frozen=True)
+class _Plot:
+    """A histogram of lengths in tokens."""
+
+    title: str
+    median: int
+    longest: int
+    bar_width: int
+    bars: list[int]
+    """The last bar also holds the longest one percent, which would flatten the rest."""
+
+    @classmethod
+    def of(cls, title: str, counts: Counter[int]) -> _Plot:
+        lengths, weights = np.array(sorted(counts.items())).T
+        median, most = lengths[np.cumsum(weights).searchsorted(np.array([0.5, 0.99]) * weights.sum())].tolist()
+        width = most // _BARS + 1
+        bars = np.bincount(np.minimum(lengths, most) // width, weights)
+        return cls(title, median, int(lengths[-1]), width, bars.astype(int).tolist())
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     """What an audit found. A notebook shows it as a page.
@@ -132,17 +157,17 @@ class Report:
         return f"<Audit of {self.source!r}: {counts}{reach}>"
 
     def _repr_html_(self) -> str:
-        from ..display import framed
-        from .page import audit_page
-
-        return framed(audit_page(self, linked=False))
+        return framed(self._page(linked=False))
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
         """Write the report to `path`, as one page that runs no script and loads nothing."""
-        from .page import audit_page
-
         with atomic_file(as_path(path)) as file:
-            file.write(audit_page(self, linked=True).encode())
+            file.write(self._page(linked=True).encode())
+
+    def _page(self, *, linked: bool) -> str:
+        """In a notebook's frame the page is not `linked`, since a link within it would load the notebook's address."""
+        plots = [_Plot.of(title, counts) for title, counts in self.token_counts.items() if counts]
+        return render(Path(__file__).with_name("audit.html.jinja"), report=self, plots=plots, linked=linked)
 
     def as_json(self) -> dict[str, Any]:
         """Give every count, with up to 20 examples each, as plain values."""

@@ -1,4 +1,4 @@
-"""Note everything about a source that is not as it should be, from the same cached features that training uses."""
+"""Audit a source from its cached features: misplaced answers, failed checks, and the best score a model can reach."""
 
 from __future__ import annotations
 
@@ -29,16 +29,71 @@ from ..sources import Source
 from ..sources.splitting import context_key
 from .report import MAX_FINDINGS, CheckResult, Excerpt, Finding, Length, Report, shortened
 
-# Every answer of a source, as the feature cache holds it. Texts are decoded only for the few that need a look.
+_USUAL_LENGTHS = (128, 256, 384, 512)
 
 
-class CachedAnswers:
+def survey(
+    source: Source,
+    tokenizer: TokenizerDefinition,
+    settings: FeatureSettings,
+    *,
+    max_answer_length: int,
+    language: str | None = None,
+    against: Source | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    compute: Compute | None = None,
+) -> Report:
+    """Audit a source. This prepares its features, unless the cache has them, and leaves them there for training."""
+    check_language(language)
+    other_shards = against.shown_shards("Reading the other split") if against else ()
+    elsewhere = {context_key(text) for shard in other_shards for text in shard.contexts}
+    with ExitStack() as stack:
+        try:
+            features = prepare(source, tokenizer, settings, cache_dir, compute)
+        except OutputError:
+            if cache_dir:
+                raise
+            # An audit asks for no cache, so it must also work where the usual one cannot be written, as in CI.
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+            features = prepare(source, tokenizer, settings, scratch, compute)
+
+        cached = _CachedAnswers(features)
+        failing = _failing_questions(cached, max_answer_length)
+        if against:
+            failing["shared_contexts"] = list(_shared(cached, elsewhere))
+        reasons = cached.stored.reasons
+        answers = Counter({Reason(value): int(count) for value, count in enumerate(np.bincount(reasons)) if count})
+        first, last = features.columns["answer_tokens"].T
+        contexts = features.ragged("context_text")
+        return Report(
+            source=source.name,
+            tokenizer=tokenizer.name,
+            settings=features.settings,
+            account=features.account,
+            answers=answers,
+            findings={reason: list(_findings(cached, reason)) for reason in answers if reason != Reason.EXACT},
+            checks={name: CheckResult.of(ids) for name, ids in failing.items()},
+            reachable=_reachable_scores(cached, max_answer_length, language),
+            lengths=list(_lengths(features, tokenizer.model_max_length)),
+            token_counts={
+                "Contexts": Counter(features.columns["context_ids_lengths"].tolist()),
+                "Questions": Counter(cached.stored.uncut_question_lengths.tolist()),
+                "Answers": Counter((last - first + 1)[first != NO_TOKEN].tolist()),
+            },
+            hint=None if language else language_hint(map(contexts.text, range(len(contexts)))),
+            has_offsets=bool((cached.stored.given_starts >= 0).any()),
+        )
+
+
+class _CachedAnswers:
+    """Every answer of a source, as the cache holds it. Texts are decoded only for the few that need a look."""
+
     def __init__(self, features: Features) -> None:
         assert features.folder is not None
         self.features, self.stored = features, AuditColumns.open(features.folder)
         self.questions = owners(features.columns["answer_counts"])
         """Each answer's question."""
-        self.homes = features.columns["context"][self.questions]
+        self.contexts = features.columns["context"][self.questions]
         """Each answer's context."""
         starts, ends = self.stored.placed_spans.T
         confident = features.settings.alignment == "confident"
@@ -54,21 +109,93 @@ class CachedAnswers:
 
     def characters(self, answers: Array, tokens: Array) -> Array:
         """Give `(answers, 2)`: where a first and a last token start and end in each answer's context."""
-        first, last = tokens.T + self.features.ragged("context_ids").offsets[self.homes[answers]]
+        first, last = tokens.T + self.features.ragged("context_ids").offsets[self.contexts[answers]]
         spans = self.features.columns["context_spans"]
         return np.column_stack([spans[first, 0], spans[last, 1]])
 
     def slices(self, answers: Array, spans: Array) -> list[str]:
         """Give the text of a span of each answer's context, without the space that a token may have before it."""
-        places = np.column_stack([self.homes[answers], spans]).tolist()
+        places = np.column_stack([self.contexts[answers], spans]).tolist()
         return [self.context(home)[start:end].strip() for home, start, end in places]
 
 
-# The scores of a perfect model, which can still answer only with whole tokens from a single window.
+def _lengths(features: Features, longest: int | None) -> Iterator[Length]:
+    """Cut windows at the user's length and the usual ones, with the stride scaled down where rows are shorter."""
+    settings, columns, special_count = features.settings, features.columns, features.template.special_count
+    questions, contexts = columns["question_ids_lengths"], columns["context_ids_lengths"][columns["context"]]
+    placed = np.count_nonzero(columns["answer_tokens"][:, 0] != NO_TOKEN)
+    for length in sorted({settings.max_length, *(usual for usual in _USUAL_LENGTHS if usual <= (longest or usual))}):
+        stride = min(settings.stride, settings.stride * length // settings.max_length)
+        try:
+            windows = cut_windows(
+                questions, contexts, replace(settings, max_length=length, stride=stride), special_count
+            )
+        except SettingsError:
+            continue  # A length that is too short for some question stays out of the comparison.
+        held = holds_answer(windows.start, windows.length, columns["answer_tokens"][windows.question])
+        rows, tokens = len(held), int((windows.length + questions[windows.question] + special_count).sum())
+        in_no_window = placed - np.count_nonzero(np.bincount(windows.question[held]))
+        yield Length(length, stride, rows, 1 - tokens / (rows * length), int(in_no_window))
 
 
-def reachable_scores(cached: CachedAnswers, max_answer_length: int, language: str | None) -> dict[str, float] | None:
-    """Give EM and F1 over the labelled questions, for as much of a placed answer as a model can point at."""
+def _findings(cached: _CachedAnswers, reason: Reason) -> Iterator[Finding]:
+    features, stored = cached.features, cached.stored
+    for answer in np.flatnonzero(stored.reasons == reason)[:MAX_FINDINGS].tolist():
+        question, text = cached.questions[answer], features.ragged("answer_text").text(answer)
+        context = cached.context(cached.contexts[answer])
+        offset, (start, end) = int(stored.given_starts[answer]), stored.placed_spans[answer].tolist()
+        given = Excerpt.of(context, offset, offset + len(text)) if 0 <= offset < len(context) else None
+        placed = Excerpt.of(context, start, end) if start >= 0 else None
+        asked = features.ragged("question_text").text(question)
+        yield Finding(shortened(cached.ids[question]), shortened(asked), shortened(text), offset, start, given, placed)
+
+
+def _failing_questions(cached: _CachedAnswers, max_answer_length: int) -> dict[str, list[str]]:
+    """Give the ids of the questions that fail each check, going by the answer that they are trained on."""
+    features, alignment = cached.features, cached.alignment
+    tokens = features.columns["answer_tokens"]
+    placed = tokens[:, 0] != NO_TOKEN
+    held = np.zeros(len(tokens), bool)
+    held[features.columns["window_question"][features.holds_answer(np.arange(len(features)))]] = True
+
+    chosen = alignment.chosen[placed]
+    covered, widths = cached.characters(chosen, tokens[placed]), (alignment.ends - alignment.starts)[chosen]
+    wider = np.flatnonzero(covered[:, 1] - covered[:, 0] > widths)
+    trimmed = np.fromiter(map(len, cached.slices(chosen[wider], covered[wider])), np.int64)
+    overhanging = np.zeros(len(tokens), bool)
+    overhanging[cached.questions[chosen[wider]]] = trimmed > widths[wider]
+
+    def ids(flagged: Array) -> list[str]:
+        return [cached.ids[question] for question in np.flatnonzero(flagged).tolist()]
+
+    return {
+        "unplaced": ids((features.columns["gold"] == Gold.ANSWERABLE) & ~placed & ~alignment.left_out),
+        "repeated_ids": list(_repeated(cached.ids)),
+        "questions_cut": ids(cached.stored.uncut_question_lengths > features.settings.max_question_length),
+        "in_no_window": ids(placed & ~held),
+        "too_long": ids(tokens[:, 1] - tokens[:, 0] >= max_answer_length),
+        "off_token_boundaries": ids(overhanging),
+    }
+
+
+def _repeated(ids: list[str]) -> Iterator[str]:
+    seen: set[str] = set()
+    for key in ids:
+        if key in seen:
+            yield key
+        seen.add(key)
+
+
+def _shared(cached: _CachedAnswers, elsewhere: set[bytes]) -> Iterator[str]:
+    """Yield the first question's id for each context that is in `elsewhere`. A match is removed, to count only once."""
+    for context, question in enumerate(np.unique(cached.features.columns["context"], return_index=True)[1]):
+        if (key := context_key(cached.context(context))) in elsewhere:
+            elsewhere.remove(key)
+            yield cached.ids[question]
+
+
+def _reachable_scores(cached: _CachedAnswers, max_answer_length: int, language: str | None) -> dict[str, float] | None:
+    """Give the EM and F1 of a perfect model that answers in whole tokens from one window."""
     features, stored = cached.features, cached.stored
     gold, counts = features.columns["gold"], features.columns["answer_counts"]
     if (gold == Gold.UNLABELLED).all():
@@ -105,134 +232,3 @@ def _within_a_window(features: Features, questions: Array, tokens: Array, longes
     last = np.minimum(tokens[answers, 1], starts + features.columns["window_length"][windows] - 1)
     best = np.lexsort((first - last, answers))[offsets_of(tried)[:-1]]
     return np.column_stack([first[best], np.minimum(last[best], first[best] + longest - 1)])
-
-
-_USUAL_LENGTHS = (128, 256, 384, 512)
-
-
-def survey(
-    source: Source,
-    tokenizer: TokenizerDefinition,
-    settings: FeatureSettings,
-    *,
-    max_answer_length: int,
-    language: str | None = None,
-    against: Source | None = None,
-    cache_dir: str | os.PathLike[str] | None = None,
-    compute: Compute | None = None,
-) -> Report:
-    """Audit a source. This prepares its features, unless the cache has them, and leaves them there for training."""
-    check_language(language)
-    other_shards = against.shown_shards("Reading the other split") if against else ()
-    elsewhere = {context_key(text) for shard in other_shards for text in shard.contexts}
-    with ExitStack() as stack:
-        try:
-            features = prepare(source, tokenizer, settings, cache_dir, compute)
-        except OutputError:
-            if cache_dir:
-                raise
-            # An audit asks for no cache, so it must also work where the usual one cannot be written, as in CI.
-            scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-            features = prepare(source, tokenizer, settings, scratch, compute)
-
-        cached = CachedAnswers(features)
-        failing = _failing_questions(cached, max_answer_length)
-        if against:
-            failing["shared_contexts"] = list(_shared(cached, elsewhere))
-        reasons = cached.stored.reasons
-        answers = Counter({Reason(value): int(count) for value, count in enumerate(np.bincount(reasons)) if count})
-        first, last = features.columns["answer_tokens"].T
-        contexts = features.ragged("context_text")
-        return Report(
-            source=source.name,
-            tokenizer=tokenizer.name,
-            settings=features.settings,
-            account=features.account,
-            answers=answers,
-            findings={reason: list(_findings(cached, reason)) for reason in answers if reason != Reason.EXACT},
-            checks={name: CheckResult.of(ids) for name, ids in failing.items()},
-            reachable=reachable_scores(cached, max_answer_length, language),
-            lengths=list(_lengths(features, tokenizer.model_max_length)),
-            token_counts={
-                "Contexts": Counter(features.columns["context_ids_lengths"].tolist()),
-                "Questions": Counter(cached.stored.uncut_question_lengths.tolist()),
-                "Answers": Counter((last - first + 1)[first != NO_TOKEN].tolist()),
-            },
-            hint=None if language else language_hint(map(contexts.text, range(len(contexts)))),
-            has_offsets=bool((cached.stored.given_starts >= 0).any()),
-        )
-
-
-def _lengths(features: Features, longest: int | None) -> Iterator[Length]:
-    """Cut windows at the user's length and the usual ones, with the stride scaled down where rows are shorter."""
-    settings, columns, special_count = features.settings, features.columns, features.template.special_count
-    questions, contexts = columns["question_ids_lengths"], columns["context_ids_lengths"][columns["context"]]
-    placed = np.count_nonzero(columns["answer_tokens"][:, 0] != NO_TOKEN)
-    for length in sorted({settings.max_length, *(usual for usual in _USUAL_LENGTHS if usual <= (longest or usual))}):
-        stride = min(settings.stride, settings.stride * length // settings.max_length)
-        try:
-            windows = cut_windows(
-                questions, contexts, replace(settings, max_length=length, stride=stride), special_count
-            )
-        except SettingsError:
-            continue  # A length that is too short for some question stays out of the comparison.
-        held = holds_answer(windows.start, windows.length, columns["answer_tokens"][windows.question])
-        rows, tokens = len(held), int((windows.length + questions[windows.question] + special_count).sum())
-        in_no_window = placed - np.count_nonzero(np.bincount(windows.question[held]))
-        yield Length(length, stride, rows, 1 - tokens / (rows * length), int(in_no_window))
-
-
-def _findings(cached: CachedAnswers, reason: Reason) -> Iterator[Finding]:
-    features, stored = cached.features, cached.stored
-    for answer in np.flatnonzero(stored.reasons == reason)[:MAX_FINDINGS].tolist():
-        question, text = cached.questions[answer], features.ragged("answer_text").text(answer)
-        context = cached.context(cached.homes[answer])
-        offset, (start, end) = int(stored.given_starts[answer]), stored.placed_spans[answer].tolist()
-        given = Excerpt.of(context, offset, offset + len(text)) if 0 <= offset < len(context) else None
-        placed = Excerpt.of(context, start, end) if start >= 0 else None
-        asked = features.ragged("question_text").text(question)
-        yield Finding(shortened(cached.ids[question]), shortened(asked), shortened(text), offset, start, given, placed)
-
-
-def _failing_questions(cached: CachedAnswers, max_answer_length: int) -> dict[str, list[str]]:
-    """Give the ids of the questions that fail each check, going by the answer that they are trained on."""
-    features, alignment = cached.features, cached.alignment
-    tokens = features.columns["answer_tokens"]
-    placed = tokens[:, 0] != NO_TOKEN
-    held = np.zeros(len(tokens), bool)
-    held[features.columns["window_question"][features.holds_answer(np.arange(len(features)))]] = True
-
-    chosen = alignment.chosen[placed]
-    covered, widths = cached.characters(chosen, tokens[placed]), (alignment.ends - alignment.starts)[chosen]
-    wider = np.flatnonzero(covered[:, 1] - covered[:, 0] > widths)
-    trimmed = np.fromiter(map(len, cached.slices(chosen[wider], covered[wider])), np.int64)
-    overhanging = np.zeros(len(tokens), bool)
-    overhanging[cached.questions[chosen[wider]]] = trimmed > widths[wider]
-
-    def ids(flagged: Array) -> list[str]:
-        return [cached.ids[question] for question in np.flatnonzero(flagged).tolist()]
-
-    return {
-        "unplaced": ids((features.columns["gold"] == Gold.ANSWERABLE) & ~placed & ~alignment.left_out),
-        "repeated_ids": list(_repeated(cached.ids)),
-        "questions_cut": ids(cached.stored.uncut_question_lengths > features.settings.max_question_length),
-        "in_no_window": ids(placed & ~held),
-        "too_long": ids(tokens[:, 1] - tokens[:, 0] >= max_answer_length),
-        "off_token_boundaries": ids(overhanging),
-    }
-
-
-def _repeated(ids: list[str]) -> Iterator[str]:
-    seen: set[str] = set()
-    for key in ids:
-        if key in seen:
-            yield key
-        seen.add(key)
-
-
-def _shared(cached: CachedAnswers, elsewhere: set[bytes]) -> Iterator[str]:
-    """Yield the first question of each context that is in `elsewhere`, which loses it so that it counts only once."""
-    for context, question in enumerate(np.unique(cached.features.columns["context"], return_index=True)[1]):
-        if (key := context_key(cached.context(context))) in elsewhere:
-            elsewhere.remove(key)
-            yield cached.ids[question]

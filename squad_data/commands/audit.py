@@ -1,3 +1,5 @@
+"""`squad-data audit`: report on a data set, and write a repaired copy."""
+
 from __future__ import annotations
 
 from dataclasses import asdict, replace
@@ -110,8 +112,6 @@ def command(
 
 
 def _say_report(report: Report) -> None:
-    from ..audit.report import CHECKS
-
     say_account(report.source, report.account)
     if report.answers:
         say("All answers, not only those trained on")
@@ -122,7 +122,7 @@ def _say_report(report: Report) -> None:
     say("Checks")
     for name, tally in report.checks.items():
         such_as = f", such as {', '.join(tally.examples[:_EXAMPLES])}" if tally.count else ""
-        say(f"  {tally.count:>9,}  {CHECKS[name]}{such_as}")
+        say(f"  {tally.count:>9,}  {report.CHECK_LABELS[name]}{such_as}")
     say(f"Rows with {report.tokenizer}")
     say("     length  stride        rows  padding  answers in no window")
     for one in report.lengths:

@@ -1,3 +1,5 @@
+"""`squad-data cache`: show or free the feature cache."""
+
 from __future__ import annotations
 
 from pathlib import Path

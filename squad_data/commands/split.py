@@ -52,17 +52,17 @@ def command(
     if not test and (out / "test.json").exists():
         warning(f"{out / 'test.json'} is not from this split, and may share contexts with the new files")
 
-    dealt = split.assignment
-    total = len(dealt.sides)
+    assignment = split.assignment
+    total = len(assignment.sides)
     if as_json:
         sides = {
-            name: {"path": str(path), "questions": dealt.questions(name), "contexts": dealt.contexts[name]}
+            name: {"path": str(path), "questions": assignment.questions(name), "contexts": assignment.contexts[name]}
             for name, path in paths.items()
         }
-        say_json({"questions": total, **sides, "notes": dealt.notes})
+        say_json({"questions": total, **sides, "notes": split.source.notes})
         return
     say(f"Read {counted(total, 'question')} from {split.source.name}")
-    say_table(dealt.notes.items())
+    say_table(split.source.notes.items())
     for name, path in paths.items():
-        count, contexts = dealt.questions(name), counted(dealt.contexts[name], "context")
+        count, contexts = assignment.questions(name), counted(assignment.contexts[name], "context")
         say(f"Wrote {counted(count, 'question')} ({count / total:.1%}) on {contexts} to {path}")

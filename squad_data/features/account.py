@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
+
+from ..alignment import Reason
+from ..notes import phrased
 
 PHRASES = {
     "unanswerable": "unanswerable questions",
@@ -74,6 +77,13 @@ class Account:
         """Give the count of whatever was repaired, cut, left out or not checked, each under its phrase."""
         names = "repaired", "unplaced", "guesses_left_out", "unchecked", "in_no_window", "questions_cut"
         return worded(self, *names) | self.notes
+
+
+def stored_account(stored: dict[str, Any]) -> Account:
+    """Read a manifest's account. A cache has repairs and notes by code; exports and older caches have their phrases."""
+    account, labels = Account(**stored), {reason.name.lower(): reason.label for reason in Reason}
+    repairs = {labels.get(key, key): count for key, count in account.repairs.items()}
+    return replace(account, repairs=repairs, notes=phrased(account.notes))
 
 
 def worded(account: Account, *names: str) -> dict[str, int]:

@@ -1,7 +1,11 @@
-"""Examples to features, one shard at a time. The same function runs on a thread and on a cluster's worker."""
+"""Build features from examples: `featurize` makes one shard in memory, and `build_features` a whole source on disk.
+
+Workers write each shard's columns as files of their own, which are joined once all shards are done.
+"""
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -20,8 +24,7 @@ from ..alignment import REPAIRS, Alignment, Reason, align
 from ..examples import Examples, Gold
 from ..settings import FeatureSettings
 from ..sources import Source
-from ..sources.jobs import Job, Tally
-from ..sources.sharding import named
+from ..sources.sharding import Job, named, shards_in
 from ..tokenization import Tokens, tokenize
 from .account import Account
 from .columns import AUDIT_COLUMNS, COLUMNS, AuditColumns, Features
@@ -29,7 +32,7 @@ from .pair_template import PairTemplate
 from .windows import NO_TOKEN, check_room, covering_tokens, cut_windows, holds_answer
 
 _BY_POSITION = ("context", "window_question", "id_text", "id_text_lengths")
-"""The columns that depend on what comes before a job, which is known only when all jobs are done."""
+"""The columns that depend on what comes before a shard. Workers write them under `_LOCAL`, for the join to finish."""
 _LOCAL = "local_"
 # A process takes half a second to start, so with less of the source than this, threads are as quick.
 _BYTES_A_PROCESS, _FEWEST_PROCESSES = 4_000_000, 4
@@ -61,7 +64,7 @@ def featurize(
     settings: FeatureSettings,
     template: PairTemplate,
 ) -> Features:
-    """Give one shard's features in memory, with the audit's columns among them."""
+    """Give one shard's features in memory, with the audit's columns among them. Its account has repairs by code."""
     contexts, questions = tokens
     question_lengths = np.minimum(questions.lengths, settings.max_question_length)
     windows = cut_windows(question_lengths, contexts.lengths[examples.context_index], settings, template.special_count)
@@ -112,13 +115,12 @@ def featurize(
         questions=len(examples),
         unanswerable=_count(examples.gold == Gold.UNANSWERABLE),
         unlabelled=_count(examples.gold == Gold.UNLABELLED),
-        repairs={reason.label: int(outcomes[reason]) for reason in sorted(REPAIRS) if outcomes[reason]},
+        repairs={reason.name.lower(): int(outcomes[reason]) for reason in sorted(REPAIRS) if outcomes[reason]},
         unplaced=_count((examples.gold == Gold.ANSWERABLE) & ~placed & ~alignment.left_out),
         in_no_window=_count(placed) - _count(np.bincount(held)),
         questions_cut=_count(questions.lengths > question_lengths),
         rows=len(windows.question),
         tokens=int((windows.length + question_lengths[windows.question] + template.special_count).sum()),
-        notes=dict(examples.notes),
         guesses_left_out=_count(alignment.left_out),
         unchecked=int(outcomes[Reason.UNCHECKED]),
     )
@@ -139,30 +141,29 @@ def build_features(
     built: dict[str, Any] = {"template": template.as_json()}
 
     def join(results: list[ShardResult]) -> list[Closing]:
-        tally, starts, contexts, questions = Tally(), {}, 0, 0
-        for index, info in enumerate(result.info for result in results):
-            tally.notes.update(info["notes"])
-            tally.files.update(dict(info["files"]))
-            if info["accounts"]:
-                starts[index] = contexts, questions
-                contexts, questions = contexts + info["contexts"], questions + Account.total(info["accounts"]).questions
-        account = Account.total(account for result in results for account in result.info["accounts"])
-        source.conclude(tally, account.unlabelled)
-        built["account"] = asdict(Account.total([asdict(account), {"notes": tally.notes}]))
+        notes, files = Counter[str](), Counter[int]()
+        for result in results:
+            notes.update(result.info["notes"])
+            files.update(dict(result.info["files"]))
+        shards = [shard for result in results for shard in result.info["shards"]]
+        account = Account.total(shard["account"] for shard in shards)
+        source.conclude(notes, files, account.unlabelled)
+        built["account"] = asdict(account) | {"notes": dict(source.note_counts)}
         built["file_questions"] = [file.questions for file in source.file_counts]
         # The largest column goes first, so that no worker is left with it at the end.
         names = sorted(COLUMNS + AUDIT_COLUMNS, key=lambda name: not name.startswith("context_"))
-        return [partial(_joined_column, stage, starts, name) for name in names]
+        return [partial(_joined_column, stage, shards, name) for name in names]
 
-    processes = _processes_repaid(1000 * total if total and unit == "kB" else 0, tokenizer)
+    processes = _worker_process_count(1000 * total if total and unit == "kB" else 0, tokenizer)
     run_shards(
         work, source.jobs(), stage, compute, label="Preparing", unit=unit, total=total, processes=processes, then=join
     )
     return built
 
 
-def _processes_repaid(source_bytes: int, tokenizer: TokenizerDefinition) -> int:
-    """Decoding holds the interpreter lock, so threads fill under two cores. But a process must load the tokenizer."""
+def _worker_process_count(source_bytes: int, tokenizer: TokenizerDefinition) -> int:
+    """Give 0 for threads. Decoding holds the interpreter lock, so large sources need processes to use many cores."""
+    # Each process must load the tokenizer, so a large one raises the threshold.
     count = source_bytes // max(_BYTES_A_PROCESS, 2 * len(tokenizer.backend_json))
     return count if count >= _FEWEST_PROCESSES else 0
 
@@ -175,43 +176,40 @@ def _build_job(
     index: int,
     measured: tuple[Job, int],
 ) -> ShardResult:
-    """Write the columns of a job's shards as one part each. They count from the job's first context and question."""
-    (job, amount), tally, contexts, questions = measured, Tally(), 0, 0
-    shards, accounts = [], []
-    for examples in job.shards(tally):
-        alignment = align(examples, settings.alignment == "strict", settings.alignment == "confident")
-        features = featurize(examples, alignment, tokenize_examples(examples, tokenizer), settings, template)
-        shards.append({name: _moved(name, column, contexts, questions) for name, column in features.columns.items()})
-        accounts.append(asdict(features.account))
-        contexts, questions = contexts + len(examples.contexts), questions + len(examples)
-    parts = {
-        _LOCAL * (name in _BY_POSITION) + name: np.concatenate([one[name] for one in shards]) if shards[1:] else column
-        for first in shards[:1]
-        for name, column in first.items()
-    }
-    info = {"accounts": accounts, "contexts": contexts, "notes": dict(tally.notes), "files": list(tally.files.items())}
-    return ShardResult(write_parts(stage, index, parts), amount, info)
+    """Write the columns of each of a job's shards, and give their counts."""
+    (job, amount), notes, files = measured, Counter[str](), Counter[int]()
+    written: dict[str, FileRecord] = {}
+    shards = []
+    for number, examples in enumerate(shards_in(job)):
+        notes.update(examples.notes)
+        files.update(examples.parts.tolist())
+        if len(examples):
+            alignment = align(examples, settings.alignment == "strict", settings.alignment == "confident")
+            features = featurize(examples, alignment, tokenize_examples(examples, tokenizer), settings, template)
+            key = f"{index}.{number}"
+            columns = {_LOCAL + name if name in _BY_POSITION else name: one for name, one in features.columns.items()}
+            written |= write_parts(stage, key, columns)
+            shards.append({"key": key, "contexts": len(examples.contexts), "account": asdict(features.account)})
+    return ShardResult(written, amount, {"shards": shards, "notes": dict(notes), "files": list(files.items())})
 
 
-def _joined_column(stage: Stage, starts: dict[int, tuple[int, int]], name: str) -> dict[str, FileRecord]:
-    """Join a column's parts. `starts` has the numbers of contexts and of questions before each job that has any."""
+def _joined_column(stage: Stage, shards: list[dict[str, Any]], name: str) -> dict[str, FileRecord]:
+    """Join a column's parts, after shifting each shard's local indices to global ones and filling in missing ids."""
 
-    def local(column: str, index: int) -> Array:
-        return open_npy(part_path(stage, _LOCAL + column, index))
+    def local(column: str, key: str) -> Array:
+        return open_npy(part_path(stage, _LOCAL + column, key))
 
-    for index, (contexts, questions) in starts.items() if name in _BY_POSITION else ():
-        column = _moved(name, local(name, index), contexts, questions)
-        if name.startswith("id_text") and not (lengths := local("id_text_lengths", index)).all():
-            ids = Ragged.from_texts(named(Ragged.from_lengths(local("id_text", index), lengths).texts(), questions))
+    contexts = questions = 0
+    for shard in shards if name in _BY_POSITION else ():
+        column = local(name, key := shard["key"])
+        if not name.startswith("id_text"):
+            column = column + np.int32(contexts if name == "context" else questions)
+        elif not (lengths := local("id_text_lengths", key)).all():
+            ids = Ragged.from_texts(named(Ragged.from_lengths(local("id_text", key), lengths).texts(), questions))
             column = ids.values if name == "id_text" else ids.lengths.astype(np.int32)
-        write_parts(stage, index, {name: column})
-    return joined_part(stage, starts, name)
-
-
-def _moved(name: str, column: Array, contexts: int, questions: int) -> Array:
-    """Give a column as it is behind so many contexts and questions."""
-    shift = {"context": contexts, "window_question": questions}.get(name)
-    return column + np.int32(shift) if shift else column
+        write_parts(stage, key, {name: column})
+        contexts, questions = contexts + shard["contexts"], questions + shard["account"]["questions"]
+    return joined_part(stage, [shard["key"] for shard in shards], name)
 
 
 def _count(mask: Array) -> int:

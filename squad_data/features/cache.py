@@ -1,4 +1,7 @@
-"""The feature cache: one checked folder for each combination of data, tokenizer and settings."""
+"""The feature cache: one checked folder for each combination of data, tokenizer and settings.
+
+`prepare` finds or builds an entry. `list_cache` and `clear_cache` show and free them.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +30,10 @@ from .windows import with_room
 
 RECIPE_VERSION = 2
 """Raise it whenever the same examples and tokenizer would give other features, so that old ones are not reused."""
+_STAGE_VERSION = 2
+"""Raise it whenever `build` lays out its unfinished work otherwise, so that an interrupted run is not picked up."""
+
+_ENTRY = re.compile(rf"\.(?P<staged>[0-9a-f]{{32}}){re.escape(PARTIAL_SUFFIX)}|[0-9a-f]{{32}}")
 
 
 def cache_folder(cache_dir: str | os.PathLike[str] | None = None) -> Path:
@@ -64,19 +71,19 @@ def _cached_or_built(
     key = fingerprint_of([RECIPE_VERSION, source.fingerprint, tokenizer.fingerprint, asdict(settings)])
     folder = cache_folder(cache_dir) / "features" / key[:32]
     # Without the lock, so that a read-only cache serves what it has.
-    with suppress(_Unusable):
-        return _checked(folder, key, source)
+    if (features := _intact(folder, key, source)) is not None:
+        return features
     from .build import build_features
 
     try:
         with claimed(folder, wait=True) as claim:
-            try:
-                return _checked(folder, key, source)  # another run may have built it while this one waited
-            except _Unusable as damage:
-                if folder.exists():
-                    warn(f"the cache is damaged, and is being rebuilt: {damage}")
-                    claim.remove_target()
-            with claim.stage("features", fingerprint=key) as stage:
+            # Another run may have built it while this one waited.
+            if (features := _intact(folder, key, source)) is not None:
+                return features
+            if folder.exists():
+                warn(f"the cache is damaged, and is being rebuilt: {folder}")
+                claim.remove_target()
+            with claim.stage("features", fingerprint=fingerprint_of([_STAGE_VERSION, key])) as stage:
                 built = build_features(source, tokenizer, settings, stage, compute or Compute())
                 names = {
                     "source": os.path.basename(source.name),
@@ -89,12 +96,8 @@ def _cached_or_built(
         raise OutputError(f"{error}; {argument('cache_dir')} chooses another place for the cache") from error
 
 
-class _Unusable(Exception):
-    pass
-
-
 def _opened(folder: Path, manifest: Manifest, source: Source) -> Features:
-    """Exports and cluster workers open the files again by name, so clearing the cache must leave them."""
+    """Open an entry and hold it against `clear_cache`, since exports and workers open its files again by name."""
     # The key knows only the content, so the same files may have had other names. A limit may not reach them all.
     files = zip(source.file_names, manifest.get("file_questions", ()), strict=False)
     features = Features.open(folder, {**manifest, "source_files": files})
@@ -102,24 +105,17 @@ def _opened(folder: Path, manifest: Manifest, source: Source) -> Features:
     return features
 
 
-def _checked(folder: Path, key: str, source: Source) -> Features:
+def _intact(folder: Path, key: str, source: Source) -> Features | None:
+    """Open the entry, unless it is missing or damaged."""
     try:
         manifest = read_manifest(folder, "features")
         with ThreadPoolExecutor(Compute().threads) as pool:
             list(pool.map(lambda name: require_intact(folder, manifest, [name]), FILES + AUDIT_FILES))
-        if manifest.get("key") != key:
-            raise DataError(f"{folder} holds the features of other data")
-        return _opened(folder, manifest, source)
+        return _opened(folder, manifest, source) if manifest.get("key") == key else None
     except NewerFormatError:
         raise
-    except DataError as error:
-        raise _Unusable(str(error).partition("; ")[0]) from None
-
-
-# What the cache holds, and freeing it.
-
-
-_ENTRY = re.compile(rf"\.(?P<staged>[0-9a-f]{{32}}){re.escape(PARTIAL_SUFFIX)}|[0-9a-f]{{32}}")
+    except DataError:
+        return None
 
 
 @dataclass(frozen=True)

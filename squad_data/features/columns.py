@@ -1,4 +1,4 @@
-"""`Features`: the stored columns, and windows put together from them on demand.
+"""`Features`: the stored columns, and windows put together from them on demand. `AuditColumns` are stored beside them.
 
 Each context's and question's tokens are stored once, unpadded; a window is three numbers. A ragged column `x` has its
 lengths in `x_lengths`, so that shards join by plain concatenation.
@@ -20,7 +20,7 @@ from bridge.storage.npy import open_npy
 
 from ..examples import Gold
 from ..settings import FeatureSettings
-from .account import Account
+from .account import Account, stored_account
 from .pair_template import CONTEXT, QUESTION, PairTemplate
 from .windows import NO_TOKEN, holds_answer
 
@@ -30,12 +30,12 @@ _RAGGED = ("context_text", "context_ids", "id_text", "question_text", "question_
 COLUMNS = (
     *_RAGGED,
     *(f"{name}_lengths" for name in _RAGGED),
-    "context_spans",  # a context token: its characters
-    "context",  # a question: the index of its context
-    "gold",  # a question: a `Gold`
-    "outcome",  # a question: an alignment `Reason`
-    "answer_counts",  # a question: how many gold texts it has
-    "answer_tokens",  # a question: the first and last context token of its answer, or `NO_TOKEN`
+    "context_spans",  # per context token: its characters
+    "context",  # per question: the index of its context
+    "gold",  # per question: a `Gold`
+    "outcome",  # per question: an alignment `Reason`
+    "answer_counts",  # per question: how many gold texts it has
+    "answer_tokens",  # per question: the first and last context token of its answer, or `NO_TOKEN`
     "window_question",
     "window_start",
     "window_length",
@@ -60,12 +60,14 @@ class Features:
     def open(cls, folder: Path, description: Manifest) -> Features:
         """Memory-map a folder whose files the caller has checked."""
         with trusting_manifest(folder):
-            settings, account = FeatureSettings(**description["settings"]), Account(**description["account"])
+            settings, account = FeatureSettings(**description["settings"]), stored_account(description["account"])
             template = PairTemplate.from_json(description["template"])
             files = tuple((str(name), int(count)) for name, count in description.get("source_files", ()))
-            return _mapped(folder.absolute(), settings, template, account, description["key"], files)
+            columns = {name: open_npy(folder / f"{name}.npy") for name in COLUMNS}
+            return cls(columns, settings, template, account, description["key"], folder.absolute(), files)
 
     def description(self) -> dict[str, Any]:
+        """What `open` needs, for an export's manifest."""
         settings, template, account = asdict(self.settings), self.template.as_json(), asdict(self.account)
         description: dict[str, Any] = {"key": self.key, "settings": settings, "template": template, "account": account}
         if len(self.files) > 1:
@@ -83,7 +85,7 @@ class Features:
         # A worker maps the same files instead of receiving their content.
         if self.folder is None:
             return Features, (self.columns, self.settings, self.template, self.account)
-        return _mapped, (self.folder, self.settings, self.template, self.account, self.key, self.files)
+        return Features.open, (self.folder, self.description() | {"source_files": self.files})
 
     def __len__(self) -> int:
         """Count the windows."""
@@ -154,25 +156,10 @@ class Features:
         return np.where(self.has_label(windows)[:, None], labels, NO_LABEL)
 
 
-def _mapped(
-    folder: Path,
-    settings: FeatureSettings,
-    template: PairTemplate,
-    account: Account,
-    key: str,
-    files: tuple[tuple[str, int], ...],
-) -> Features:
-    columns = {name: open_npy(folder / f"{name}.npy") for name in COLUMNS}
-    return Features(columns, settings, template, account, key, folder, files)
-
-
-# What the cache keeps beside the features, so that an audit need not read and tokenize the source again.
-#
-# Nothing else reads these columns, so exports leave them out.
-
-
 @dataclass(frozen=True, eq=False)
 class AuditColumns:
+    """What the cache keeps beside the features, so that an audit need not read the source again. Exports omit it."""
+
     # One entry an answer, whether or not it is trained on
     given_starts: Array
     """The offset as the source gave it."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import gzip
 import json
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
@@ -68,13 +68,11 @@ def _write_part(
 ) -> dict[str, Any]:
     examples: dict[str, list[Any]] = defaultdict(list)
     files: dict[str, list[bytes]] = defaultdict(list)
-    notes: Counter[str] = Counter()
     with_rows: list[int] = []
     labelled = 0
     for shard in source.shown_shards(f"Preparing {part}"):
         questions = _labelled_questions(shard)
         labelled += len(questions.keys)
-        notes.update(shard.notes)
         if len(questions.keys):
             rows = rows_of(questions, tokenizer, template, length, part.endswith("validation"))
             with_rows += (rows.keys + len(examples["id"])).tolist()
@@ -87,7 +85,7 @@ def _write_part(
         raise DataError(f"{source.name} has no labelled question, and Graphcore's script needs answers")
     if not with_rows:
         raise DataError(f"{part}: no answer fits in a row of {length} tokens; raise {argument('max_length')}")
-    count = len(examples["id"])
+    count, notes = len(examples["id"]), source.notes
     report_losses(part, count, len(with_rows), unlabelled=count - labelled)
     # Graphcore's postprocessing finds a row's context by its id.
     ids = list(map(str, range(count))) if part.startswith("generated") else unique_ids(examples["id"])
@@ -100,7 +98,7 @@ def _write_part(
     for name, blocks in files.items():
         stage.write(f"{part}/{name}.gz", blocks)
     shapes = {name: [len(with_rows), *column.shape[1:]] for name, column in columns.items()}
-    return {"questions": count, "rows": len(with_rows), "notes": dict(notes), "shapes": shapes}
+    return {"questions": count, "rows": len(with_rows), "notes": notes, "shapes": shapes}
 
 
 def _labelled_questions(shard: Examples) -> Questions:

@@ -13,8 +13,8 @@ from bridge.models.tokenizer_files import load_tokenizer
 
 from ..settings import DEFAULT_TOKENIZER
 from ..sources import Source, open_source
+from ..sources.libraries import load_tfds
 from ..sources.synthetic import WORDS_PER_FACT, Synthetic
-from ..sources.tensorflow import load_tfds
 from .rows import columns_of, report_losses
 from .standalone import SPLITS, batched
 

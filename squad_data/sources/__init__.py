@@ -1,26 +1,32 @@
 """Questions from wherever users keep them: `open_source(anything).shards()`.
 
 The kind of a source is told from its content. Contexts are never altered, memory does not grow with the input, and
-whatever is skipped or made up is counted in each shard's notes.
+whatever is skipped or made up is counted in the source's notes.
 """
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from bridge.errors import SettingsError
+from bridge.reading.arrow_files import ArrowRows
 from bridge.reading.huggingface import has_saved_splits, hub_name, is_repository, is_saved, saved_files
-from bridge.reading.parts import parts_of
+from bridge.reading.parts import FilePart, parts_of
 from bridge.reading.paths import data_files, expand, has_split_files, input_file
+from bridge.reading.records import Record
+from bridge.reading.splits import UnnamedSplitError
 
 from ..settings import ReadOptions
-from . import huggingface, tensorflow
+from .dialects import fields_for
 from .fields import Fields
-from .objects import is_data_set, object_origin
-from .origins import JoinedPart, Origin
+from .libraries import hub_origin, is_data_set, is_tfds_folder, object_origin, tfds_origin
+from .origins import Origin, Part
 from .source import Source
 from .synthetic import Synthetic, parse_synthetic, synthetic_origin
 
@@ -37,8 +43,11 @@ def open_source(source: Any, options: ReadOptions = _DEFAULT_OPTIONS) -> Source:
     """
     if isinstance(source, Source):
         return source
-    Fields(options.columns)  # A wrong column is refused before anything is read or downloaded.
-    return Source([origin for one in _listed(source) for origin in _origins(one, options)], options)
+    fields_for(options.columns)  # A wrong column is refused before anything is read or downloaded.
+    try:
+        return Source([origin for one in _listed(source) for origin in _origins(one, options)], options)
+    except UnnamedSplitError as error:
+        raise SettingsError(f"{error} (SquadDataModule takes splits=)") from None
 
 
 def has_splits(source: Any) -> bool:
@@ -74,10 +83,10 @@ def _origins(source: Any, options: ReadOptions) -> list[Origin]:
     if isinstance(source, Synthetic):
         return [synthetic_origin(source)]
     if isinstance(source, str) and source.startswith("tfds:"):
-        return [tensorflow.tfds_origin(source, options.split)]
+        return [tfds_origin(source, options.split)]
     if isinstance(source, str) and source.startswith("hf:"):
         if not is_saved(hub_name(source)[0]):
-            return [huggingface.hub_origin(source, options.split)]
+            return [hub_origin(source, options.split)]
         source = hub_name(source)[0]
     if isinstance(source, str | os.PathLike):
         return [_path_origin(path, options) for path in expand(source)]
@@ -88,12 +97,23 @@ def _path_origin(path: Path, options: ReadOptions) -> Origin:
     paths, split = [path], options.split
     if is_saved(path):
         (path, paths), split = saved_files(path, split), None
-    elif tensorflow.is_prepared(path):
-        return tensorflow.tfds_origin(str(path), split)
+    elif is_tfds_folder(path):
+        return tfds_origin(str(path), split)
     elif is_repository(path):
-        return huggingface.hub_origin(f"hf:{path}", split)
+        return hub_origin(f"hf:{path}", split)
     elif path.is_dir():
         paths, split = data_files(path, split), None
     files = [input_file(one) for one in paths]
     parts = [part for file in files for part in parts_of(file, split, encoding=options.encoding, sheet=options.sheet)]
-    return Origin(str(path), [JoinedPart(str(path), parts)] if is_saved(path) else parts, files)
+    if is_saved(path):
+        return Origin(str(path), [Part(str(path), partial(_saved_records, parts), parts)], files)
+    return Origin(str(path), [Part(part.name, part.chunks, [part]) for part in parts], files)
+
+
+def _saved_records(files: list[FilePart], fields: Fields) -> Iterator[Record]:
+    """A saved data set is one part, or a file of only unanswerable questions would be taken for unlabelled data."""
+    first = 0
+    for place, title, rows in (record for file in files for record in file.chunks(fields)):
+        if isinstance(rows, ArrowRows):
+            rows, first = replace(rows, first=first), first + len(rows.batch)
+        yield place, title, rows

@@ -1,43 +1,42 @@
-"""A question's answers, in any of their shapes, and what they say about its `Gold`."""
+"""A question's answers and its `Gold`, read from any of their shapes: a text, lists, objects or a bare span."""
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from bridge.errors import argument, counted
-from bridge.reading.records import Malformed
+from bridge.reading.records import Malformed, shown
 
 from ..examples import NO_OFFSET, Gold
 from ..settings import BlankAnswer
-from .spans import character_span
+from .fields import Fields
 from .values import flag_of, listed, offset_of, offsets_in, opened, plain, spelling_of, text_of
 
-if TYPE_CHECKING:
-    from .fields import Fields
-
 ANSWERS_READ = "answers_read"
-"""The field in which a dialect leaves a list of `Answer`, or None for a question with no label."""
+"""The field in which a dialect leaves a list of `GivenAnswer`, or None for a question with no label."""
 
-# An empty answer with no flag means "unanswerable" among labelled questions, and nothing in a test file. These two
-# stand in for `Gold` until that is known. Only Hugging Face's empty parallel lists say it by convention.
+# An empty answer with no flag means "unanswerable" in a file with labels, and "unlabelled" in a test file. These two
+# stand in for `Gold` until that is known. The second is Hugging Face's usual way to say so, and needs no note.
 EMPTY, EMPTY_BY_CONVENTION = -1, -2
 
-NUMERIC = "answers stored as numbers, read as text"
-CONTRADICTED = "questions marked unanswerable whose answers were ignored"
-BESIDE_EMPTY = "answer texts beside an empty list of answers, read as the answer"
-BESIDE_EMPTY_IGNORED = "answer texts beside an empty list of answers and not in the context, ignored"
-BLANK_UNLABELLED = "blank answers, read as unlabelled"
-BLANK_UNANSWERABLE = "blank answers, read as unanswerable"
-UNANSWERED = "questions marked answerable that have no answer"
+_LOCATION = re.compile(
+    r"""(?:/data/(?:upload|local-files)|upload/\d+)/.*  # Label Studio's own storage, where a name may have spaces
+      | (?:/data/|[a-z][a-z0-9-]*://)[!-~]+
+      | \S{0,300}[/\\]\S{1,300}\.(?:txt|html?|pdf|json)""",
+    re.VERBOSE,
+)
 
 
-class Answer(msgspec.Struct, gc=False):
+class GivenAnswer(msgspec.Struct, gc=False):
+    """An answer as the source gives it, before any repair."""
+
     text: str
     start: int
     textless: bool = False
@@ -58,31 +57,31 @@ class AnswerReader:
     notes: Counter[str]
     blank_answer: BlankAnswer | None = None
 
-    def read(self, question: Mapping[str, Any], context: str) -> tuple[int, list[Answer]]:
+    def read(self, question: Mapping[str, Any], context: str) -> tuple[int, list[GivenAnswer]]:
         """The question's `Gold` and its answers."""
         answers = self.find(question, context)
         impossible = flag_of(question.get("is_impossible"))
         if impossible:
             if any(answer.text.strip() for answer in answers or ()):
-                self.notes[CONTRADICTED] += 1
+                self.notes["contradicted"] += 1
             return Gold.UNANSWERABLE, []
         if self.blank_answer and self._is_blank(question, answers, context):
             if self.blank_answer == "unlabelled":
-                self.notes[BLANK_UNLABELLED] += 1
+                self.notes["blank_unlabelled"] += 1
                 return Gold.UNLABELLED, []
             if impossible is None:
-                self.notes[BLANK_UNANSWERABLE] += 1
+                self.notes["blank_unanswerable"] += 1
                 return Gold.UNANSWERABLE, []
         if answers is None:
             return Gold.UNLABELLED, []
         if answers:
             return Gold.ANSWERABLE, answers
         if impossible is False:
-            self.notes[UNANSWERED] += 1
-            return Gold.ANSWERABLE, [Answer("", NO_OFFSET)]
+            self.notes["unanswered"] += 1
+            return Gold.ANSWERABLE, [GivenAnswer("", NO_OFFSET)]
         return EMPTY_BY_CONVENTION if self._has_parallel_lists(question, context) else EMPTY, []
 
-    def _is_blank(self, question: Mapping[str, Any], answers: list[Answer] | None, context: str) -> bool:
+    def _is_blank(self, question: Mapping[str, Any], answers: list[GivenAnswer] | None, context: str) -> bool:
         """Whether the question has a place for an answer, and nothing in it. A sheet may fill the offset with 0."""
         if answers is None:
             return "answers" in question and ANSWERS_READ not in question
@@ -93,10 +92,10 @@ class AnswerReader:
         answers = opened(question.get("answers"), context)
         return isinstance(answers, Mapping) and {"answer_text", "answer_start"} <= self.fields.of_answer(answers).keys()
 
-    def find(self, question: Mapping[str, Any], context: str) -> list[Answer] | None:
+    def find(self, question: Mapping[str, Any], context: str) -> list[GivenAnswer] | None:
         """The answers, or None where the record says nothing about them."""
         if ANSWERS_READ in question:
-            read: list[Answer] | None = question[ANSWERS_READ]
+            read: list[GivenAnswer] | None = question[ANSWERS_READ]
             return read
         start = question.get("answer_start")
         if (answers := opened(question.get("answers"), context)) is not None:
@@ -107,22 +106,22 @@ class AnswerReader:
             text = opened(question.get("answer_text", question.get("text")), context)
             if text is None or text == "":
                 # With an offset there was an answer, as when pandas has read the answer "None" as missing.
-                return [Answer("", offset) for offset in offsets_in(start) if offset >= 0]
+                return [GivenAnswer("", offset) for offset in offsets_in(start) if offset >= 0]
             return self.any_shape(text, start, context)
         if any(offset >= 0 for offset in offsets_in(start)):
             choice = argument("columns", {"answer_text": "NAME"})
             raise Malformed(f"there is an answer's start but no answer; name its field with {choice}")
         return None
 
-    def _beside_empty_list(self, question: Mapping[str, Any], context: str) -> list[Answer]:
-        """An answer in a field of its own stands if the context has it, and so is not a word for "none"."""
+    def _beside_empty_list(self, question: Mapping[str, Any], context: str) -> list[GivenAnswer]:
+        """Read `answer_text` where `answers` is empty. A text that the context lacks may be a word for "none"."""
         own = self.any_shape(opened(question["answer_text"], context), question.get("answer_start"), context)
         found = [answer for answer in own if answer.text in context]
         if own:
-            self.notes[BESIDE_EMPTY if found else BESIDE_EMPTY_IGNORED] += 1
+            self.notes["beside_empty" if found else "beside_empty_ignored"] += 1
         return found
 
-    def any_shape(self, value: Any, starts: Any, context: str) -> list[Answer]:
+    def any_shape(self, value: Any, starts: Any, context: str) -> list[GivenAnswer]:
         """Read one answer or several, be they texts or objects. `starts` serves those that have none of their own."""
         items = listed(value)
         if not any(isinstance(item, Mapping) for item in items):
@@ -134,14 +133,14 @@ class AnswerReader:
                 return self._paired([answer.text for answer in answers], starts, context)
         return answers
 
-    def _object(self, item: Any, context: str) -> list[Answer]:
+    def _object(self, item: Any, context: str) -> list[GivenAnswer]:
         """Read one answer, or several as parallel lists."""
         if not isinstance(item, Mapping):
             return self._paired([item], None, context)
         answer = self.fields.of_answer(item)
         if "answer_text" not in answer and {"answer_start", "end"} <= answer.keys():
             start, end = character_span(context, offset_of(answer["answer_start"]), offset_of(answer["end"]))
-            return [Answer(context[start:end], start, textless=True)]
+            return [GivenAnswer(context[start:end], start, textless=True)]
         if "answer_text" not in answer:
             if not item:
                 return []
@@ -152,18 +151,51 @@ class AnswerReader:
             return []
         return self._paired(texts if isinstance(texts, list) else [texts], starts, context)
 
-    def _paired(self, texts: list[Any], starts: Any, context: str) -> list[Answer]:
+    def _paired(self, texts: list[Any], starts: Any, context: str) -> list[GivenAnswer]:
         offsets = offsets_in(starts)
         if all(offset == NO_OFFSET for offset in offsets):
             offsets = [NO_OFFSET] * len(texts)
         if len(offsets) != len(texts):
             counts = f"{counted(len(texts), 'text')} but {counted(len(offsets), 'start')}"
             raise Malformed(f"the answers have {counts}; they must pair up")
-        return [Answer(self._text(text, context, start), start) for text, start in zip(texts, offsets, strict=True)]
+        return [
+            GivenAnswer(self._text(text, context, start), start) for text, start in zip(texts, offsets, strict=True)
+        ]
 
     def _text(self, value: Any, context: str, start: int) -> str:
         value = plain(value)
         if type(value) in (int, float):
-            self.notes[NUMERIC] += 1
+            self.notes["numeric"] += 1
             return spelling_of(value, context, start)
         return "" if value is None else text_of(value, "answer")
+
+
+def refuse_location(context: str) -> None:
+    """Refuse a path or URL that stands in place of the text that was annotated."""
+    if _LOCATION.fullmatch(context.strip()):
+        raise Malformed(f"the document is not in the export, only its address {shown(context)}; put its text there")
+
+
+def character_span(context: str, start: int, end: int, *, likely_utf16: bool = False) -> tuple[int, int]:
+    """Convert a span to characters.
+
+    Tools that run in a browser may count UTF-16 units, which differ from characters after an emoji. With no text to
+    check against, the reading that cuts fewer words wins, and the likely one in a tie.
+    """
+    refuse_location(context)
+    readings = [(start, end)] if 0 <= start <= end <= len(context) else []
+    units = context.encode("utf-16-le", "surrogatepass")
+    if 0 <= start <= end <= len(units) // 2 != len(context):
+        # An offset in the middle of a character was not counted in these units.
+        with suppress(UnicodeDecodeError):
+            first, last = (len(units[: 2 * offset].decode("utf-16-le")) for offset in (start, end))
+            readings.insert(0 if likely_utf16 else 1, (first, last))
+    if not readings:
+        raise Malformed(f"an answer has no text, and its span from {start} to {end} is not in the context")
+    return min(readings, key=lambda span: _bad_edges(context, *span))
+
+
+def _bad_edges(context: str, start: int, end: int) -> int:
+    text = context[start:end]
+    inside_words = sum(0 < at < len(context) and context[at - 1 : at + 1].isalnum() for at in (start, end))
+    return inside_words + text[:1].isspace() + text[-1:].isspace()

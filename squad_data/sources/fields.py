@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from bridge.errors import SettingsError, argument, suggest
 from bridge.reading.records import Malformed, WithRepeatedKeys, lookup
 
-from .dialects import DIALECTS
-from .dialects.contract import Names
 from .values import opened, plain_key
+
+Names = Mapping[str, tuple[str, ...]]
+"""Each field with its spellings, as `plain_key` gives them. The earlier one wins where a record has several."""
 
 _RECORD_NAMES: Names = {
     "context": ("context", "passage", "paragraph", "contexttext", "document"),
@@ -33,20 +35,21 @@ _ANSWER_NAMES: Names = {
     "end": ("end", "answerend"),
 }
 USER_FIELDS = tuple(field for field in _RECORD_NAMES if field != "text")
-_HEADERS = {frozenset({"context", "qas"}), *(dialect.header for dialect in DIALECTS)}
-
-
-def _joined(*tables: Names) -> Names:
-    return {field: sum((table.get(field, ()) for table in tables), ()) for table in tables for field in table}
-
-
-_ALL_RECORD_NAMES = _joined(_RECORD_NAMES, *(dialect.names for dialect in DIALECTS))
-_ALL_ANSWER_NAMES = _joined(_ANSWER_NAMES, *(dialect.answer_names for dialect in DIALECTS))
-# These only show which tool wrote a table, so two of a kind are no ambiguity.
-_BOOKKEEPING = {field for dialect in DIALECTS for field in dialect.bookkeeping}
-
-
 _ABSENT = object()
+
+
+@dataclass(frozen=True)
+class Naming:
+    """What one tool calls things."""
+
+    names: Names
+    """The tool's own fields in a record, and its spellings of ours."""
+    answer_names: Names | None = None
+    """The same, inside an answer."""
+    header: frozenset[str] = frozenset({"context", "question"})
+    """The fields that show a line to be the header of the tool's tables."""
+    bookkeeping: Collection[str] = ()
+    """The fields that only show which tool wrote a table, so that two columns for one of them are no error."""
 
 
 class _Dotted(str):
@@ -56,13 +59,13 @@ class _Dotted(str):
 class Fields:
     """Renames records' keys to our fields, with the user's chosen columns in place of the usual names."""
 
-    # The file readers take their vocabulary from these, so that they name no field of ours.
+    # These make it a `Vocabulary` for bridge's file readers.
     required: tuple[str, ...] = ("context", "question")
     leaves: tuple[str, ...] = ("context", "question", "qas")
     nests = True
     all_text = False
 
-    def __init__(self, columns: Mapping[str, str]) -> None:
+    def __init__(self, columns: Mapping[str, str], tools: Sequence[Naming]) -> None:
         for field in columns:
             if field not in USER_FIELDS:
                 raise SettingsError(
@@ -71,6 +74,10 @@ class Fields:
         self.columns = dict(columns)
         self.unseen = set(columns)
         """The chosen columns that no record has had so far."""
+        self._names = _joined(_RECORD_NAMES, *(tool.names for tool in tools))
+        self._answer_names = _joined(_ANSWER_NAMES, *(tool.answer_names or {} for tool in tools))
+        self._headers = {frozenset({"context", "qas"}), *(tool.header for tool in tools)}
+        self._bookkeeping = {field for tool in tools for field in tool.bookkeeping}
         # Records of one file have few distinct sets of keys.
         self.keys = lru_cache(1024)(self._match)
 
@@ -91,7 +98,7 @@ class Fields:
 
     def is_header(self, keys: Iterable[str]) -> bool:
         found = {field for key in keys for field in self.keys((key,))}
-        return any(header <= found for header in _HEADERS)
+        return any(header <= found for header in self._headers)
 
     def missing(self, field: str, keys: Iterable[object]) -> str:
         names = ", ".join(str(key)[:40] for key in list(keys)[:20]) or "no fields"
@@ -103,7 +110,7 @@ class Fields:
         spellings: dict[str, list[Any]] = {}
         for key in keys:
             spellings.setdefault(plain_key(key), []).append(key)
-        table = _ALL_ANSWER_NAMES if in_answer else _ALL_RECORD_NAMES
+        table = self._answer_names if in_answer else self._names
         taken = {plain_key(name) for field, name in self.columns.items() if field in table}
         found = {}
         for field, usual in table.items():
@@ -112,7 +119,7 @@ class Fields:
             if chosen is not None:
                 names = [plain_key(chosen), *(names if in_answer else ())]
             if name := next((name for name in names if name in spellings), None):
-                keys_found = spellings[name][:1] if field in _BOOKKEEPING else spellings[name]
+                keys_found = spellings[name][:1] if field in self._bookkeeping else spellings[name]
                 found[field] = _only(keys_found, chosen or field, field)
                 if name in taken:
                     self.unseen.discard(field)
@@ -136,6 +143,13 @@ class Fields:
                 if not isinstance(value, list) or value:
                     self.unseen.discard(field)
         return found
+
+
+def _joined(*tables: Names) -> Names:
+    joined: dict[str, tuple[str, ...]] = {}
+    for table in tables:
+        joined |= {field: joined.get(field, ()) + names for field, names in table.items()}
+    return joined
 
 
 def _nested(record: Mapping[Any, Any], name: str) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +11,6 @@ from bridge.recipes.rendering import NO_ANSWER
 from ..examples import Gold
 from ..settings import ReadOptions
 from . import has_splits, open_source
-from .source import UP_TO_LIMIT
 
 
 def question_records(sources: list[Any], split: str | None, **options: Any) -> Iterator[dict[str, Any]]:
@@ -21,14 +19,13 @@ def question_records(sources: list[Any], split: str | None, **options: Any) -> I
     A question without a label gets a blank answer, so that it is dropped and counted, not taught as unanswerable.
     """
     split = split or ("train" if all(map(has_splits, sources)) else None)
-    source, notes = open_source(sources, ReadOptions(split, **options)), Counter[str]()
+    source = open_source(sources, ReadOptions(split, **options))
     for shard in source.shards():
-        notes.update(shard.notes)
         bounds = shard.answer_offsets.tolist()
         for at, (context, gold) in enumerate(zip(shard.context_index.tolist(), shard.gold.tolist(), strict=True)):
             answer = next(filter(None, map(str.strip, shard.answer_texts[bounds[at] : bounds[at + 1]])), "")
             answer = NO_ANSWER if gold == Gold.UNANSWERABLE else answer
             yield {"context": shard.contexts[context], "question": shard.questions[at], "answer": answer}
-    del notes[UP_TO_LIMIT]  # `pack` reports its own limit.
-    for note, count in notes.items():
+    del source.note_counts["up_to_limit"]  # `pack` reports its own limit.
+    for note, count in source.notes.items():
         warn(f"{source.name}: {note}: {count:,}")

@@ -6,17 +6,10 @@ from collections import Counter
 
 import numpy as np
 
-from bridge.errors import argument
 from bridge.ragged import Array, owners
 
-from ..examples import Examples, Gold
+from ..examples import Examples, Gold, Question
 from ..normalization import normalize
-from .question import Question
-
-MARKED = "questions whose answer is the no-answer text, read as unanswerable"
-OUTVOTED = "no-answer texts among a majority of real answers, left out"
-SEPARATE = "questions with separate answers that differ (only the first is trained on)"
-YES_OR_NO = "yes or no answers that no offset points at (trained on that word if the context has it)"
 
 # SubjQA and QuAC append their marker to the context, so that it looks like any other span.
 _APPENDED_MARKERS = {"ANSWERNOTFOUND", "CANNOTANSWER"}
@@ -42,20 +35,16 @@ def apply_marker(question: Question, marker: str, notes: Counter[str]) -> None:
     if len(kept) == len(texts):
         return
     if 2 * len(kept) <= len(texts):
-        notes[MARKED] += 1
+        notes["marked"] += 1
         question.gold, kept = Gold.UNANSWERABLE, []
     else:
-        notes[OUTVOTED] += len(texts) - len(kept)
+        notes["outvoted"] += len(texts) - len(kept)
     question.answer_texts = [texts[at] for at in kept]
     question.answer_starts = [question.answer_starts[at] for at in kept]
     question.textless = [new for new, old in enumerate(kept) if old in question.textless]
 
 
-def marker_notice(marker: str) -> str:
-    return f"answers that are {marker} (if that means no answer, pass {argument('no_answer_text', marker)})"
-
-
-def notices(examples: Examples) -> Counter[str]:
+def doubtful_answers(examples: Examples) -> Counter[str]:
     """Count the answers that may be no span of their context, and the questions with separate answers."""
     found: Counter[str] = Counter()
     texts, questions = examples.answer_texts, owners(examples.answer_counts)
@@ -66,9 +55,9 @@ def notices(examples: Examples) -> Counter[str]:
                 continue
             is_pointed_at = start >= 0 and examples.contexts[home][start : start + len(text)].lower() == text.lower()
             if text in _APPENDED_MARKERS or not is_pointed_at:
-                found[YES_OR_NO if text in _YES_OR_NO else marker_notice(text)] += 1
-    if examples.answer_counts.max() > 1 and (count := _count_separate(examples, questions)):
-        found[SEPARATE] = count
+                found["yes_or_no" if text in _YES_OR_NO else f"maybe_marker:{text}"] += 1
+    if examples.answer_counts.max(initial=0) > 1 and (count := _count_separate(examples, questions)):
+        found["separate"] = count
     return found
 
 

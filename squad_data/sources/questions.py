@@ -1,43 +1,50 @@
-"""Records to questions: articles, paragraphs and flat rows, whichever reader they came from."""
+"""Records to questions: articles, paragraphs and flat rows, whichever file format they came from.
+
+Plain SQuAD takes `fast_path`. Any other record has its keys renamed by `Fields`, a tool's habits undone by the
+dialects, and its answers read by `AnswerReader`.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
 from bridge.errors import DataError, argument, warn
 from bridge.reading import limits
-from bridge.reading.records import Block, Malformed, Record, decoded, inside, shown
+from bridge.reading.records import Malformed, RawRecords, Record, decoded, inside, shown
 
-from ..examples import Gold
+from ..examples import Gold, Question
 from ..settings import ReadOptions
 from .answers import EMPTY, AnswerReader
-from .cells import LIST_OPENINGS, printed_texts
-from .clean import Clean, clean_questions
-from .dialects import DIALECTS, translate
-from .fields import Fields
+from .dialects import DIALECTS, fields_for, translate
+from .fast_path import Decoded, plain_questions
 from .meaning import apply_marker
-from .origins import Part, Piece
-from .question import Question
-from .values import label_of, listed, opened, plain, text_of
-
-SKIPPED = "malformed records skipped"
-WITHOUT_QUESTIONS = "files with no questions, passed over"
-TAKEN_AS_UNANSWERABLE = (
-    f"blank answers, read as unanswerable (if they are still to do, pass {argument('blank_answer', 'unlabelled')})"
-)
-PRINTED_LIST = "contexts that are a printed list of texts, read with their brackets and quotes"
+from .origins import Part
+from .values import LIST_OPENINGS, label_of, listed, opened, plain, printed_texts, text_of
 
 
-def read_part(part: Part, options: ReadOptions, notes: Counter[str]) -> Iterator[Question]:
-    """The part's questions, each with its `Gold` settled."""
+@dataclass(frozen=True)
+class Piece:
+    """All or some of a part's records, cut from its file so that a worker can decode them."""
+
+    name: str
+    records: Sequence[Record]
+    size: int
+    is_whole: bool
+    unseen: frozenset[str]
+    """The user's columns that were not met while cutting, which alone sees the keys around the records."""
+
+
+def read_questions(part: Part | Piece, number: int, options: ReadOptions, notes: Counter[str]) -> Iterator[Question]:
+    """The questions of a source's part `number`. An empty answer is "unanswerable" only if the part has labels."""
     reader = _Reader(part, options, notes)
     labelled = True if options.blank_answer == "unanswerable" or reader.is_cut else None
     for question in reader.questions():
+        question.part = number
         if question.gold > 0:
             labelled = True
             if options.no_answer_text is not None:
@@ -48,7 +55,7 @@ def read_part(part: Part, options: ReadOptions, notes: Counter[str]) -> Iterator
                 ahead = _Reader(part, replace(options, on_error="skip"), Counter()).questions()
                 labelled = any(other.gold > 0 for other in ahead)
             if labelled and question.gold == EMPTY:
-                notes[TAKEN_AS_UNANSWERABLE] += 1
+                notes["taken_as_unanswerable"] += 1
             question.gold = Gold.UNANSWERABLE if labelled else Gold.UNLABELLED
         try:
             yield question
@@ -60,9 +67,10 @@ def read_part(part: Part, options: ReadOptions, notes: Counter[str]) -> Iterator
 
 
 def can_be_cut(first: Piece, options: ReadOptions) -> bool:
-    """Whether a part's first piece settles all that concerns the whole part, so that each piece can be read alone.
+    """Whether a part's pieces can each be read alone, going by the first.
 
-    It must show a label and every chosen column. It must not be a tool's table, whose neighbouring rows may be joined.
+    It must have a label and every column that the user named, or else the rest of the part would decide what its
+    records mean. It must not be an annotation tool's table, in which neighbouring rows may be one question.
     """
     reader = _Reader(first, replace(options, on_error="skip"), Counter())
     with suppress(DataError):
@@ -77,9 +85,9 @@ def can_be_cut(first: Piece, options: ReadOptions) -> bool:
 
 
 class _Reader:
-    def __init__(self, part: Part, options: ReadOptions, notes: Counter[str]) -> None:
+    def __init__(self, part: Part | Piece, options: ReadOptions, notes: Counter[str]) -> None:
         self.part, self.options, self.notes = part, options, notes
-        self.fields = Fields(options.columns)
+        self.fields = fields_for(options.columns)
         if isinstance(part, Piece):
             self.fields.unseen &= part.unseen
         self.answers = AnswerReader(self.fields, notes, options.blank_answer)
@@ -87,16 +95,16 @@ class _Reader:
         self.is_cut = isinstance(part, Piece) and not part.is_whole
 
     def questions(self) -> Iterator[Question]:
-        any_read = False
+        part, any_read = self.part, False
         try:
-            records = self._decoded(self.part.blocks(self.fields))
+            records = self._decoded(part.records if isinstance(part, Piece) else part.records(self.fields))
             if self.is_cut:
-                # A dialect goes by a part's first record, and that one gave it nothing to join.
-                records = chain([("", "", Clean())], records)
+                # Dialects decide by the first record whether to join rows, and `can_be_cut` found that they do not.
+                records = chain([("", "", Decoded())], records)
             for dialect in DIALECTS:
                 records = dialect.regroup(records, self.fields)
             for place, title, record in records:
-                for question in record if type(record) is Clean else self._record(place, title, record, depth=0):
+                for question in record if type(record) is Decoded else self._record(place, title, record, depth=0):
                     any_read = True
                     yield question
         except Malformed as fault:
@@ -107,7 +115,7 @@ class _Reader:
         if not any_read and self.first_fault:
             raise DataError(f"{self.first_fault} (no record could be read)")
         if not any_read:
-            self.notes[WITHOUT_QUESTIONS] += 1
+            self.notes["empty_files"] += 1
         elif unseen := sorted(self.fields.unseen):
             name = self.options.columns[unseen[0]]
             raise DataError(
@@ -115,12 +123,12 @@ class _Reader:
             )
 
     def _decoded(self, records: Iterable[Record]) -> Iterator[Record]:
-        # The quick way knows only the usual names, and the usual meaning of a blank answer.
+        # The fast path knows only the usual names, and the usual meaning of a blank answer.
         is_usual = not (self.options.columns or self.options.blank_answer)
         for place, title, value in records:
-            if is_usual and (clean := clean_questions(value, title)):
-                yield place, title, clean
-            elif isinstance(value, Block):
+            if is_usual and (questions := plain_questions(value, title)):
+                yield place, title, questions
+            elif isinstance(value, RawRecords):
                 yield from self._decoded(value.records(place, title, self.fields))
             else:
                 yield place, title, value
@@ -132,7 +140,7 @@ class _Reader:
             found = self._fields(record)
             title = label_of(found.get("title"), "title") or title
             inner = [field for field in ("paragraphs", "data") if field in found]
-            if _has(found, "qas"):
+            if "qas" in found and ("question" not in found or plain(found["qas"]) is not None):
                 yield from self._paragraph(place, title, record, found)
             elif inner and "question" not in found:
                 # Beside paragraphs, `data` holds records only if it is a list.
@@ -159,7 +167,7 @@ class _Reader:
 
     def _question(self, title: str, context: str, record: Any, found: dict[str, Any]) -> Question:
         text = self._text("question", found, record)
-        identifier = label_of(found.get("id"), "id") or None
+        identifier = label_of(found.get("id"), "id")
         gold, answers = self.answers.read(found, context)
         texts, starts = tuple([answer.text for answer in answers]), tuple([answer.start for answer in answers])
         textless = tuple([at for at, answer in enumerate(answers) if answer.textless])
@@ -186,7 +194,7 @@ class _Reader:
             raise Malformed(f"the {field} is a list of tokens, not text; join them, and give each answer as text")
         text = text_of(value, field)
         if items and field == "context":
-            self.notes[PRINTED_LIST] += 1
+            self.notes["printed_list"] += 1
         return text
 
     def _refuse(self, place: str, fault: Malformed, count: int = 1) -> None:
@@ -194,11 +202,7 @@ class _Reader:
         if self.options.on_error == "raise":
             raise DataError(f"{message} ({argument('on_error', 'skip')} leaves such records out)") from None
         self.first_fault = self.first_fault or message
-        self.notes[SKIPPED] += count
-
-
-def _has(found: Mapping[str, Any], field: str) -> bool:
-    return field in found and ("question" not in found or plain(found[field]) is not None)
+        self.notes["skipped"] += count
 
 
 def _children(value: Any, field: str) -> list[Any]:

@@ -1,34 +1,64 @@
-"""Questions to shards of columns. Where a shard ends depends on the questions alone."""
+"""Cut a source into shards, and into jobs for workers. Where either ends depends on the data, never on the workers.
+
+`read_shards` is the one way from records to shards. Decoding is the slow step, so for large files the main process only
+finds where records end, and leaves `read_shards` to the workers: that job is `Pieces`. Where questions cannot be read
+apart from those before them, the main process calls `read_shards` itself, and the job is the finished shard.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from itertools import chain
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
-import numpy as np
+from bridge.errors import BridgeError, DataError
+from bridge.ordering import draws
+from bridge.reading.records import RawRecords, Record
 
-from bridge.ragged import offsets_of
-
-from ..examples import Examples
-from .dialects import DIALECTS
-from .meaning import notices
-from .question import Question
+from ..examples import Examples, Question
+from ..settings import ReadOptions
+from .dialects import DIALECTS, fields_for
+from .meaning import doubtful_answers
+from .origins import Part
+from .questions import Piece, can_be_cut, read_questions
 
 SHARD_CHARACTERS = 2_000_000
 """Of distinct contexts plus questions."""
 SHARD_QUESTIONS = 16_384
+# A job's shards may be this much larger, so that its last is no sliver: repair learns from the answers of one shard.
+_SHARD_SLACK = 1.5
 
-MADE_UP_IDS = "questions with no id, named by their position"
-LEFT_UNLABELLED = "unlabelled questions among labelled ones"
+
+@dataclass(frozen=True)
+class Pieces:
+    """About one shard's worth of undecoded records, each piece with the number of its part. It pickles."""
+
+    pieces: Sequence[tuple[int, Piece]]
+    options: ReadOptions
+    shard_characters: int
 
 
-def cut_shards(questions: Iterable[Question], notes: Counter[str], most: int) -> Iterator[tuple[Examples, bool]]:
-    """Give each shard of about `most` characters, and whether it is the last.
+Job: TypeAlias = Examples | Pieces
 
-    `notes` is filled while `questions` is read, and drained here. A missing id is left empty, for `named`.
-    """
+
+def shards_in(job: Job) -> Iterable[Examples]:
+    """A job does not know how many questions come before it, so its missing ids are empty, for `named` to fill."""
+    return [job] if isinstance(job, Examples) else read_shards(job.pieces, job.options, job.shard_characters)
+
+
+def named(ids: Sequence[str], first: int) -> list[str]:
+    """Fill in the missing ids of the questions from position `first` on."""
+    return [own or f"row-{position}" for position, own in enumerate(ids, first)]
+
+
+def read_shards(parts: Iterable[tuple[int, Part | Piece]], options: ReadOptions, most: int) -> Iterator[Examples]:
+    """Read numbered parts into shards of about `most` characters. With no question, one empty shard has the notes."""
+    notes: Counter[str] = Counter()
+    questions: Iterator[Question]
+    questions = (question for number, part in parts for question in read_questions(part, number, options, notes))
+    if options.sample or options.limit:
+        questions = _selected(questions, options, notes)
     rows: list[Question] = []
     contexts: dict[str, int] = {}
     context_index: list[int] = []
@@ -36,12 +66,13 @@ def cut_shards(questions: Iterable[Question], notes: Counter[str], most: int) ->
     context = None
 
     def close() -> Examples:
-        shard = _columns(rows, list(contexts), context_index, notes)
-        counts = Counter(shard.notes)
+        shard = Examples.of(rows, list(contexts), context_index)
+        notes.update(made_up_ids=shard.ids.count(""))
         for dialect in DIALECTS:
-            counts.update(dialect.mend(shard))
-        counts.update(notices(shard))
-        return replace(shard, notes=dict(counts))
+            notes.update(dialect.mend(shard))
+        shard = replace(shard, notes=dict(notes + doubtful_answers(shard)))
+        notes.clear()
+        return shard
 
     for row in questions:
         is_other = row.context != context
@@ -50,7 +81,7 @@ def cut_shards(questions: Iterable[Question], notes: Counter[str], most: int) ->
         if len(rows) >= SHARD_QUESTIONS or (
             characters >= most and (is_new or characters >= 2 * most + len(row.context))
         ):
-            yield close(), False
+            yield close()
             rows, contexts, context_index, characters, is_other, is_new = [], {}, [], 0, True, True
         if is_other:
             context = row.context
@@ -60,37 +91,74 @@ def cut_shards(questions: Iterable[Question], notes: Counter[str], most: int) ->
         rows.append(row)
         context_index.append(index)
         characters += len(row.text)
-    if rows:
-        yield close(), True
+    if rows or notes:
+        yield close()
 
 
-def named(ids: Sequence[str], first: int) -> list[str]:
-    """Fill in the missing ids of the questions from position `first` on."""
-    return [own or f"row-{position}" for position, own in enumerate(ids, first)]
+def _selected(questions: Iterable[Question], options: ReadOptions, notes: Counter[str]) -> Iterator[Question]:
+    """Keep the questions that the sample draws, up to the limit."""
+    kept = 0
+    for position, (question, is_drawn) in enumerate(zip(questions, draws(options.sample, options.seed), strict=False)):
+        if not is_drawn:
+            notes["not_sampled"] += 1
+            continue
+        # A made-up id is the one that the question has in the whole source.
+        if options.sample and not question.id:
+            question.id = f"row-{position}"
+            notes["made_up_ids"] += 1
+        yield question
+        if (kept := kept + 1) == options.limit:
+            notes["up_to_limit"] = kept
+            return
 
 
-def _columns(rows: list[Question], contexts: list[str], context_index: list[int], notes: Counter[str]) -> Examples:
-    if missing := [row.id for row in rows].count(None):
-        notes[MADE_UP_IDS] += missing
-    texts = [row.answer_texts for row in rows]
-    counts = np.fromiter(map(len, texts), np.int64, len(rows))
-    textless: list[int] = []
-    if any(row.textless for row in rows):
-        textless = [
-            at + own for row, at in zip(rows, offsets_of(counts).tolist(), strict=False) for own in row.textless
-        ]
-    counted = dict(notes)
-    notes.clear()
-    return Examples(
-        contexts=contexts,
-        ids=[row.id or "" for row in rows],
-        titles=[row.title for row in rows],
-        questions=[row.text for row in rows],
-        context_index=np.array(context_index, np.int64),
-        gold=np.array([row.gold for row in rows], np.int8),
-        answer_counts=counts,
-        answer_texts=list(chain.from_iterable(texts)),
-        answer_starts=np.fromiter(chain.from_iterable([row.answer_starts for row in rows]), np.int64),
-        notes=counted,
-        textless=textless,
-    )
+def cut_jobs(parts: Iterable[tuple[int, Part]], options: ReadOptions) -> Iterator[Job]:
+    """Give jobs that hold small parts together, and large ones in pieces."""
+    held: list[tuple[int, Piece]] = []
+
+    def job() -> Pieces:
+        pieces, held[:] = held[:], []
+        return Pieces(pieces, options, int(_SHARD_SLACK * SHARD_CHARACTERS))
+
+    try:
+        for number, part in parts:
+            for at, piece in enumerate(_pieces(part, options)):
+                needs_one_reader = at == 0 and not piece.is_whole and not can_be_cut(piece, options)
+                if held and (needs_one_reader or sum(one.size for _, one in held) >= SHARD_CHARACTERS):
+                    yield job()
+                if needs_one_reader:
+                    yield from read_shards([(number, part)], options, SHARD_CHARACTERS)
+                    break
+                held.append((number, piece))
+    except BridgeError:
+        # The records before the damage may have a fault of their own, which must be reported first.
+        yield job()
+        raise
+    yield job()
+
+
+def _pieces(part: Part, options: ReadOptions) -> Iterator[Piece]:
+    fields, records = fields_for(options.columns), list[Record]()
+    size, is_whole = 0, True
+
+    def piece(is_whole: bool) -> Piece:
+        return Piece(part.name, records, size, is_whole, frozenset(fields.unseen))
+
+    try:
+        for record in part.records(fields):
+            if size >= SHARD_CHARACTERS:
+                yield piece(is_whole=False)
+                records, size, is_whole = [], 0, False
+            records.append(record)
+            size += _size(record[2])
+    except DataError:
+        yield piece(is_whole=False)
+        raise
+    yield piece(is_whole)
+
+
+def _size(value: object) -> int:
+    """Guess how many characters of a shard a record's value will fill."""
+    if isinstance(value, RawRecords):
+        return value.size
+    return 100 + sum(len(cell) for cell in value.values() if type(cell) is str) // 2 if isinstance(value, dict) else 100

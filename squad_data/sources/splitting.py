@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -20,8 +19,7 @@ from bridge.storage.checksums import fingerprint_of
 from ..examples import Examples
 from ..settings import SplitSettings
 from . import Source
-from .jobs import Job, Tally
-from .sharding import LEFT_UNLABELLED
+from .sharding import Job
 from .squad_writer import write_squad
 
 NAMES = ("train", "validation", "test")
@@ -48,8 +46,6 @@ class Assignment:
     """Each question's side, as an index into `NAMES`."""
     contexts: dict[str, int]
     """The number of distinct contexts on each side."""
-    notes: dict[str, int]
-    """What reading skipped or made up."""
 
     def questions(self, name: str) -> int:
         return int(np.count_nonzero(self.sides == NAMES.index(name)))
@@ -57,7 +53,7 @@ class Assignment:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """A source's questions, dealt to two or three sides. Nothing is read until a side is.
+    """A source's questions, divided into two or three sides. Nothing is read until a side is.
 
     Questions that must stay together form a group. The groups are put in a seeded order, and validation and then test
     each take those that bring them nearer to their share. So a test share does not change the validation data.
@@ -85,22 +81,20 @@ class Split:
     def assignment(self) -> Assignment:
         numbers: dict[bytes, int] = {}
         titled: set[tuple[str, int]] = set()
-        notes: Counter[str] = Counter()
         parts = []
         for shard in self.source.shown_shards("Splitting"):
             own = np.array([numbers.setdefault(context_key(text), len(numbers)) for text in shard.contexts])
             parts.append(own[shard.context_index])
-            notes.update(shard.notes)
             if self.settings.by == "title":
                 titled.update(compress(zip(shard.titles, parts[-1].tolist(), strict=True), shard.titles))
         if self.settings.by == "title" and not titled:
             raise DataError(f"{self.source.name} has no titles to split by; split it by context")
         contexts, groups = np.concatenate(parts), _groups(list(numbers), titled, self.settings.seed)
-        sides = self._dealt(np.bincount(groups[contexts]))[groups]
+        sides = self._assign(np.bincount(groups[contexts]))[groups]
         counts = np.bincount(sides, minlength=len(NAMES)).tolist()
-        return Assignment(sides[contexts], dict(zip(NAMES, counts, strict=True)), dict(notes))
+        return Assignment(sides[contexts], dict(zip(NAMES, counts, strict=True)))
 
-    def _dealt(self, sizes: Array) -> Array:
+    def _assign(self, sizes: Array) -> Array:
         """Give each group's side, from the number of questions in each."""
         if len(sizes) < len(self.names):
             raise DataError(
@@ -147,7 +141,7 @@ class _Side(Source):
     def __init__(self, split: Split, name: str) -> None:
         self._split, self._side = split, NAMES.index(name)
         self.name = f"{split.source.name} ({name})"
-        self.file_names, self.file_counts = split.source.file_names, []
+        self.file_names, self.is_sampled = split.source.file_names, split.source.is_sampled
 
     @cached_property
     def fingerprint(self) -> str:
@@ -158,15 +152,13 @@ class _Side(Source):
         return self._split.assignment.questions(NAMES[self._side]), "questions"
 
     def jobs(self) -> Iterator[tuple[Job, int]]:
-        assignment, first = self._split.assignment, 0
+        source, sides, first = self._split.source, self._split.assignment.sides, 0
         # A skipped record belongs to no side, so it is counted once, with the training data.
-        notes = {} if self._side else {note: n for note, n in assignment.notes.items() if note != LEFT_UNLABELLED}
-        ends = np.cumsum([file.questions for file in self._split.source.file_counts])
-        for shard in self._split.source.shards():
-            kept = assignment.sides[first : first + len(shard)] == self._side
+        notes = {} if self._side else {code: n for code, n in source.note_counts.items() if code != "left_unlabelled"}
+        for shard in source.shards():
+            kept = sides[first : first + len(shard)] == self._side
             if kept.any():
-                files = Counter(np.searchsorted(ends, first + np.flatnonzero(kept), "right").tolist())
-                yield Job([subset(shard, kept, notes)], Tally(files=files)), int(kept.sum())
+                yield subset(shard, kept, notes), int(kept.sum())
                 notes = {}
             first += len(shard)
 
@@ -184,6 +176,7 @@ def subset(shard: Examples, kept: Array, notes: Mapping[str, int]) -> Examples:
         context_index=context_index,
         gold=shard.gold[kept],
         answer_counts=shard.answer_counts[kept],
+        parts=shard.parts[kept],
         answer_texts=list(compress(shard.answer_texts, answers)),
         answer_starts=shard.answer_starts[answers],
         notes=notes,

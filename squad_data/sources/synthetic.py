@@ -18,7 +18,7 @@ from bridge.errors import SettingsError, suggest
 from bridge.reading.records import numbered
 from bridge.storage.checksums import fingerprint_of
 
-from .origins import MemoryPart, Origin
+from .origins import Origin
 
 GENERATOR_VERSION = 1
 WORDS_PER_FACT = 10
@@ -131,9 +131,8 @@ def parse_synthetic(text: str) -> Synthetic:
 
 
 def synthetic_origin(settings: Synthetic) -> Origin:
-    part = MemoryPart("synthetic", lambda _fields: numbered(_paragraphs(settings)))
     digest = fingerprint_of([GENERATOR_VERSION, asdict(settings)])
-    return Origin(part.name, [part], digest=digest, rows=settings.count)
+    return Origin.in_memory("synthetic", lambda _: numbered(_paragraphs(settings)), digest=digest, rows=settings.count)
 
 
 def _paragraphs(settings: Synthetic) -> Iterator[dict[str, Any]]:

@@ -94,7 +94,7 @@ def test_an_audit_and_training_share_one_cache_entry(cli, data, tmp_path, monkey
     cold = cli("audit", data, "--json", "--cache-dir", tmp_path / "audited", "--workers", 1).json
     cli("prepare", data, "--cache-dir", tmp_path / "prepared")
     assert tree(tmp_path / "audited") == tree(tmp_path / "prepared")
-    monkeypatch.delattr(Source, "measured_shards")
+    monkeypatch.delattr(Source, "jobs")
     assert cli("audit", data, "--json", "--cache-dir", tmp_path / "prepared").json == cold
 
 

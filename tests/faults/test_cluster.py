@@ -64,7 +64,7 @@ def test_pieces_give_the_same_bytes_on_threads_processes_and_a_cluster(client, t
     assert tree(prepared("cluster", scheduler=client.scheduler.address).folder) == tree(cut.folder)
 
     answers, in_process = [], processes.ProcessPool.call
-    monkeypatch.setattr(build, "_processes_repaid", lambda *_: 2)
+    monkeypatch.setattr(build, "_worker_process_count", lambda *_: 2)
     monkeypatch.setattr(processes.ProcessPool, "call", lambda *call: answers.append(it := in_process(*call)) or it)
     assert tree(prepared("processes", workers=2).folder) == tree(cut.folder)
     assert any(isinstance(answer, shards.ShardResult) for answer in answers)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from ..answers import AnswerReader, answer_field
+from ..fields import Fields
 from ..values import opened, plain
 from . import drop, haystack, label_studio, mrqa, natural_questions, span_pairs
 
@@ -12,6 +14,11 @@ DIALECTS = tuple(module.DIALECT for module in (natural_questions, span_pairs, la
 """In the order in which they see a record."""
 
 _OWN_FIELDS = {field for dialect in DIALECTS for field in dialect.names} - {"text", "answer_start"}
+
+
+def fields_for(columns: Mapping[str, str]) -> Fields:
+    """The names that a reader knows: the usual ones, every dialect's, and the user's `columns`."""
+    return Fields(columns, DIALECTS)
 
 
 def translate(found: dict[str, Any], reader: AnswerReader) -> None:

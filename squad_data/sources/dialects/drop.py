@@ -8,8 +8,6 @@ from ..answers import ANSWERS_READ, AnswerReader, answer_field
 from ..values import listed, plain
 from .contract import Dialect
 
-NOT_A_SPAN = "questions answered by a number or a date and no span, read as unlabelled"
-
 
 def _translate(found: dict[str, Any], reader: AnswerReader) -> None:
     answer = found.get(answer_field(found))
@@ -23,8 +21,8 @@ def _translate(found: dict[str, Any], reader: AnswerReader) -> None:
     if any(
         plain(part) not in (None, "") for part in [answer["number"], *(date.values() if isinstance(date, dict) else ())]
     ):
-        reader.notes[NOT_A_SPAN] += 1
+        reader.notes["not_a_span"] += 1
     found[ANSWERS_READ] = None
 
 
-DIALECT = Dialect({}, _translate)
+DIALECT = Dialect({}, translate=_translate)

@@ -9,15 +9,9 @@ from bridge.ragged import owners
 from bridge.reading.records import WithRepeatedKeys, object_of
 
 from ...examples import Examples
-from ..answers import ANSWERS_READ, Answer, AnswerReader, answer_field
+from ..answers import ANSWERS_READ, AnswerReader, GivenAnswer, answer_field
 from ..values import flag_of, listed, plain
 from .contract import Dialect
-
-REJECTED = "labels marked as a wrong answer, read as unlabelled"
-YES_NO = "yes or no answers, read as the passage marked for them"
-YES_NO_UNMARKED = "yes or no answers with no passage marked, read as unlabelled"
-SNIPPET = "offsets into a whole document, moved into its snippet"
-LESS_THAN = "answers whose < was saved as another sign or left out, restored"
 
 _ANSWER_NAMES = {"category": ("answercategory",), "answer_id": ("answerid",), "offsets": ("offsetsindocument",)}
 _NAMES = {"category": ("answercategory",), "answer_id": ("answerid",), "is_correct": ("iscorrectanswer",)}
@@ -43,7 +37,7 @@ def _translate(found: dict[str, Any], reader: AnswerReader) -> None:
         return
     is_correct = flag_of(found.get("is_correct"), "is_correct_answer")
     if is_correct is False:
-        reader.notes[REJECTED] += 1
+        reader.notes["rejected"] += 1
         found |= {ANSWERS_READ: None, "is_impossible": None}
         return
     if objects:
@@ -51,16 +45,16 @@ def _translate(found: dict[str, Any], reader: AnswerReader) -> None:
     answers = found[ANSWERS_READ] = reader.find(found, context)
     for answer in answers or ():
         if not objects and "is_correct" not in found and _is_in_snippet(answer, context):
-            reader.notes[SNIPPET] += 1
+            reader.notes["snippet"] += 1
             answer.start = _MARGIN
         if (text := _with_less_than(answer, context)) != answer.text:
-            reader.notes[LESS_THAN] += 1
+            reader.notes["less_than"] += 1
             answer.text = text
     is_marked = any(answer.text.strip() for answer in answers or ())
     if _is_not_given(found) or (not answers and any(map(_is_not_given, objects))):
         found["is_impossible"] = True
     elif any(str(one.get("category")) in ("YES", "NO") for one in (found, *objects)):
-        reader.notes[YES_NO if is_marked else YES_NO_UNMARKED] += 1
+        reader.notes["yes_no_passage" if is_marked else "yes_no_unmarked"] += 1
         found[ANSWERS_READ] = answers if is_marked else None
     elif is_correct and not is_marked:
         # A label says "no answer" with a blank one. With none at all it is only about the document.
@@ -82,11 +76,11 @@ def _own_objects(value: Any, reader: AnswerReader) -> list[dict[str, Any]]:
     return objects
 
 
-def _is_in_snippet(answer: Answer, context: str) -> bool:
+def _is_in_snippet(answer: GivenAnswer, context: str) -> bool:
     """Whether the context is a snippet around the answer, while the offset counts from the document's start."""
 
     def stands_at(start: int) -> bool:
-        return context.startswith(_with_less_than(Answer(answer.text, start), context), start)
+        return context.startswith(_with_less_than(GivenAnswer(answer.text, start), context), start)
 
     if answer.start <= _MARGIN or not answer.text.strip():
         return False
@@ -97,7 +91,7 @@ def _is_in_snippet(answer: Answer, context: str) -> bool:
     return stands_at(_MARGIN) or answer.text.strip() in around
 
 
-def _with_less_than(answer: Answer, context: str) -> str:
+def _with_less_than(answer: GivenAnswer, context: str) -> str:
     """The tool saves an answer's `<` as an angle quote, or once left it out. The context keeps it."""
     text, start = answer.text, answer.start
     if "<" not in context or (start >= 0 and context.startswith(text, start)):
@@ -115,9 +109,9 @@ def _mend(examples: Examples) -> dict[str, int]:
     if _SAVED_LESS_THAN in "".join(texts):
         for at, home in enumerate(examples.context_index[owners(examples.answer_counts)].tolist()):
             if _SAVED_LESS_THAN in (text := texts[at]):
-                texts[at] = _with_less_than(Answer(text, int(examples.answer_starts[at])), examples.contexts[home])
+                texts[at] = _with_less_than(GivenAnswer(text, int(examples.answer_starts[at])), examples.contexts[home])
                 count += texts[at] != text
-    return {LESS_THAN: count} if count else {}
+    return {"less_than": count}
 
 
 def _is_not_given(found: dict[str, Any]) -> bool:
@@ -125,5 +119,9 @@ def _is_not_given(found: dict[str, Any]) -> bool:
 
 
 DIALECT = Dialect(
-    _NAMES | _FEEDBACK_NAMES, _translate, _ANSWER_NAMES | _FEEDBACK_NAMES, mend=_mend, bookkeeping={"answer_id"}
+    _NAMES | _FEEDBACK_NAMES,
+    _ANSWER_NAMES | _FEEDBACK_NAMES,
+    translate=_translate,
+    mend=_mend,
+    bookkeeping={"answer_id"},
 )

@@ -6,28 +6,22 @@ Those rows are turned back into tasks, so that all three give the same questions
 
 from __future__ import annotations
 
+import html
 import re
 from collections.abc import Iterator, Mapping
 from itertools import chain, groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bridge.errors import argument
 from bridge.reading.records import Malformed, Record, object_of
 
-from ..answers import ANSWERS_READ, Answer, AnswerReader
-from ..cells import is_structured, parse_cell
-from ..spans import character_span, refuse_location
-from ..values import listed, offset_of, opened, plain, plain_key
+from ...examples import NO_OFFSET
+from ..answers import ANSWERS_READ, AnswerReader, GivenAnswer, character_span, refuse_location
+from ..fields import Fields
+from ..values import is_structured, listed, offset_of, opened, parse_cell, plain, plain_key, text_of
 from .contract import Dialect
-from .hypertext import page_answer
 
-if TYPE_CHECKING:
-    from ..fields import Fields
-
-SHORT_FORM_FIELDS = {"annotation_id", "annotator"}
-REMARKS = "typed remarks and other marks, not read as answers"
-IN_HTML = "HyperText spans, placed in the HTML"
-LINE_ENDS = "answers whose line ends were saved as a backslash and an n, restored"
+_SHORT_FORM_FIELDS = {"annotation_id", "annotator"}
 
 _NAMES = {
     "annotations": ("annotations", "completions"),
@@ -41,6 +35,8 @@ _ANSWER_NAME = re.compile(r"answers?(?:text|spans?|labels?)?\d*$")
 _OWN_LABEL_FIELDS = {"answer_start", "is_impossible"}
 _TASK_FIELDS = ("id", "question", "context", "text")
 _ESCAPED_LINE_ENDS = str.maketrans(dict.fromkeys("\r\n", "\\n"))
+_TAG = re.compile(r"<[a-zA-Z/!][^>]*>")
+_TAG_OR_CHARACTER = re.compile(rf"{_TAG.pattern}|(&#?\w+;|\r\n|.)", re.DOTALL)
 
 
 def _translate(found: dict[str, Any], reader: AnswerReader) -> None:
@@ -61,21 +57,38 @@ def _translate(found: dict[str, Any], reader: AnswerReader) -> None:
     found[ANSWERS_READ] = None if values is None else answers
 
 
-def _answers(value: Mapping[str, Any], context: str, reader: AnswerReader) -> list[Answer]:
+def _answers(value: Mapping[str, Any], context: str, reader: AnswerReader) -> list[GivenAnswer]:
     if "startOffset" in value or str(value.get("start")).startswith("/"):
-        answers = [page_answer(value, context)]
-        reader.notes[IN_HTML] += 1
+        answers = [_hypertext_answer(value, context)]
+        reader.notes["in_html"] += 1
     elif plain(value.get("text")) is None and "start" in value:
         # Some releases count UTF-16 units, and others count characters.
         start, end = character_span(context, offset_of(value["start"]), offset_of(value.get("end")), likely_utf16=True)
-        return [Answer(context[start:end], start, textless=True)]
+        return [GivenAnswer(context[start:end], start, textless=True)]
     else:
         answers = reader.any_shape(value, None, context)
     for answer in answers:
         if "\\n" in answer.text and (text := _with_line_ends(answer, value, context)) != answer.text:
-            reader.notes[LINE_ENDS] += 1
+            reader.notes["line_ends"] += 1
             answer.text = text
     return answers
+
+
+def _hypertext_answer(value: Mapping[str, Any], page: str) -> GivenAnswer:
+    """Place a span whose offsets count the characters that a browser shows, and not those of the HTML.
+
+    Give the HTML at its `globalOffsets` if that shows the span's text, and otherwise the text with no offset.
+    """
+    if value.get("text") is None:
+        raise Malformed('a HyperText span has no text; export it with saveTextResult="yes" on the HyperText tag')
+    text, offsets = text_of(value["text"], "answer"), value.get("globalOffsets")
+    if isinstance(offsets, Mapping) and (first := offset_of(offsets.get("start"))) >= 0:
+        visible = [match.span() for match in _TAG_OR_CHARACTER.finditer(page) if match[1]]
+        if marked := visible[first : offset_of(offsets.get("end"))]:
+            (start, _), (_, end) = marked[0], marked[-1]
+            if html.unescape(_TAG.sub("", page[start:end])).split() == text.replace("\\n", " ").split():
+                return GivenAnswer(page[start:end], start)
+    return GivenAnswer(text, NO_OFFSET)
 
 
 def _unwrap(task: dict[str, Any], fields: Fields) -> None:
@@ -108,16 +121,16 @@ def _marked_answers(annotations: Any, reader: AnswerReader) -> list[Mapping[str,
     spans = [(named, value) for named, value in values if "start" in value]
     typed = [(named, value) for named, value in values if "start" not in value and "text" in value]
     answers = [value for named, value in spans if named]
-    if not answers and not _is_chosen(fields):
+    if not answers and not _user_named_answers(fields):
         answers = [value for _, value in spans]
     answers += [value for named, value in typed if named]
     remarks = len(spans) + len(typed) - len(answers)
-    reader.notes.update([REMARKS] * remarks)
+    reader.notes.update(["remarks"] * remarks)
     # A remark alone may be the answer in the wrong box, so it does not show that there is none.
     return answers if kept and (answers or not remarks) else None
 
 
-def _with_line_ends(answer: Answer, value: Mapping[str, Any], context: str) -> str:
+def _with_line_ends(answer: GivenAnswer, value: Mapping[str, Any], context: str) -> str:
     """The editor saves each CR or LF inside a span as a backslash and an n."""
     text = answer.text
     marked = context[answer.start : value["end"]] if type(value.get("end")) is int else ""
@@ -127,17 +140,18 @@ def _with_line_ends(answer: Answer, value: Mapping[str, Any], context: str) -> s
 
 
 def _is_short_form(record: Any, fields: Fields) -> bool:
+    """Whether it is a row of a JSON-MIN or CSV export."""
     found = set(map(fields.field_of, record)) if isinstance(record, Mapping) else set()
     # Other tables name their annotators too. Early releases of Label Studio have no `lead_time`.
-    return found >= SHORT_FORM_FIELDS and ("lead_time" in found or "context" not in found)
+    return found >= _SHORT_FORM_FIELDS and ("lead_time" in found or "context" not in found)
 
 
-def _is_chosen(fields: Fields) -> bool:
+def _user_named_answers(fields: Fields) -> bool:
     return any(field in fields.columns for field in _ANSWER_FIELDS)
 
 
 def _holds_answers(control: str, fields: Fields) -> bool:
-    if _is_chosen(fields):
+    if _user_named_answers(fields):
         return any(fields.field_of(control) == field for field in _ANSWER_FIELDS if field in fields.columns)
     return _ANSWER_NAME.search(plain_key(control)) is not None
 
@@ -170,13 +184,13 @@ def _tasks(records: Iterator[Record], fields: Fields) -> Iterator[Record]:
 
 
 def _has_own_labels(row: Mapping[str, Any], fields: Fields) -> bool:
-    """A table that was made from an export has such columns."""
+    """Whether the row has an offset or a flag in a column, as a table that someone made from an export does."""
     return not _OWN_LABEL_FIELDS.isdisjoint(map(fields.field_of, row))
 
 
 def _flat(row: Mapping[str, Any], fields: Fields) -> Mapping[str, Any]:
     for key, value in _values(row, fields):
-        if _is_mark(value) and fields.field_of(key) not in _ANSWER_FIELDS and not _is_chosen(fields):
+        if _is_mark(value) and fields.field_of(key) not in _ANSWER_FIELDS and not _user_named_answers(fields):
             choice = argument("columns", {"answer_text": "NAME"})
             raise Malformed(f"it has spans in {key!r} and labels of its own; choose with {choice}")
     return row
@@ -197,7 +211,7 @@ def _results(row: Mapping[str, Any], fields: Fields) -> Iterator[dict[str, Any]]
     is_marked = any(_is_mark(value) for _, value in values)
     for key, value in values:
         is_imported = "answer_start" in value if isinstance(value, Mapping) else is_marked
-        is_answer = fields.field_of(key) in _ANSWER_FIELDS and (_is_chosen(fields) or not is_imported)
+        is_answer = fields.field_of(key) in _ANSWER_FIELDS and (_user_named_answers(fields) or not is_imported)
         if _is_mark(value) or is_answer:
             yield {"from_name": key, "value": value if isinstance(value, Mapping) else {"text": value}}
         elif _holds_answers(key, fields):
@@ -218,8 +232,8 @@ def _is_mark(value: Any) -> bool:
 
 DIALECT = Dialect(
     _NAMES,
-    _translate,
+    translate=_translate,
     regroup=_as_tasks,
-    header=frozenset({"question", "text", *SHORT_FORM_FIELDS}),
-    bookkeeping={"lead_time", *SHORT_FORM_FIELDS},
+    header=frozenset({"question", "text", *_SHORT_FORM_FIELDS}),
+    bookkeeping={"lead_time", *_SHORT_FORM_FIELDS},
 )

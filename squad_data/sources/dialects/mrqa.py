@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bridge.reading.records import Malformed, Record, object_of
 
 from ...examples import NO_OFFSET
 from ...normalization import normalize
-from ..answers import ANSWERS_READ, Answer, AnswerReader
+from ..answers import ANSWERS_READ, AnswerReader, GivenAnswer
+from ..fields import Fields
 from ..values import listed, offsets_in, opened, plain, text_of
 from .contract import Dialect
-
-if TYPE_CHECKING:
-    from ..fields import Fields
-
-UNACCEPTED = "detected answers that are not among the accepted ones, scored as gold too"
 
 
 def _without_headers(records: Iterator[Record], _fields: Fields) -> Iterator[Record]:
@@ -40,11 +36,11 @@ def _translate(found: dict[str, Any], reader: AnswerReader) -> None:
     accepted = reader.any_shape(opened(found.get("answers"), context), None, context)
     if accepted and (others := detected.difference(answer.text for answer in accepted)):
         known = set(normalize([answer.text for answer in accepted]))
-        reader.notes.update(UNACCEPTED for text in normalize(list(others)) if text not in known)
+        reader.notes.update("unaccepted" for text in normalize(list(others)) if text not in known)
     found[ANSWERS_READ] = answers + [answer for answer in accepted if answer.text not in detected]
 
 
-def _detected(entry: Any, context: str) -> Iterator[Answer]:
+def _detected(entry: Any, context: str) -> Iterator[GivenAnswer]:
     entry = object_of(entry, "a detected answer")
     texts, spans = plain(entry.get("text")), plain(entry.get("char_spans"))
     # Both copies turn lists of objects into objects of lists. In tfds, one object holds the spans of all the texts.
@@ -59,7 +55,7 @@ def _detected(entry: Any, context: str) -> Iterator[Answer]:
             raise Malformed("a char_span is not a pair of first and last character")
         start, last = first
         textless = text is None and start >= 0
-        yield Answer(context[start : last + 1] if textless else text_of(text, "answer"), start, textless)
+        yield GivenAnswer(context[start : last + 1] if textless else text_of(text, "answer"), start, textless)
 
 
 def _pairs(spans: Any) -> list[Any]:
@@ -71,4 +67,6 @@ def _pairs(spans: Any) -> list[Any]:
     return listed(spans)
 
 
-DIALECT = Dialect({"qid": ("qid",), "detected_answers": ("detectedanswers",)}, _translate, regroup=_without_headers)
+DIALECT = Dialect(
+    {"qid": ("qid",), "detected_answers": ("detectedanswers",)}, translate=_translate, regroup=_without_headers
+)

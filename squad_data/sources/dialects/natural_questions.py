@@ -24,4 +24,4 @@ def _translate(found: dict[str, Any], _reader: AnswerReader) -> None:
         )
 
 
-DIALECT = Dialect({}, _translate)
+DIALECT = Dialect({}, translate=_translate)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..answers import AnswerReader, answer_field
-from ..cells import parse_cell
-from ..values import listed, offset_of
+from ..values import listed, offset_of, parse_cell
 from .contract import Dialect
 
 
@@ -44,4 +43,4 @@ def _starts(given: Any, texts: int) -> Any:
     return values if is_cell else given
 
 
-DIALECT = Dialect({}, _translate)
+DIALECT = Dialect({}, translate=_translate)

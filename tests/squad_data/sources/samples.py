@@ -7,7 +7,7 @@ import io
 import json
 import lzma
 import zipfile
-from collections import Counter, namedtuple
+from collections import namedtuple
 from itertools import groupby
 
 from squad_data.examples import Gold
@@ -51,7 +51,10 @@ def read(source, **options):
 
 
 def notes(source, **options):
-    return sum((Counter(shard.notes) for shard in open_source(source, ReadOptions(**options)).shards()), Counter())
+    """Give the counts by code."""
+    source = open_source(source, ReadOptions(**options))
+    list(source.shards())
+    return source.note_counts
 
 
 def saved(folder, content, name="data"):

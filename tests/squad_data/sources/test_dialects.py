@@ -9,8 +9,7 @@ from bridge import DataError
 from squad_data.alignment import Reason, align
 from squad_data.examples import Gold
 from squad_data.settings import ReadOptions
-from squad_data.sources import answers, meaning, open_source, questions
-from squad_data.sources.dialects import drop, haystack, label_studio
+from squad_data.sources import open_source
 from tests.squad_data.sources.samples import frame, notes, read, saved, table
 
 CONTEXT = "Ada met Bo in Bern. Later Bo left Bern."
@@ -53,7 +52,7 @@ def test_haystack_snippets(start, tmp_path):
     snippet = document[max(0, start - 300) : start + 304]
     path = saved(tmp_path, table([row(snippet, text="Bern", answer_start=start, answer_category="")]))
     assert read(path)[0].answers == [("Bern", min(start, 300))]
-    assert notes(path)[haystack.SNIPPET] == (start > 300)
+    assert notes(path)["snippet"] == (start > 300)
     whole = [row(document, text="Bern", answer_start=start, answer_category="")]
     assert (read(whole)[0].answers, notes(whole)) == ([("Bern", start)], {})
 
@@ -73,13 +72,13 @@ def test_haystack_less_than_signs(given, start, text, margin):
         (row("." * lead + context, **answer), start + lead),
     ):
         assert read([record])[0].answers == [(text, at)]
-        assert notes([record])[haystack.LESS_THAN] == (text != given)
+        assert notes([record])["less_than"] == (text != given)
 
 
 def test_haystacks_angle_quote_after_conversion_to_plain_squad():
     given = {"text": [f"{ANGLE}=", f"{ANGLE}a"], "answer_start": [2, 11]}
     records = [row(f"x <= 4 and {ANGLE}a", answers=given)]
-    assert (read(records)[0].answers, notes(records)[haystack.LESS_THAN]) == ([("<=", 2), (f"{ANGLE}a", 11)], 1)
+    assert (read(records)[0].answers, notes(records)["less_than"]) == ([("<=", 2), (f"{ANGLE}a", 11)], 1)
 
 
 def test_haystack_feedback():
@@ -90,7 +89,7 @@ def test_haystack_feedback():
 @pytest.mark.parametrize("category", ["YES", "NO"])
 @pytest.mark.parametrize(
     ("text", "start", "gold", "note"),
-    [("Bo left", 26, Gold.ANSWERABLE, haystack.YES_NO), ("", None, Gold.UNLABELLED, haystack.YES_NO_UNMARKED)],
+    [("Bo left", 26, Gold.ANSWERABLE, "yes_no_passage"), ("", None, Gold.UNLABELLED, "yes_no_unmarked")],
 )
 def test_haystack_yes_and_no_are_counted_and_never_unanswerable(category, text, start, gold, note):
     answer = {"text": text, "answer_start": start, "answer_category": category}
@@ -145,7 +144,7 @@ def test_label_studio_hypertext(export, text, start, expected, tmp_path):
     value = {"start": "/p[1]/text()[1]", "end": "/p[1]", "startOffset": 0, "text": text, "hypertextlabels": ["A"]}
     offsets = {} if start is None else {"globalOffsets": {"start": start, "end": start + len(text)}}
     path = saved(tmp_path, export(page, value | offsets, key="html"))
-    assert (read(path)[0].answers, notes(path)) == ([expected], {label_studio.IN_HTML: 1})
+    assert (read(path)[0].answers, notes(path)) == ([expected], {"in_html": 1})
     with pytest.raises(DataError, match="HyperText span has no text"):
         read(saved(tmp_path, export(page, value | {"text": None})))
 
@@ -199,11 +198,11 @@ def test_drop(columns):
     records = [row(answer=empty | change) for change in changes]
     rows = read(records, columns=columns)
     assert [one.gold for one in rows] == [Gold.ANSWERABLE, *[Gold.UNLABELLED] * 3]
-    assert (notes(records)[drop.NOT_A_SPAN], notes(records)[meaning.SEPARATE]) == (2, 1)
+    assert (notes(records)["not_a_span"], notes(records)["separate"]) == (2, 1)
 
 
 def test_an_empty_list_inside_any_other_object_is_counted():
-    assert notes([row(answers={"text": [], "count": 3}), row(answer="Bo")]) == {questions.TAKEN_AS_UNANSWERABLE: 1}
+    assert notes([row(answers={"text": [], "count": 3}), row(answer="Bo")]) == {"taken_as_unanswerable": 1}
 
 
 @pytest.mark.parametrize("columns", [{}, {"context": "document_text"}])
@@ -224,7 +223,7 @@ def test_lists_of_tokens_are_refused(field, cell):
 
 
 def test_a_printed_list_of_passages_is_counted_and_other_brackets_are_text():
-    assert notes([row("['It is here.', 'It is not.']"), row('["Ada"] met Bo')]) == {questions.PRINTED_LIST: 1}
+    assert notes([row("['It is here.', 'It is not.']"), row('["Ada"] met Bo')]) == {"printed_list": 1}
 
 
 @pytest.mark.parametrize("marker", ["CANNOTANSWER", "ANSWERNOTFOUND"])
@@ -233,14 +232,14 @@ def test_markers(marker):
     given = [[none], [real], [real, none], [none, real, real]]
     qas = [{"id": "1", "question": "Which?", "answers": spans(*pairs)} for pairs in given]
     source = [{"context": f"{CONTEXT} {marker}", "qas": qas}]
-    assert notes(source)[meaning.marker_notice(marker)] == 3
+    assert notes(source)[f"maybe_marker:{marker}"] == 3
     assert [one[4:] for one in read(source, no_answer_text=marker)] == [(2, []), (1, [real]), (2, []), (1, [real] * 2)]
-    assert notes(source, no_answer_text=marker) == {meaning.MARKED: 2, meaning.OUTVOTED: 1}
+    assert notes(source, no_answer_text=marker) == {"marked": 2, "outvoted": 1}
 
 
 @pytest.mark.parametrize(
     ("word", "note"),
-    [("None", meaning.marker_notice("None")), ("-", meaning.marker_notice("-")), ("No", meaning.YES_OR_NO)],
+    [("None", "maybe_marker:None"), ("-", "maybe_marker:-"), ("No", "yes_or_no")],
 )
 def test_a_word_that_may_be_no_span_gets_a_notice_unless_an_offset_points_at_it(word, note):
     context = "It is well-known that no cause was found, none at all."
@@ -261,8 +260,8 @@ def test_the_notice_names_the_flag(cli, tmp_path):
 @pytest.mark.parametrize(
     ("choice", "gold", "note"),
     [
-        ("unlabelled", Gold.UNLABELLED, answers.BLANK_UNLABELLED),
-        ("unanswerable", Gold.UNANSWERABLE, answers.BLANK_UNANSWERABLE),
+        ("unlabelled", Gold.UNLABELLED, "blank_unlabelled"),
+        ("unanswerable", Gold.UNANSWERABLE, "blank_unanswerable"),
     ],
 )
 def test_blank_answers_mean_what_the_user_says(save, blank, choice, gold, note, tmp_path):
@@ -290,7 +289,7 @@ def test_what_a_file_says_outright_is_not_a_blank_answer():
 )
 def test_separate_answers_are_counted(pairs, count):
     records = [row(answer="Ada"), row(), row(answers=spans(*pairs))]
-    assert (read(records)[2].answers, notes(records)[meaning.SEPARATE]) == (pairs, count)
+    assert (read(records)[2].answers, notes(records)["separate"]) == (pairs, count)
 
 
 DROP_COLUMNS = {"qas": "qa_pairs", "answers": "answer", "answer_text": "spans"}
@@ -300,15 +299,15 @@ NESTED_COLUMNS = {"context": "text", "question": "meta.question", "answers": "sp
 @pytest.mark.parametrize(
     ("name", "options", "expected", "note"),
     [
-        ("haystack_snippet.csv", {}, [("Leeds", 300)], haystack.SNIPPET),
-        ("haystack_angle.json", {}, [("<=", 8), ("List<Name>", 50)], haystack.LESS_THAN),
+        ("haystack_snippet.csv", {}, [("Leeds", 300)], "snippet"),
+        ("haystack_angle.json", {}, [("<=", 8), ("List<Name>", 50)], "less_than"),
         ("haystack_feedback.json", {}, [("Leeds", 35)], None),
         ("ls_notext_url.json", {}, "the document is not in the export", None),
-        ("ls_hypertext.json", {}, [("1974", 40)], label_studio.IN_HTML),
-        ("cannotanswer.json", {}, [("Ghent", 19), ("CANNOTANSWER", 26)], meaning.marker_notice("CANNOTANSWER")),
-        ("cannotanswer.json", {"no_answer_text": "CANNOTANSWER"}, [("Ghent", 19), Gold.UNANSWERABLE], meaning.MARKED),
-        ("multispan.json", {}, [("Ines", 25)], meaning.SEPARATE),
-        ("drop_number.json", {"columns": DROP_COLUMNS}, [("Mora", 30), Gold.UNLABELLED], drop.NOT_A_SPAN),
+        ("ls_hypertext.json", {}, [("1974", 40)], "in_html"),
+        ("cannotanswer.json", {}, [("Ghent", 19), ("CANNOTANSWER", 26)], "maybe_marker:CANNOTANSWER"),
+        ("cannotanswer.json", {"no_answer_text": "CANNOTANSWER"}, [("Ghent", 19), Gold.UNANSWERABLE], "marked"),
+        ("multispan.json", {}, [("Ines", 25)], "separate"),
+        ("drop_number.json", {"columns": DROP_COLUMNS}, [("Mora", 30), Gold.UNLABELLED], "not_a_span"),
         ("token_lists.csv", {}, "list of tokens", None),
         ("span_pair.csv", {"columns": {"answer_start": "indices"}}, [("Ghent", 9)], None),
         ("nested_question.json", {"columns": NESTED_COLUMNS}, [("Ghent", 9)], None),

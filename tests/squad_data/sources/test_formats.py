@@ -13,7 +13,7 @@ from bridge.reading.inputs import InputFile
 from bridge.reading.parts import parts_of
 from squad_data.examples import Gold
 from squad_data.sources import has_splits, open_source, sharding
-from squad_data.sources.fields import Fields
+from squad_data.sources.dialects import fields_for
 from tests.squad_data.sources.samples import (
     FORMS,
     ROWS,
@@ -73,7 +73,7 @@ def test_lone_surrogates_are_kept(tmp_path):
 def test_several_files_are_read_in_the_order_given(tmp_path):
     paths = saved(tmp_path, table(flat()[:2]), "z"), saved(tmp_path, "[]", "m"), saved(tmp_path, nested(ROWS[2:]), "a")
     assert read(tuple(map(str, paths))) == ROWS
-    assert notes(paths)["files with no questions, passed over"] == 1
+    assert notes(paths)["empty_files"] == 1
 
 
 def test_a_pipe_can_be_read_again(tmp_path):
@@ -155,7 +155,7 @@ def test_a_broken_line_is_named_or_skipped(tmp_path):
         with pytest.raises(DataError, match=f"data: line {broken + 1}: not valid JSON"):
             read(path)
         assert read(path, on_error="skip") == ROWS[:broken] + ROWS[broken + 1 :]
-        assert notes(path, on_error="skip")["malformed records skipped"] == 1
+        assert notes(path, on_error="skip")["skipped"] == 1
 
 
 @pytest.mark.parametrize(
@@ -289,7 +289,7 @@ def test_a_workbooks_numbers_dates_and_merged_cells(tmp_path):
 def test_a_part_can_travel_to_another_process(form, tmp_path):
     parts = parts_of(InputFile.of(saved(tmp_path, FORMS[form]())))
     records = [
-        [record for part in some for record in part.records(Fields({}))]
+        [record for part in some for record in part.records(fields_for({}))]
         for some in (parts, pickle.loads(pickle.dumps(parts)))
     ]
     assert records[0] == records[1] and len(records[0]) == len(ROWS)

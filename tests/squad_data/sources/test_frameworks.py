@@ -4,9 +4,9 @@ import pytest
 
 from bridge.errors import DataError, DataWarning, SettingsError
 from squad_data.sources import open_source
+from squad_data.sources.libraries import load_tfds
 from squad_data.sources.squad_writer import write_squad
 from squad_data.sources.synthetic import Synthetic
-from squad_data.sources.tensorflow import load_tfds
 from tests.squad_data.sources.samples import ROWS, flat, frame, lines, nested, read, saved, through_parquet
 from tests.tfds_folder import prepare_tfds_squad
 

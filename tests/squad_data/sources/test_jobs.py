@@ -3,7 +3,6 @@
 import json
 import pickle
 import random
-from collections import Counter
 
 import pytest
 
@@ -11,7 +10,6 @@ from bridge.errors import DataError
 from bridge.reading import arrow_files, json_cursor
 from squad_data.settings import ReadOptions
 from squad_data.sources import open_source, questions, sharding
-from squad_data.sources.jobs import Tally
 from tests.squad_data.sources.samples import ROWS, arrow, flat, frame, gzipped, lines, nested, rows_of, saved, table
 
 ODD = (None, "", 0, -7, True, False, 1.0, float("nan"), [], {}, "x", "['a', 'b']", "\ud800", 'é"\\', 1 << 70)
@@ -23,7 +21,7 @@ def outcome(source, **options):
         shards = list(source.shards())
     except DataError as error:
         return str(error)
-    return rows_of(shards), sum((Counter(shard.notes) for shard in shards), Counter()), source.file_counts
+    return rows_of(shards), source.note_counts, source.file_counts
 
 
 def changed(value):
@@ -48,7 +46,7 @@ def damaged(text, draw):
     return draw.choice([repeated, repeated.replace('?"', "?" + "\\u0022" * 4 + '"', 1), wrong])
 
 
-def test_the_quick_way_agrees_with_the_general_one(tmp_path, monkeypatch):
+def test_the_fast_path_agrees_with_the_general_reader(tmp_path, monkeypatch):
     draw, article = random.Random(0), nested()["data"][0]
     cases = []
     for whole in (article, article["paragraphs"][0], flat()[0], flat()[2]):
@@ -64,16 +62,24 @@ def test_the_quick_way_agrees_with_the_general_one(tmp_path, monkeypatch):
     cases += [([record, *flat()], {}) for record in changed(flat()[0])]
     quick = [outcome(source, **options) for source, options in cases]
     assert any("twice" in found for found in quick if isinstance(found, str))
-    monkeypatch.setattr(questions, "clean_questions", lambda _record, _title: None)
+    monkeypatch.setattr(questions, "plain_questions", lambda _record, _title: None)
     monkeypatch.setattr(json_cursor.Cursor, "undecoded", lambda _cursor: None)
     for (source, options), found in zip(cases, quick, strict=True):
         assert outcome(source, **options) == found, source
 
 
 @pytest.mark.parametrize("content", [nested(), flat(), lines(flat()), arrow(flat())], ids=range(4))
-def test_clean_records_take_the_quick_way(content, tmp_path, monkeypatch):
+def test_clean_records_take_the_fast_path(content, tmp_path, monkeypatch):
     monkeypatch.delattr(questions._Reader, "_record")
     assert outcome(saved(tmp_path, content))[0] == ROWS
+
+
+def test_whole_number_ids_take_the_fast_path(tmp_path, monkeypatch):
+    monkeypatch.delattr(questions._Reader, "_record")
+    document = nested(ROWS[1:3])
+    for number, entry in enumerate(document["data"][0]["paragraphs"][0]["qas"]):
+        entry["id"] = number
+    assert [row.id for row in outcome(saved(tmp_path, document))[0]] == ["0", "1"]
 
 
 def rows(count=60, **changes):
@@ -136,7 +142,7 @@ def test_a_job_is_read_without_its_files(name, tmp_path, monkeypatch):
     jobs = pickle.loads(pickle.dumps([job for job, _ in open_source(paths).jobs()]))
     for path in paths:
         path.unlink()
-    assert len(jobs) > 2 and not any(job.ready for job in jobs)
-    assert [text for job in jobs for shard in job.shards(Tally()) for text in shard.questions] == [
+    assert len(jobs) > 2 and all(isinstance(job, sharding.Pieces) for job in jobs)
+    assert [text for job in jobs for shard in sharding.shards_in(job) for text in shard.questions] == [
         row.question for row in whole
     ]

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from bridge.errors import DataError, SettingsError
 from squad_data.examples import Gold
-from squad_data.sources import questions, sharding
-from squad_data.sources.cells import parse_cell
+from squad_data.notes import phrased
+from squad_data.sources import sharding
+from squad_data.sources.values import parse_cell
 from tests.helpers import interrupted_ast
 from tests.squad_data.sources.samples import ROWS, flat, frame, nested, notes, read, saved, table
 
@@ -72,7 +73,8 @@ def test_gold_is_never_changed_silently(variations, gold, note, monkeypatch):
     rows = read(asked(*variations))
     assert [row.gold for row in rows] == gold
     assert all(bool(row.answers) == (row.gold == Gold.ANSWERABLE) for row in rows)
-    assert [(note in phrase, count) for phrase, count in notes(asked(*variations)).items()] == [(True, 1)] * bool(note)
+    counts = phrased(notes(asked(*variations)))
+    assert [(note in phrase, count) for phrase, count in counts.items()] == [(True, 1)] * bool(note)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +110,7 @@ def test_ids_are_text_and_missing_ones_follow_the_position(monkeypatch):
     ids = [{"id": 0}, {"qid": 7.0}, {"Question ID": "x"}, {}, {"id": float("nan")}, {"id": ""}]
     records = [{"context": "c", "question": "q", **one} for one in ids]
     assert [row.id for row in read(records)] == ["0", "7", "x", "row-3", "row-4", "row-5"]
-    assert notes(records) == {sharding.MADE_UP_IDS: 3}
+    assert notes(records) == {"made_up_ids": 3}
 
 
 def test_an_answer_that_pandas_read_as_missing_does_not_become_unanswerable():
@@ -186,7 +188,7 @@ def test_a_malformed_question_is_placed_or_skipped(damage, cause, tmp_path):
     with pytest.raises(DataError, match=rf"data: data\[1\]\.paragraphs\[0\]\.qas\[2\]: .*{cause}"):
         read(path)
     assert read(path, on_error="skip") == ROWS[:-1]
-    assert notes(path, on_error="skip")[questions.SKIPPED] == 1
+    assert notes(path, on_error="skip")["skipped"] == 1
 
 
 def test_records_under_both_data_and_paragraphs_are_all_read():
@@ -196,7 +198,7 @@ def test_records_under_both_data_and_paragraphs_are_all_read():
 def test_a_skipped_paragraph_counts_each_of_its_questions():
     document = nested()
     document["data"][0]["paragraphs"][0]["context"] = None
-    assert notes(document, on_error="skip") == {questions.SKIPPED: 3}
+    assert notes(document, on_error="skip") == {"skipped": 3}
 
 
 def test_skipping_everything_gives_the_first_cause():

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from bridge.errors import DataError
-from squad_data.sources import questions
 from tests.squad_data.sources.samples import FORMS, ROWS, articles, flat, lines, notes, read, saved, table
 
 
@@ -41,7 +40,7 @@ def test_in_a_cell(quote, tmp_path):
 
 def test_it_can_be_skipped_and_is_counted(tmp_path):
     path = saved(tmp_path, twice(lines(flat()), "answers", "[]"))
-    assert (read(path, on_error="skip"), notes(path, on_error="skip")[questions.SKIPPED]) == (ROWS[:-1], 1)
+    assert (read(path, on_error="skip"), notes(path, on_error="skip")["skipped"]) == (ROWS[:-1], 1)
 
 
 def test_what_loses_nothing_is_read(tmp_path):

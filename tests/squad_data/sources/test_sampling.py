@@ -7,7 +7,6 @@ from bridge.ordering import draws
 from bridge.reading.inputs import InputFile
 from squad_data.settings import ReadOptions
 from squad_data.sources import open_source
-from squad_data.sources.source import NOT_SAMPLED, UP_TO_LIMIT
 from tests import packing_support
 from tests.squad_data.sources.samples import ROWS, flat, frame, lines, nested, notes, read, saved, table
 
@@ -22,7 +21,7 @@ def test_a_sample_is_seeded_and_the_same_however_the_data_is_saved(tmp_path):
     halves = [saved(tmp_path, table(flat(MANY[:77])), "a"), frame(flat(MANY[77:]))]
     assert read(saved(tmp_path, nested(MANY)), sample=0.2) == read(halves, sample=0.2) == drawn
     assert read(halves, sample=0.2, limit=5) == drawn[:5]
-    assert notes(halves, sample=0.2)[NOT_SAMPLED] == len(MANY) - len(drawn)
+    assert notes(halves, sample=0.2)["not_sampled"] == len(MANY) - len(drawn)
     without_ids = [{"context": row.context, "question": row.question} for row in MANY]
     assert [row.id for row in read(without_ids, sample=0.2)] == [f"row-{row.id}" for row in drawn]
     with pytest.raises(DataError, match="draws no question"):
@@ -33,11 +32,11 @@ def test_a_limit_neither_parses_nor_hashes_the_rest(tmp_path, monkeypatch):
     monkeypatch.delattr(InputFile, "digest")
     path = saved(tmp_path, lines(flat(MANY)) + "not JSON")
     assert read(path, limit=3) == MANY[:3]
-    assert notes(path, limit=3)[UP_TO_LIMIT] == 3
+    assert notes(path, limit=3)["up_to_limit"] == 3
     other = saved(tmp_path, lines(flat(MANY[1:])), "other")
     cases = [(path, 3), (path, 4), (other, 3)]
     assert len({open_source(name, ReadOptions(limit=limit)).fingerprint for name, limit in cases}) == len(cases)
-    assert UP_TO_LIMIT not in notes(other, limit=1000)
+    assert "up_to_limit" not in notes(other, limit=1000)
 
 
 def test_a_limit_does_not_hide_a_misspelled_column():

@@ -16,7 +16,7 @@ from bridge.reading.inputs import InputFile
 from bridge.reading.parts import parts_of
 from squad_data.settings import ReadOptions
 from squad_data.sources import open_source, sharding
-from squad_data.sources.fields import Fields
+from squad_data.sources.dialects import fields_for
 from tests.squad_data.sources.samples import (
     ROWS,
     arrow,
@@ -132,10 +132,10 @@ def test_memory_does_not_grow_with_the_file(save, tmp_path, monkeypatch):
 def test_rows_that_repeat_a_long_context_are_read_a_few_at_a_time(save, tmp_path):
     rows = [{"context": random.Random(0).randbytes(50_000).hex(), "question": "?"}] * 300
     [part] = parts_of(InputFile.of(saved(tmp_path, save(rows))))
-    next(part.records(Fields({})))
+    next(part.records(fields_for({})))
     tracemalloc.start()
     try:
-        count = sum(1 for _ in part.records(Fields({})))
+        count = sum(1 for _ in part.records(fields_for({})))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -162,7 +162,8 @@ def test_progress_keeps_pace_with_the_questions(save, tmp_path, monkeypatch):
     monkeypatch.setattr(json_cursor, "BLOCK_CHARACTERS", 10_000)
     monkeypatch.setattr(arrow_files, "BATCH_ROWS", 10)
     source = open_source([saved(tmp_path, content, str(at)) for at, content in enumerate(save(_long_rows()))])
-    (total, unit), amounts = source.extent, [amount for _, amount in source.measured_shards()]
+    (total, unit), amounts = source.extent, []
+    list(source.shards(amounts.append))
     assert (sum(amounts), unit) == (total, "kB")
     assert [done / total for done in accumulate(amounts)] == pytest.approx([0.25, 0.5, 0.75, 1], abs=0.2)
 

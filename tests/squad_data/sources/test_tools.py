@@ -8,8 +8,7 @@ import pytest
 from bridge import DataError
 from squad_data.alignment import Reason, align
 from squad_data.examples import Gold
-from squad_data.sources import answers, open_source
-from squad_data.sources.dialects import haystack, label_studio, mrqa
+from squad_data.sources import open_source
 from tests.squad_data.sources.samples import lines, notes, read, saved, table
 
 CONTEXT = "It cost 2.50 in 1990, said agent 007."
@@ -25,8 +24,8 @@ def test_mrqa(header, tmp_path):
     path = saved(tmp_path, lines([*header, {"id": "", "context": CONTEXT, "context_tokens": [["It", 0]], "qas": [qa]}]))
     (row,) = read(path)
     assert (row.id, row.answers) == ("q1", [("AGENT 007", 27), ("1990", 16), ("spy", -1)])
-    assert notes(path)[mrqa.UNACCEPTED] == 1
-    assert not notes({"context": CONTEXT, "qas": [qa | {"answers": ["the agent 007", "1990"]}]})[mrqa.UNACCEPTED]
+    assert notes(path)["unaccepted"] == 1
+    assert not notes({"context": CONTEXT, "qas": [qa | {"answers": ["the agent 007", "1990"]}]})["unaccepted"]
 
 
 def test_mrqa_as_hugging_face_flattens_it():
@@ -76,7 +75,7 @@ def test_haystack_labels_that_are_wrong_blank_or_only_about_the_document():
         label | {"answer": None},
     ]
     assert [row.gold for row in read(labels)] == [Gold.ANSWERABLE, Gold.UNLABELLED, Gold.UNANSWERABLE, Gold.UNLABELLED]
-    assert notes(labels)[haystack.REJECTED] == 1
+    assert notes(labels)["rejected"] == 1
 
 
 TEXT = "It opened\r\nin Bern, in C:\\new."
@@ -152,7 +151,7 @@ def test_what_label_studio_stores_beside_the_answers_is_not_one(annotation, colu
     path = saved(tmp_path, task(annotation))
     (row,) = read(path, columns=columns)
     assert ([text for text, _ in row.answers], row.gold) == (texts, Gold.ANSWERABLE if texts else Gold.UNLABELLED)
-    assert notes(path, columns=columns)[label_studio.REMARKS] == remarks
+    assert notes(path, columns=columns)["remarks"] == remarks
 
 
 ANNOTATED = {"context": TEXT, "question": "Where?", "annotation_id": 1, "annotator": 1, "lead_time": 2.0}
@@ -172,7 +171,7 @@ ANNOTATED = {"context": TEXT, "question": "Where?", "annotation_id": 1, "annotat
 @pytest.mark.parametrize("save", [json.dumps, table])
 def test_labels_beside_label_studios_columns_stand_or_are_counted(save, labels, gold, expected, remarks, tmp_path):
     path = saved(tmp_path, save([ANNOTATED | labels]))
-    assert (*read(path)[0][4:], notes(path)[label_studio.REMARKS]) == (gold, expected, remarks)
+    assert (*read(path)[0][4:], notes(path)["remarks"]) == (gold, expected, remarks)
 
 
 def test_spans_beside_a_rows_own_labels_need_a_choice():
@@ -198,4 +197,4 @@ def test_two_annotator_columns_are_no_ambiguity(tmp_path):
 def test_an_answer_beside_an_empty_list_stands_if_the_context_has_it(empty):
     rows = [{"context": TEXT, "question": "Where?", "answers": empty, "answer": text} for text in ("Bern", "No Answer")]
     assert [row[4:] for row in read(rows)] == [(Gold.ANSWERABLE, [("Bern", -1)]), (Gold.UNANSWERABLE, [])]
-    assert notes(rows)[answers.BESIDE_EMPTY] == notes(rows)[answers.BESIDE_EMPTY_IGNORED] == 1
+    assert notes(rows)["beside_empty"] == notes(rows)["beside_empty_ignored"] == 1

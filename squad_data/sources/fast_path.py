@@ -1,6 +1,6 @@
-"""The quick way, for records spelled exactly as SQuAD and Hugging Face spell them, which msgspec checks as it decodes.
+"""The fast path, for records spelled exactly as SQuAD and Hugging Face spell them. msgspec checks them as it decodes.
 
-It gives what the general way would, or None. Any doubt is a reason for None.
+It gives the same questions as the general reader in `questions.py`, and leaves anything unusual to that reader.
 """
 
 from __future__ import annotations
@@ -13,21 +13,19 @@ import msgspec
 import numpy as np
 from msgspec import UNSET, UnsetType
 
-from bridge.reading.records import Block
+from bridge.reading.records import RawRecords
 
-from ..examples import Gold
+from ..examples import Gold, Question
 from .answers import EMPTY_BY_CONVENTION
-from .cells import LIST_OPENINGS
-from .question import Question
-from .values import MAX_OFFSET
+from .values import LIST_OPENINGS, MAX_OFFSET
 
 _ANSWERABLE, _UNANSWERABLE = int(Gold.ANSWERABLE), int(Gold.UNANSWERABLE)
 _ESCAPED_QUOTE = re.compile(rb"\\u0022")
 _Start = Annotated[int, msgspec.Meta(ge=-1, lt=MAX_OFFSET)]
 
 
-class Clean(list[Question]):
-    """The questions of clean records, which stand in their place among the records that are still to be read."""
+class Decoded(list[Question]):
+    """Finished questions. They take the place of their record, so that the general reader passes them on in order."""
 
 
 class _Exact(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -40,7 +38,7 @@ class _Answer(_Exact):
 
 
 class _Entry(_Exact):
-    id: str
+    id: str | int
     question: str
     answers: list[_Answer]
     is_impossible: bool | UnsetType = UNSET
@@ -57,7 +55,7 @@ class _Paragraph(_Exact):
         for entry in self.qas:
             answers, impossible = entry.answers, entry.is_impossible is True
             if impossible is bool(answers):
-                raise ValueError("its flag and its answers have to be weighed")
+                raise ValueError("is_impossible disagrees with the answers")
             # Tuples of texts and numbers, unlike lists, soon drop out of the garbage collector's rounds.
             if len(answers) == 1:
                 texts: tuple[str, ...] = (answers[0].text,)
@@ -65,7 +63,7 @@ class _Paragraph(_Exact):
             else:
                 texts, starts = tuple([one.text for one in answers]), tuple([one.answer_start for one in answers])
             gold = _UNANSWERABLE if impossible else _ANSWERABLE
-            yield Question(entry.id or None, title, self.context, entry.question, gold, texts, starts)
+            yield Question(str(entry.id), title, self.context, entry.question, gold, texts, starts)
 
 
 class _Article(_Exact):
@@ -84,7 +82,7 @@ class _Answers(_Exact):
 
 
 class _Row(_Exact):
-    id: str
+    id: str | int
     context: str
     question: str
     answers: _Answers
@@ -95,23 +93,23 @@ class _Row(_Exact):
         if len(texts) != len(starts):
             raise ValueError("its answers do not pair up")
         gold = _ANSWERABLE if texts else EMPTY_BY_CONVENTION
-        yield Question(self.id or None, self.title or title, self.context, self.question, gold, texts, starts)
+        yield Question(str(self.id), self.title or title, self.context, self.question, gold, texts, starts)
 
 
 _DECODERS = [msgspec.json.Decoder(kind) for kind in (_Row, _Paragraph, _Article)]
 
 
-def clean_questions(record: Any, title: str) -> Clean | None:
-    """Give the questions of a block of JSON or of a flat row, unless anything in it is odd."""
+def plain_questions(record: Any, title: str) -> Decoded | None:
+    """Return None unless the record, a chunk of JSON or a flat row, is plain SQuAD."""
     try:
-        if isinstance(record, Block):
+        if isinstance(record, RawRecords):
             typed = _decoded(record.json_texts())
         # A subclass of dict may stand for an object that repeats a key.
         elif type(record) is dict and type(record.get("answers")) is dict:
             typed = [msgspec.convert(record, _Row)]
         else:
             return None
-        questions = Clean([question for one in typed for question in one.questions(title)])
+        questions = Decoded([question for one in typed for question in one.questions(title)])
     except (ValueError, msgspec.DecodeError):
         return None
     texts = [question.text for question in questions] + [question.context for question in questions]
@@ -124,7 +122,8 @@ def _decoded(texts: list[str]) -> list[Any]:
             typed = list(map(decoder.decode, texts))
         except msgspec.ValidationError:
             continue
-        # msgspec hides a repeated key, but then the quotes come out fewer. Only an escaped quote could make up for it.
+        # msgspec keeps only the last of two equal keys. Encoding the result again then gives fewer quotes than the
+        # input has, unless the input hides quotes as escapes.
         joined = "".join(texts).encode()
         if _quotes(msgspec.json.encode(typed)) == _quotes(joined) and not _ESCAPED_QUOTE.search(joined):
             return typed

@@ -1,0 +1,58 @@
+"""What reading skips, makes up or doubts. Each kind is counted and cached under a code, and worded only for users."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from bridge.errors import argument
+
+# Caches store the codes, and users' programs read the phrases from `Account.notes` and JSON reports: change neither.
+NOTES = {
+    "skipped": "malformed records skipped",
+    "empty_files": "files with no questions, passed over",
+    "made_up_ids": "questions with no id, named by their position",
+    "not_sampled": "questions left out of the sample",
+    "up_to_limit": "questions kept before the limit stopped the reading",
+    "printed_list": "contexts that are a printed list of texts, read with their brackets and quotes",
+    # Whether a question has an answer
+    "left_unlabelled": "unlabelled questions among labelled ones",
+    "blank_unlabelled": "blank answers, read as unlabelled",
+    "blank_unanswerable": "blank answers, read as unanswerable",
+    "taken_as_unanswerable": (
+        f"blank answers, read as unanswerable (if they are still to do, pass {argument('blank_answer', 'unlabelled')})"
+    ),
+    "contradicted": "questions marked unanswerable whose answers were ignored",
+    "unanswered": "questions marked answerable that have no answer",
+    "marked": "questions whose answer is the no-answer text, read as unanswerable",
+    "outvoted": "no-answer texts among a majority of real answers, left out",
+    "maybe_marker": f"answers that are {{0}} (if that means no answer, pass {argument('no_answer_text', '{0}')})",
+    # What the answer is
+    "numeric": "answers stored as numbers, read as text",
+    "beside_empty": "answer texts beside an empty list of answers, read as the answer",
+    "beside_empty_ignored": "answer texts beside an empty list of answers and not in the context, ignored",
+    "separate": "questions with separate answers that differ (only the first is trained on)",
+    "yes_or_no": "yes or no answers that no offset points at (trained on that word if the context has it)",
+    # The dialects
+    "not_a_span": "questions answered by a number or a date and no span, read as unlabelled",
+    "rejected": "labels marked as a wrong answer, read as unlabelled",
+    "yes_no_passage": "yes or no answers, read as the passage marked for them",
+    "yes_no_unmarked": "yes or no answers with no passage marked, read as unlabelled",
+    "snippet": "offsets into a whole document, moved into its snippet",
+    "less_than": "answers whose < was saved as another sign or left out, restored",
+    "remarks": "typed remarks and other marks, not read as answers",
+    "in_html": "HyperText spans, placed in the HTML",
+    "line_ends": "answers whose line ends were saved as a backslash and an n, restored",
+    "unaccepted": "detected answers that are not among the accepted ones, scored as gold too",
+}
+
+
+def phrased(counts: Mapping[str, int]) -> dict[str, int]:
+    """Put each count under its phrase. A code may carry a word for the phrase, as in `maybe_marker:N/A`.
+
+    A key that is no code stays as it is, since exports and older caches store the phrases themselves.
+    """
+    result = {}
+    for key, count in counts.items():
+        code, _, word = key.partition(":")
+        result[NOTES[code].format(word) if code in NOTES else key] = count
+    return result
