@@ -11,7 +11,7 @@ PARALLEL = -q -n 2 --dist loadfile --no-loadscope-reorder
 # Tests start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-keras lint test-seeds test-faults test-models test-installs test-mindformers test-graphcore clean
+.PHONY: demo test test-keras lint test-seeds test-faults test-models test-pytorch test-installs test-mindformers test-graphcore clean
 
 # A word-overlap baseline stands in for the device, so the demo needs no model and no extra.
 demo: $(VENV)/base
@@ -41,7 +41,10 @@ test-faults: $(VENV)/dev
 	$(BIN)/python -m pytest -q -n 2 -m slow tests/faults
 
 test-models: $(VENV)/dev
-	$(BIN)/python -m pytest -q -m slow tests/squad_data/keras tests/test_docs.py
+	$(BIN)/python -m pytest -q -m slow tests/squad_data/checkpoints tests/squad_data/keras tests/test_docs.py
+
+test-pytorch: $(VENV)/dev $(VENV)-torch/installed
+	TORCH_PYTHON=$(abspath $(VENV))-torch/bin/python $(BIN)/python -m pytest -q -m slow tests/squad_data/keras/test_saving.py
 
 test-installs: $(VENV)/dev
 	$(BIN)/python -m pytest -q -m slow tests/slow/test_installs.py
@@ -54,7 +57,7 @@ test-graphcore: $(VENV)/dev $(VENV)-graphcore/installed
 	GRAPHCORE_PYTHON=$(abspath $(VENV))-graphcore/bin/python $(BIN)/python -m pytest -q -m slow tests/slow/test_graphcore.py
 
 clean:
-	rm -rf $(VENV) $(VENV)-mindformers $(VENV)-mindformers2 $(VENV)-graphcore demo build dist *.egg-info
+	rm -rf $(VENV) $(VENV)-mindformers $(VENV)-mindformers2 $(VENV)-graphcore $(VENV)-torch demo build dist *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -78,6 +81,12 @@ $(VENV)-mindformers2/installed:
 	$(@D)/bin/python -m pip install --quiet 'mindspore==2.10.*' 'numpy==1.26.*' 'pyarrow==23.*' 'datasets==5.*' 'transformers==5.*' \
 		sentencepiece ftfy jieba rouge_chinese opencv-python-headless tiktoken jinja2 setproctitle tensorboardX deprecated
 	$(@D)/bin/python -m pip install --quiet --no-deps mindformers==2.1.0 mindpet==1.0.4
+	touch $@
+
+# PyTorch is a peer for slow tests and benchmarks. transformers 5.2 is the last with a question-answering pipeline.
+$(VENV)-torch/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet torch==2.13.0 'transformers==5.2.*' accelerate sentencepiece onnx
 	touch $@
 
 $(VENV)-graphcore/installed:

@@ -7,7 +7,7 @@ packed   the model as `convert --pack` writes it
 
 python -m benchmarks.device_routes --work FOLDER [--routes plain,buckets] [--questions 20]
 
-The work folder keeps the model files, and an environment with PyTorch, for the next run.
+The work folder keeps the model files for the next run. PyTorch comes from `make .venv-torch/installed`.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import CHECKOUT, SQUAD_DATA, measure, shared_folder
+from benchmarks.harness import CHECKOUT, SQUAD_DATA, measure, shared_folder, torch_python
 from bridge.models.runtimes import onnx_runtime
 
 CHECKPOINT = "distilbert/distilbert-base-cased-distilled-squad"
@@ -41,12 +41,10 @@ class Route:
 
 
 def pytorch_model(work: Path) -> Path:
-    path, python = work / "distilbert.onnx", work / "torch-env/bin/python"
+    path = work / "distilbert.onnx"
     if not path.exists():
-        subprocess.run([sys.executable, "-m", "venv", work / "torch-env"], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", "torch==2.13.0", "transformers", "onnx"], check=True)
         partial = work / "partial.onnx"
-        subprocess.run([python, CHECKOUT / "benchmarks/pytorch_to_onnx.py", CHECKPOINT, partial], check=True)
+        subprocess.run([torch_python(), CHECKOUT / "benchmarks/pytorch_to_onnx.py", CHECKPOINT, partial], check=True)
         partial.rename(path)
     return path
 

@@ -65,6 +65,14 @@ def shared_folder() -> Path:
     return Path(os.environ["SQUAD_DATA_SHARED"]).resolve()
 
 
+def torch_python() -> Path:
+    """Give the Python of the environment that has PyTorch."""
+    python = Path(os.environ.get("TORCH_PYTHON") or CHECKOUT / ".venv-torch/bin/python")
+    if not python.exists():
+        sys.exit("this needs PyTorch; run `make .venv-torch/installed`, or name a Python that has it in TORCH_PYTHON")
+    return python
+
+
 def measure(
     command: Sequence[object], *, repeats: int = 1, before: Callable[[], object] = lambda: None, cwd: Path = CHECKOUT
 ) -> Measurement:

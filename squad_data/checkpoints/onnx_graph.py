@@ -138,6 +138,7 @@ class _Graph:
         if name == "gelu":
             curve = self.op("Erf", self.op("Div", values, math.sqrt(2)))
         else:
+            # In float16 the cube can overflow, but only where tanh gives 1 or -1 anyway.
             cubic = self.op("Add", values, self.op("Mul", self.op("Pow", values, 3.0), 0.044715))
             curve = self.op("Tanh", self.op("Mul", cubic, math.sqrt(2 / math.pi)))
         return self.op("Mul", self.op("Mul", values, 0.5), self.op("Add", curve, 1.0))

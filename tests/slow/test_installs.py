@@ -115,11 +115,12 @@ def test_the_main_job_runs(origin, extra, lagging, wheel, clone, tmp_path):
         "run shaped --model model.onnx --out reference",
         "score shaped reference --reference reference --min-retained 1",
     ]
-    lacking = {f"convert {DISTILBERT} --out converted.onnx": "keras"}
+    convert, lacking = f"convert {DISTILBERT} --out converted.onnx", {"convert best.keras --out best.onnx": "keras"}
     if extra == "onnx":
         assert "Scored 300 questions" in [call(program, *line.split(), cwd=tmp_path) for line in with_model][-1]
+        assert "Wrote converted.onnx" in call(program, *convert.split(), cwd=tmp_path)
     else:
-        lacking |= {with_model[0]: "onnx", "run inputs --model model.onnx --out reference": "onnx"}
+        lacking = dict.fromkeys([convert, with_model[0], "run inputs --model model.onnx --out reference"], "onnx")
     for arguments, needed in lacking.items():
         assert f'pip install "squad-data[{needed}]"' in call(program, *arguments.split(), cwd=tmp_path, status=1)
     for framework in ("tf", "mindspore"):
