@@ -40,7 +40,7 @@ class Vocabulary(Protocol):
 
 
 class RawRecords(ABC):
-    """Records that are cut from a file but not yet decoded. It takes the place of a record's value, and pickles."""
+    """A chunk of records, cut from a file but not yet decoded. It takes the place of a record's value, and pickles."""
 
     ROW_REPEATS = 4
     """About how often flat rows repeat a text."""

@@ -12,7 +12,7 @@ from bridge.reading.records import Record
 from .fields import Fields
 
 Records = Callable[[Fields], Iterator[Record]]
-"""Gives records, from the beginning at each call. Those of a file may be chunks that are still to be decoded."""
+"""Gives records, from the beginning at each call. Those of a file may be `RawRecords`, still to be decoded."""
 
 
 @dataclass(frozen=True)

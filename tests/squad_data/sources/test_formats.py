@@ -332,3 +332,10 @@ def test_public_files_load_whole(shared, name, questions, unanswerable):
     rows = read(path)
     assert [row[:4] for row in rows] == expected
     assert (len(rows), sum(row.gold == Gold.UNANSWERABLE for row in rows)) == (questions, unanswerable)
+
+
+def test_several_splits_get_advice_for_a_command_and_for_a_module(tmp_path):
+    for name in ("train.json", "dev.json"):
+        saved(tmp_path, nested(), name)
+    with pytest.raises(SettingsError, match=r"pass `split=` with one of dev, train \(SquadDataModule takes splits=\)"):
+        open_source(tmp_path)

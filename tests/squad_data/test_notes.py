@@ -1,0 +1,45 @@
+"""Counts are stored by code, and users see the same phrases whichever release stored them."""
+
+import re
+
+from bridge.models.tokenizer_files import load_tokenizer
+from bridge.storage.manifest import read_manifest
+from squad_data.alignment import Reason
+from squad_data.features.cache import prepare
+from squad_data.features.columns import Features
+from squad_data.notes import NOTES
+from squad_data.settings import FeatureSettings
+from squad_data.sources import open_source
+from tests.helpers import BERT, CHECKOUT
+
+RECORDS = [
+    {"context": "It is in Bern.", "question": "Where?", "answer": "Bern"},
+    {"context": "It is in Bern.", "question": "When?", "answer": "N/A"},
+]
+PHRASED = {
+    "questions with no id, named by their position": 2,
+    'answers that are N/A (if that means no answer, pass `no_answer_text="N/A"`)': 1,
+}
+
+
+def test_every_code_that_is_counted_has_a_phrase():
+    source = "".join(path.read_text() for path in (CHECKOUT / "squad_data/sources").rglob("*.py"))
+    counting = re.findall(r"\bnotes(?:\[|\.update\()(.*)", source)
+    counted = {code for line in counting for code in re.findall(r'"(\w+)"', line)}
+    assert len(counted) > 20 and counted <= NOTES.keys()
+    assert [code for code in NOTES if not re.search(rf'"{code}[":]|\({code}=', source)] == []
+
+
+def test_a_cache_stores_codes_and_one_that_has_phrases_still_opens(tmp_path):
+    features = prepare(open_source(RECORDS), load_tokenizer(BERT), FeatureSettings(), tmp_path)
+    assert (features.account.notes, features.account.repairs) == (PHRASED, {Reason.FOUND.label: 1})
+    manifest = read_manifest(features.folder)
+    stored = manifest["account"]
+    assert (stored["notes"], stored["repairs"]) == ({"made_up_ids": 2, "maybe_marker:N/A": 1}, {"found": 1})
+    stored |= {"notes": PHRASED, "repairs": {Reason.FOUND.label: 1}}
+    assert Features.open(features.folder, manifest).account == features.account
+    assert features.description()["account"] == stored
+
+
+def test_data_with_notes_keeps_the_released_cache_key():
+    assert open_source(RECORDS).fingerprint == "d7ab3c6d4bf92418e23d457daa54f0113a47cdeaac7f21ff8d37f9e57231d1bf"
