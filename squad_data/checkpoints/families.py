@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bridge.errors import SettingsError, argument
+from bridge.errors import DataError, SettingsError, argument
 
 from ..batching.rows import PACKED_INPUTS
 
@@ -175,7 +175,11 @@ class ModelConfig:
         for key, choices in allowed.items():
             if values.get(key) is not None and values[key] not in choices:
                 raise SettingsError(_refusal(name, key, values[key], choices))
-        return cls({key: value for key, value in values.items() if family.reads_epsilon or key != "layer_norm_eps"})
+        config = cls({key: value for key, value in values.items() if family.reads_epsilon or key != "layer_norm_eps"})
+        for size, key in family.sizes.items():
+            if size != "dropout" and not isinstance(config.size(size), int):
+                raise DataError(f"the config.json of {name} gives no whole number for {key}")
+        return config
 
     @property
     def family(self) -> Family:
@@ -183,9 +187,7 @@ class ModelConfig:
 
     def size(self, name: str) -> int:
         """Give a size by its keras-hub name, such as `hidden_dim`."""
-        key = self.family.sizes[name]
-        if not isinstance(size := self.values.get(key, _DEFAULT_SIZES.get(name)), int):
-            raise ValueError(f"its config.json gives no {key}")
+        size: int = self.values.get(self.family.sizes[name], _DEFAULT_SIZES.get(name))
         return size
 
     @property
@@ -238,13 +240,13 @@ class ModelConfig:
         tables = {WORDS: self.values["vocab_size"], POSITIONS: self.size("max_sequence_length")}
         if self.takes_token_types or self.family.positions_follow_padding:
             tables[TOKEN_TYPES] = self.values.get("type_vocab_size", _DEFAULT_SIZES["num_segments"])
-        by_role = {"attention_norm": (width,), "output_norm": (width,)}
         layers: dict[str, tuple[int, ...]] = {EMBEDDING_NORM: (narrow,), HEAD: (2, width)}
         if self.projection:
             layers[self.projection] = (width, narrow)
-        kernels = {"intermediate": (wide, width), "output": (width, wide)}
+        by_role = {"intermediate": (wide, width), "output": (width, wide)}
         for block in self.blocks:
-            layers |= {name: by_role.get(role) or kernels.get(role, (width, width)) for role, name in block.items()}
+            for role, name in block.items():
+                layers[name] = (width,) if role.endswith("_norm") else by_role.get(role, (width, width))
         shapes: dict[str, tuple[int, ...]] = {f"{name}.weight": (rows, narrow) for name, rows in tables.items()}
         for name, shape in layers.items():
             shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}

@@ -1,4 +1,4 @@
-"""EM and F1 on the validation data, after each epoch."""
+"""`SquadScores`: a Keras callback that logs EM and F1 on the validation data after each epoch."""
 
 from __future__ import annotations
 
@@ -73,20 +73,21 @@ class SquadScores(keras.callbacks.Callback):  # type: ignore[misc]
         logs.update({f"{self._name}_{name}": scores[name] for name in names})
 
     def _outputs(self) -> Any:
-        # `predict` joins batches of several lengths value by value, but it alone can share a batch among replicas.
+        # `predict` is slow to join batches of different lengths, but only it can split a batch among replicas.
         replicas = getattr(getattr(self.model, "distribute_strategy", None), "num_replicas_in_sync", 1)
         if _is_bucketed(self._inputs) and replicas == 1:
-            return [self._named(self.model.predict_on_batch(batch)) for batch in self._inputs]
-        return self._named(self.model.predict(self._inputs, verbose=0))
+            return [self._by_label(self.model.predict_on_batch(batch)) for batch in self._inputs]
+        return self._by_label(self.model.predict(self._inputs, verbose=0))
 
-    def _named(self, outputs: Any) -> Any:
+    def _by_label(self, outputs: Any) -> Any:
+        """Key a list of outputs by their names, since a model may give the end logits first."""
         names = getattr(self.model, "output_names", ())
         if isinstance(outputs, list | tuple) and sorted(names) == sorted(LABELS):
             return dict(zip(names, outputs, strict=True))
         return outputs
 
     def _keeps_length(self, batch: Any) -> bool:
-        """Outputs that a model pads itself would pass for rows in file order."""
+        """Whether the logits are as long as the input. Padded to full length, bucketed rows would be misordered."""
         return bool(keras.tree.flatten(self.model(batch))[0].shape[1] == keras.tree.flatten(batch)[0].shape[1])
 
 

@@ -1,4 +1,4 @@
-"""Cross-entropy of start or end logits, as a mean over the windows that have a label."""
+"""`SpanLoss`, the cross-entropy of start or end logits, and `window_logits`, which splits packed rows for it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from bridge.errors import SettingsError
 from ..checkpoints.checkpoint import MASKED_LOGIT
 from ..features.columns import NO_LABEL
 
-_OUTPUTS = "give the model two outputs of shape (batch, length), named start_positions and end_positions"
+_OUTPUTS_ADVICE = "give the model two outputs of shape (batch, length), named start_positions and end_positions"
 
 
 @keras.saving.register_keras_serializable("squad_data")
@@ -36,17 +36,17 @@ class SpanLoss(keras.losses.Loss):  # type: ignore[misc]
         if isinstance(y_true, str):
             # Where no output has a label's name, Keras hands over the name in place of the label.
             # Keras 3.16 would catch a ValueError, and fail while rewording it.
-            raise TypeError(f"the model has no output for the label {y_true}; {_OUTPUTS}")
+            raise TypeError(f"the model has no output for the label {y_true}; {_OUTPUTS_ADVICE}")
         # Keras's own reduction divides by the batch size, and by each replica's own count where there is a mask.
         logits = ops.cast(y_pred, self.dtype)
-        labels = _one_label_a_softmax(ops.cast(y_true, "int32"), logits)
+        labels = _labels_matching(ops.cast(y_true, "int32"), logits)
         labelled = labels != NO_LABEL
         losses = ops.sparse_categorical_crossentropy(ops.where(labelled, labels, 0), logits, from_logits=True)
         losses = ops.where(labelled, losses, 0.0)
         if sample_weight is not None:
             weights = ops.cast(sample_weight, self.dtype)
             losses *= ops.reshape(weights, (ops.shape(losses)[0], -1) if len(losses.shape) == 2 else (-1,))
-        return ops.divide_no_nan(ops.sum(losses), _over_replicas(ops.sum(ops.cast(labelled, self.dtype))))
+        return ops.divide_no_nan(ops.sum(losses), _sum_over_replicas(ops.sum(ops.cast(labelled, self.dtype))))
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name}
@@ -71,7 +71,8 @@ def window_logits(logits: Any, sequence_ids: Any, windows: int) -> Any:
     return ops.where(own, ops.expand_dims(logits, 1), MASKED_LOGIT)
 
 
-def _one_label_a_softmax(labels: Any, logits: Any) -> Any:
+def _labels_matching(labels: Any, logits: Any) -> Any:
+    """Give one label for each softmax, or explain why the labels do not fit the logits."""
     given, wanted = tuple(labels.shape), tuple(logits.shape[:-1])
     if len(given) == len(wanted) and logits.shape[-1] != 1:
         return labels
@@ -82,11 +83,11 @@ def _one_label_a_softmax(labels: Any, logits: Any) -> Any:
             f"labels of shape {given} are those of packed rows, which need one softmax a window; "
             "use SpanModel(..., packed=True), or call window_logits in your model's compute_loss"
         )
-    raise SettingsError(f"labels of shape {given} do not fit logits of shape {tuple(logits.shape)}; {_OUTPUTS}")
+    raise SettingsError(f"labels of shape {given} do not fit logits of shape {tuple(logits.shape)}; {_OUTPUTS_ADVICE}")
 
 
-def _over_replicas(count: Any) -> Any:
-    """Replicas hold different numbers of windows, and their gradients are summed: so all divide by the total."""
+def _sum_over_replicas(count: Any) -> Any:
+    """Add up a count over all replicas. Their gradients are summed, so each must divide by the total of windows."""
     if keras.backend.backend() != "tensorflow":
         return count
     import tensorflow as tf

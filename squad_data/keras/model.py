@@ -1,10 +1,11 @@
-"""`SpanModel`: a transformer backbone with a span head, for plain or packed rows."""
+"""`SpanModel`: a keras-hub backbone with a span head, for plain or packed rows, and its way to a `Checkpoint`."""
 
 from __future__ import annotations
 
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -229,8 +230,8 @@ class SpanModel(keras.Model):  # type: ignore[misc]
         """Train as any Keras model does. A module's data set also teaches the model its `preprocessing`."""
         before = self.preprocessing
         self._check_preprocessing(x, training=True)
-        # This comes first, so that the files that callbacks save have it.
-        self.preprocessing = getattr(x, "preprocessing", before)
+        # This comes first, so that the files that callbacks save have it. Training outdates a no-answer threshold.
+        self.preprocessing = getattr(x, "preprocessing", before and replace(before, null_threshold=None))
         try:
             return super().fit(x, *args, **kwargs)
         except Exception:

@@ -66,6 +66,11 @@ def test_a_config_without_a_model_type_is_told_so(cli, tmp_path):
     assert "preset" not in message
 
 
+def test_a_config_that_lacks_a_size_names_it(tmp_path):
+    with pytest.raises(DataError, match="gives no whole number for num_attention_heads"):
+        read_checkpoint(changed_checkpoint(tmp_path, num_attention_heads=None))
+
+
 def test_distilbert_ignores_a_stray_epsilon(tmp_path):
     folder = changed_checkpoint(tmp_path / "stray", "distilbert", layer_norm_eps=0.5)
     convert(folder, tmp_path / "model.onnx", tokenizer=letters())

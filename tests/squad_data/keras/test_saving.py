@@ -46,9 +46,13 @@ def test_keras_files_of_earlier_releases_are_saved_with_their_logits(name, cli, 
     np.testing.assert_allclose(logits_of_folder(tmp_path / "saved", inputs), logits, atol=5e-5)
 
 
-def test_from_checkpoint_reads_back_the_settings_and_the_threshold():
-    found = SpanModel.from_checkpoint(STORED / "saved-roberta-v1").preprocessing
+def test_from_checkpoint_reads_back_the_settings_and_a_threshold_that_training_drops():
+    model = compiled(SpanModel.from_checkpoint(STORED / "saved-roberta-v1"))
+    found = model.preprocessing
     assert (found.settings.stride, found.settings.order, found.null_threshold) == (3, "context-first", -1.5)
+    model.run_eagerly = True
+    model.fit(expected("roberta")[0], [np.zeros(3), np.ones(3)], verbose=0)
+    assert (model.preprocessing.settings, model.preprocessing.null_threshold) == (found.settings, None)
 
 
 def test_a_preset_is_converted_once_it_has_a_tokenizer(cli, tmp_path):
