@@ -41,7 +41,7 @@ class InputFile:
     path: Path
     stamp: Stamp
     _digest: str | None = None
-    _fresh: bool = False
+    _just_written: bool = False
 
     @classmethod
     def of(cls, name: PathName) -> InputFile:
@@ -62,7 +62,7 @@ class InputFile:
         """The SHA-256 of the file as it is at the first call. Any other content counts as a change from then on."""
         if self._digest is None:
             self.stamp = self._now()
-            self._fresh = time.time() - self.stamp.changed_ns / 1e9 < _COARSEST_TICK_SECONDS
+            self._just_written = time.time() - self.stamp.changed_ns / 1e9 < _COARSEST_TICK_SECONDS
             with self.opened():
                 digest = record_of(self.path)["sha256"]
             self._digest = digest
@@ -74,7 +74,7 @@ class InputFile:
         With `finished`, a file that was hashed just after it was written is hashed again: its times prove nothing.
         """
         now = self._now()
-        if now == self.stamp and not (finished and self._fresh):
+        if now == self.stamp and not (finished and self._just_written):
             return
         if self._digest is None:
             is_same = now._replace(changed_ns=self.stamp.changed_ns) == self.stamp

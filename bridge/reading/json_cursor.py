@@ -79,16 +79,16 @@ class Cursor:
             self._read_more()
 
     def undecoded(self) -> tuple[str, Mark] | None:
-        """Pass the next value and give its text and start, unless it is longer than a block or is not strict JSON."""
+        """Skip the next value and give its text and start, unless it is longer than a block or is not strict JSON."""
         self.peek()
         if not self._ended and len(self._text) - self._at < min(BLOCK_CHARACTERS, limits.MAX_RECORD_CHARACTERS):
             self._read_more()
-        # With one byte for each character, the positions are the text's.
+        # ASCII has one byte for each character, so msgspec's byte positions are also positions in the text.
         self._skimmed = self._skimmed or memoryview(self._text.encode("ascii", "replace"))
         try:
             _SKIMMER.decode(self._skimmed[self._at :])
         except (msgspec.DecodeError, RecursionError) as error:
-            # msgspec passes a value several times as fast as any parser builds it, but tells its end only in this way.
+            # msgspec skips a value several times as fast as a parser builds it, but gives its end only in an error.
             if (found := _TRAILING.search(str(error))) and int(found[1]) <= limits.MAX_RECORD_CHARACTERS:
                 start, self._at = self._at, self._at + int(found[1]) - 1
                 return self._text[start : self._at], self._mark(start)
@@ -108,7 +108,7 @@ class Cursor:
             yield self._key()
 
     def skip(self) -> None:
-        """Pass a value that may be too large to hold, though its own elements are not."""
+        """Skip a value that may be too large to hold, though its own elements are not."""
         opening = self.peek()
         for _ in self.items() if opening == "[" else self.members() if opening == "{" else [0]:
             self.value()

@@ -72,7 +72,7 @@ class _Lines(RawRecords):
         return self.text.strip().split("\n") if len(self.text) <= limits.MAX_RECORD_CHARACTERS else []
 
     def records(self, place: str, title: str, fields: Vocabulary) -> Iterator[Record]:
-        only_numbers = True
+        only_ids = True
         record: Any
         for number, line in enumerate(self.text.split("\n"), self.first):
             if len(line) >= limits.MAX_RECORD_CHARACTERS:
@@ -80,9 +80,9 @@ class _Lines(RawRecords):
             # Files that were joined end to end have a byte order mark at each joint.
             if text := line.strip().removeprefix("\ufeff"):
                 try:
-                    record = _numbers(text) if only_numbers else None
+                    record = _token_ids(text) if only_ids else None
                     if record is None:
-                        record, only_numbers = DECODER.decode(text), False
+                        record, only_ids = DECODER.decode(text), False
                 except json.JSONDecodeError as error:
                     record = Malformed(invalid(error.msg, text[error.pos : error.pos + 20]))
                 except (RecursionError, ValueError) as error:
@@ -114,8 +114,8 @@ class _Element(RawRecords):
         return document.value(place, title, self.depth)
 
 
-def _numbers(line: str) -> dict[str, Any] | None:
-    """Token ids parse three times as fast in msgspec. It hides a repeated key, which counting quotes reveals."""
+def _token_ids(line: str) -> dict[str, Any] | None:
+    """Parse a line that has no text values, three times as fast. Counting quotes rules out a repeated key."""
     with suppress(ValueError, msgspec.DecodeError):
         record = msgspec.json.decode(line)
         if isinstance(record, dict) and line.count('"') == 2 * len(record):
@@ -152,7 +152,7 @@ class _Document:
         for key in ahead.members():
             field, opening = self.fields.field_of(key), ahead.peek()
             if field in _LISTS and opening == "[":
-                return self._object("", "", depth=0) if header is None else self._split(header)
+                return self._object("", "", depth=0) if header is None else self._by_header(header)
             if field and key in starts:
                 repeated = key
             if key == "columns" and opening == "[":
@@ -167,15 +167,15 @@ class _Document:
                 ahead.skip()
         found = {self.fields.field_of(key) for key in starts}
         texts = {self.fields.field_of(key) for key in starts if starts[key][0] not in "[{"}
-        if self.fields.required and set(self.fields.required) <= found - texts and not self._holds_turns(starts):
+        if self.fields.required and set(self.fields.required) <= found - texts and not self._has_object_lists(starts):
             if repeated:
                 raise Malformed(repeats(repeated))
             self.cursor.skip_to(ahead.position)
             return self._by_column({key: starts[key] for key in self.fields.wanted(starts) if starts[key][0] in "[{"})
         return self._object("", "", depth=0)
 
-    def _holds_turns(self, starts: dict[str, tuple[str, int]]) -> bool:
-        """Where a table's cells are all text, a list of objects belongs to one record, as a conversation's turns do."""
+    def _has_object_lists(self, starts: dict[str, tuple[str, int]]) -> bool:
+        """Whether the object is one record, such as a conversation with its turns, and not columns of text."""
         lists = (at for key, (opening, at) in starts.items() if opening == "[" and self.fields.field_of(key))
         return self.fields.all_text and any(isinstance(next(self._column(at), (0, ""))[1], dict) for at in lists)
 
@@ -221,6 +221,7 @@ class _Document:
         return any(self.fields.field_of(key) not in (None, "id", "title", *_LISTS) for key in keys)
 
     def _object(self, place: str, title: str, depth: int) -> Iterator[Record]:
+        """Stream the records in an object's `data` or `paragraphs`. With neither, the object is itself a record."""
         cursor, held = self.cursor, list[tuple[str, Any]]()
         streamed, passed_over = set[str](), set[str]()
         start, own_title, is_leaf = cursor.position, None, False
@@ -265,10 +266,12 @@ class _Document:
         return ""
 
     def _by_label(self) -> Iterator[Record]:
+        """pandas' `orient="index"`: an object of rows."""
         for label in self.cursor.members():
             yield f"row {label[:40]!r}", "", self.cursor.value()
 
-    def _split(self, header: list[Any]) -> Iterator[Record]:
+    def _by_header(self, header: list[Any]) -> Iterator[Record]:
+        """pandas' `orient="split"`: the names under `columns`, and a list of rows under `data`."""
         for key in self.cursor.members():
             if self.fields.field_of(key) not in _LISTS or self.cursor.peek() != "[":
                 self.cursor.skip()
@@ -280,6 +283,7 @@ class _Document:
                 yield f"{key}[{number}]", "", row
 
     def _by_column(self, starts: dict[str, tuple[str, int]]) -> Iterator[Record]:
+        """pandas' `orient="columns"`, or a dict of lists. One cursor for each column keeps memory flat."""
         if len(starts) > limits.MAX_JSON_COLUMNS:
             starts = {key: start for key, start in starts.items() if self.fields.field_of(key)}
         columns = [self._column(position) for _, position in list(starts.values())[: limits.MAX_JSON_COLUMNS]]

@@ -18,13 +18,5 @@ MAX_JSON_COLUMNS = 32
 """Columns read side by side from a JSON table that is saved by column. Those that hold none of our fields go first."""
 
 
-def most_expanded(size: int) -> int:
-    return max(EXPANSION_ALLOWANCE_BYTES, MAX_EXPANSION * size)
-
-
-def too_expanded() -> str:
-    return f"it expands to over {MAX_EXPANSION} times its size; if that is right, pass it uncompressed"
-
-
 def too_long() -> str:
     return f"one record is over the limit of {MAX_RECORD_CHARACTERS:,} characters; split it"

@@ -75,7 +75,7 @@ def parts_of(
     sheet: str | None = None,
 ) -> list[FilePart]:
     """The file itself, or the members of a zip archive that hold a split. No member is unpacked beside the archive."""
-    whole = Content(file.name, file.path, limits.most_expanded(file.size), None, _codec(encoding), sheet)
+    whole = Content(file.name, file.path, file.size, None, _codec(encoding), sheet)
     with file.opened() as raw, _as_data_errors(file.name):
         members = zipfile.ZipFile(raw).infolist() if raw.read(4) in _ZIP else None
     if members is None or is_workbook(member.filename for member in members):

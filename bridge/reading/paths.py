@@ -59,12 +59,12 @@ def has_split_files(folder: PathName) -> bool:
 
 
 def data_members(archive: str, names: Iterable[str], split: str | None, usual: str | None) -> list[str]:
-    """The data files of one split in a zip. A workbook or an archive beside other data is its source or its notes."""
+    """The data files of one split in a zip. A workbook or an archive is read only if there is no other data."""
     return _choose_files(archive, names, split, usual, lambda data: list(filter(_ARCHIVED_DATA.search, data)) or data)
 
 
 def _one_form_each(names: list[str]) -> list[str]:
-    """Files that differ only in their endings, such as a workbook and its CSV copy, would give every row twice."""
+    """Keep one of the files that differ only in their endings: a workbook and its CSV copy have the same rows."""
     firsts = {_DATA.sub("", _DATA.sub("", name)): name for name in reversed(names)}
     return sorted(firsts.values(), key=natural_key)
 

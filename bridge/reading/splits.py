@@ -32,6 +32,7 @@ def choose_split(name: str, split: str | None, available: Iterable[str], usual: 
 
 
 def refuse_split(name: str, split: str | None, usual: str | None = None) -> None:
+    """Fail if a split was named for data that has none."""
     if split not in (None, usual):
         raise SettingsError(
             f"{name} has no splits, so {argument('split', split)} would still read all of it; leave the option out"
@@ -54,6 +55,7 @@ def files_of_split(name: str, files: list[str], split: str | None, usual: str | 
     if not kinds:
         refuse_split(name, split, usual)
         return files, []
+    # A word that every file has, as "test" in test_run_train.json and test_run_dev.json, names no split.
     available = frozenset.union(*kinds) - (frozenset.intersection(*kinds) if len(kinds) > 1 else frozenset())
     wanted = available & _SYNONYMS.get(split or "", set()) if split not in available else None
     wanted = wanted or frozenset({choose_split(name, split, available, usual)})

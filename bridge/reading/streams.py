@@ -40,11 +40,11 @@ _CODECS: dict[bytes, Any] = {
 
 @dataclass(frozen=True)
 class Content:
-    """A file, or one member of a zip archive. It may expand to `most` bytes."""
+    """A file, or one member of a zip archive. `file_size` is the size of the whole file on disk."""
 
     name: str
     path: Path
-    most: int
+    file_size: int
     member: zipfile.ZipInfo | None = None
     encoding: str | None = None
     sheet: str | None = None
@@ -101,8 +101,11 @@ class Content:
                 yield line
 
     def check_expansion(self, size: int) -> None:
-        if size > self.most:
-            raise DataError(f"{self.name}: {limits.too_expanded()}")
+        if size > max(limits.EXPANSION_ALLOWANCE_BYTES, limits.MAX_EXPANSION * self.file_size):
+            raise DataError(
+                f"{self.name}: it expands to over {limits.MAX_EXPANSION} times its size; "
+                "if that is right, pass it uncompressed"
+            )
 
 
 @lru_cache(maxsize=1)
@@ -112,6 +115,8 @@ def _archive(path: Path, _stamp: Stamp, _process: int) -> zipfile.ZipFile:
 
 
 class _Bounded(io.RawIOBase):
+    """A decompressing stream that fails once it has given more than the file may expand to."""
+
     def __init__(self, content: Content, file: Any) -> None:
         self._content, self._file, self._size = content, file, 0
 

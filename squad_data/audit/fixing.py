@@ -67,7 +67,7 @@ def _repaired(examples: Examples, mode: AlignmentMode, ids: Iterator[str]) -> Ex
     repaired = replace(
         examples,
         answer_counts=np.bincount(questions, minlength=len(examples)),
-        answer_texts=[examples.contexts[home][start:end] for home, start, end in spans.tolist()],
+        answer_texts=[examples.contexts[context][start:end] for context, start, end in spans.tolist()],
         answer_starts=alignment.starts[placed],
         textless=(),
     )

@@ -116,7 +116,7 @@ class _CachedAnswers:
     def slices(self, answers: Array, spans: Array) -> list[str]:
         """Give the text of a span of each answer's context, without the space that a token may have before it."""
         places = np.column_stack([self.contexts[answers], spans]).tolist()
-        return [self.context(home)[start:end].strip() for home, start, end in places]
+        return [self.context(context)[start:end].strip() for context, start, end in places]
 
 
 def _lengths(features: Features, longest: int | None) -> Iterator[Length]:
@@ -210,14 +210,14 @@ def _reachable_scores(cached: _CachedAnswers, max_answer_length: int, language: 
     is_perfect = np.bincount(questions[is_whole], minlength=len(gold)) == counts
     others, doubtful = np.flatnonzero(~is_perfect), ~is_perfect[questions]
     # Any question may also be answered with nothing.
-    askers = np.concatenate([questions[doubtful], others])
+    predicted_for = np.concatenate([questions[doubtful], others])
     predictions = cached.slices(answers[doubtful], spans[doubtful]) + [""] * len(others)
     texts = features.ragged("answer_text").take(ranges(offsets_of(counts)[others], counts[others])).texts()
     bounds = offsets_of(counts[others]).tolist()
-    golds = [texts[bounds[other] : bounds[other + 1]] for other in others.searchsorted(askers).tolist()]
+    golds = [texts[bounds[other] : bounds[other + 1]] for other in others.searchsorted(predicted_for).tolist()]
 
     best = np.column_stack([is_perfect, is_perfect]).astype(np.float64)
-    np.maximum.at(best, askers, np.column_stack(question_scores(golds, predictions, language)))
+    np.maximum.at(best, predicted_for, np.column_stack(question_scores(golds, predictions, language)))
     exact, f1 = (100 * best[gold != Gold.UNLABELLED].mean(axis=0)).tolist()
     return {"exact": exact, "f1": f1}
 

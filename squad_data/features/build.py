@@ -68,8 +68,8 @@ def featurize(
     contexts, questions = tokens
     question_lengths = np.minimum(questions.lengths, settings.max_question_length)
     windows = cut_windows(question_lengths, contexts.lengths[examples.context_index], settings, template.special_count)
-    homes = np.repeat(examples.context_index, examples.answer_counts)
-    placed_tokens = covering_tokens(contexts, homes, alignment.starts, alignment.ends)
+    answer_contexts = np.repeat(examples.context_index, examples.answer_counts)
+    placed_tokens = covering_tokens(contexts, answer_contexts, alignment.starts, alignment.ends)
     # Index -1, for a question with no chosen answer, reads the appended row.
     answer_tokens = np.vstack([placed_tokens, [NO_TOKEN, NO_TOKEN]])[alignment.chosen]
 

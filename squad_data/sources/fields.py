@@ -107,6 +107,7 @@ class Fields:
         return f"no {field} among: {names}; if it has another name, pass {argument('columns', {field: 'NAME'})}"
 
     def _match(self, keys: tuple[Any, ...], in_answer: bool = False) -> dict[str, Any]:
+        """Give the key that holds each field. A column that the user named for one field is used for no other."""
         spellings: dict[str, list[Any]] = {}
         for key in keys:
             spellings.setdefault(plain_key(key), []).append(key)
@@ -168,6 +169,7 @@ def _nested(record: Mapping[Any, Any], name: str) -> Any:
 
 
 def _only(keys: list[Any], exact: str, field: str) -> Any:
+    """Of several keys that are spelled alike, give the one that is spelled exactly."""
     if len(keys) == 1:
         return keys[0]
     if keys.count(exact) == 1:

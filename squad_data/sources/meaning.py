@@ -1,4 +1,4 @@
-"""Answers that do not mean what they seem to: markers for "no answer", and the parts of one answer."""
+"""Answers that may not be spans at all: markers for "no answer", yes and no, and several answers that differ."""
 
 from __future__ import annotations
 
@@ -49,11 +49,11 @@ def doubtful_answers(examples: Examples) -> Counter[str]:
     found: Counter[str] = Counter()
     texts, questions = examples.answer_texts, owners(examples.answer_counts)
     if not _SUSPECTS.isdisjoint(texts):
-        homes, starts = examples.context_index[questions].tolist(), examples.answer_starts.tolist()
-        for text, home, start in zip(texts, homes, starts, strict=True):
+        contexts, starts = examples.context_index[questions].tolist(), examples.answer_starts.tolist()
+        for text, context, start in zip(texts, contexts, starts, strict=True):
             if text not in _SUSPECTS:
                 continue
-            is_pointed_at = start >= 0 and examples.contexts[home][start : start + len(text)].lower() == text.lower()
+            is_pointed_at = start >= 0 and examples.contexts[context][start : start + len(text)].lower() == text.lower()
             if text in _APPENDED_MARKERS or not is_pointed_at:
                 found["yes_or_no" if text in _YES_OR_NO else f"maybe_marker:{text}"] += 1
     if examples.answer_counts.max(initial=0) > 1 and (count := _count_separate(examples, questions)):
@@ -65,7 +65,7 @@ def _count_separate(examples: Examples, questions: Array) -> int:
     """Count the questions with an answer that neither overlaps the first nor has its words."""
     texts, starts = examples.answer_texts, examples.answer_starts.copy()
     firsts = examples.answer_offsets[questions]
-    # Beside an answer with an offset, those with none are its other spellings. Otherwise their first copy stands in.
+    # If the first answer has an offset, those without are its other spellings. If not, all are searched for.
     for at in np.flatnonzero((starts[firsts] < 0) & (examples.answer_counts[questions] > 1)).tolist():
         starts[at] = examples.contexts[examples.context_index[questions[at]]].find(texts[at])
     ends = starts + np.fromiter(map(len, texts), np.int64, len(texts))

@@ -85,6 +85,8 @@ def can_be_cut(first: Piece, options: ReadOptions) -> bool:
 
 
 class _Reader:
+    """Reads one part. A question with an empty answer has a negative `gold`, which `read_questions` settles."""
+
     def __init__(self, part: Part | Piece, options: ReadOptions, notes: Counter[str]) -> None:
         self.part, self.options, self.notes = part, options, notes
         self.fields = fields_for(options.columns)

@@ -44,8 +44,8 @@ def write_squad(shards: Iterable[Examples], path: str | os.PathLike[str], *, gat
     with atomic_file(path) as file, tempfile.TemporaryFile() as draft:
         for shard in shards:
             any_unanswerable |= bool((shard.gold == Gold.UNANSWERABLE).any())
-            for (title, home), entries in _runs(shard, gather):
-                context = _dump(shard.contexts[home])
+            for (title, index), entries in _runs(shard, gather):
+                context = _dump(shard.contexts[index])
                 key = _dump(title), hashlib.blake2b(context, digest_size=16).digest()
                 if key not in open_paragraphs:
                     if not gather:

@@ -74,7 +74,7 @@ def plain(value: Any) -> Any:
 
 
 def opened(value: Any, context: str = "") -> Any:
-    """Parse a text cell that holds a list or an object. Text that stands in the context is itself the answer."""
+    """Parse a text cell that holds a list or an object, unless the context has that very text as an answer."""
     value = plain(value)
     if isinstance(value, str) and is_structured(value) and (value == "[]" or value not in context):
         return parse_cell(value)

@@ -107,9 +107,11 @@ def _with_less_than(answer: GivenAnswer, context: str) -> str:
 def _mend(examples: Examples) -> dict[str, int]:
     texts, count = examples.answer_texts, 0
     if _SAVED_LESS_THAN in "".join(texts):
-        for at, home in enumerate(examples.context_index[owners(examples.answer_counts)].tolist()):
+        for at, context in enumerate(examples.context_index[owners(examples.answer_counts)].tolist()):
             if _SAVED_LESS_THAN in (text := texts[at]):
-                texts[at] = _with_less_than(GivenAnswer(text, int(examples.answer_starts[at])), examples.contexts[home])
+                texts[at] = _with_less_than(
+                    GivenAnswer(text, int(examples.answer_starts[at])), examples.contexts[context]
+                )
                 count += texts[at] != text
     return {"less_than": count}
 

@@ -92,7 +92,7 @@ def _hypertext_answer(value: Mapping[str, Any], page: str) -> GivenAnswer:
 
 
 def _unwrap(task: dict[str, Any], fields: Fields) -> None:
-    """What was imported is under `data`. It gives the question, but no answers."""
+    """Lift the question and context out of `data`. Answers there were imported, not annotated, so they are left."""
     chosen = {field: task[field] for field in ("context", "question") if field in task and field in fields.columns}
     data = chosen | fields.of(task["data"])
     if "context" not in data and "text" in data and "context" not in fields.columns:
@@ -189,6 +189,7 @@ def _has_own_labels(row: Mapping[str, Any], fields: Fields) -> bool:
 
 
 def _flat(row: Mapping[str, Any], fields: Fields) -> Mapping[str, Any]:
+    """Give a row that has labels of its own as it is, unless it also has marked spans that could be meant."""
     for key, value in _values(row, fields):
         if _is_mark(value) and fields.field_of(key) not in _ANSWER_FIELDS and not _user_named_answers(fields):
             choice = argument("columns", {"answer_text": "NAME"})
