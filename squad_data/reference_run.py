@@ -27,6 +27,7 @@ def run_export(
     *,
     model: Any,
     provider: str | None = None,
+    precision: str | None = None,
     overwrite: bool = False,
 ) -> running.Run:
     """Feed an export's files to a model on this machine, and write the results as a device's runner would.
@@ -38,6 +39,7 @@ def run_export(
         out: The folder for the results, which is written whole or not at all.
         model: An ONNX file, a .keras file or a Keras model. A saved `SpanModel` takes packed and plain rows alike.
         provider: ONNX Runtime's execution provider, such as "cuda". The default is the CPU.
+        precision: "float16" rehearses a device's arithmetic on an ONNX model, and warns of nodes that overflow.
         overwrite: Whether to replace an earlier run's results.
     """
     whole = Export.open(export)
@@ -52,7 +54,7 @@ def run_export(
         warn_untrained(model.name)
     if isinstance(carried, Preprocessing) and is_squad_export(whole.manifest):
         _check_preprocessing(carried, whole)
-    return running.run_export(export, out, model=model, provider=provider, overwrite=overwrite)
+    return running.run_export(export, out, model=model, provider=provider, precision=precision, overwrite=overwrite)
 
 
 def _keras_model(path: Path, export: Export) -> tuple[Any, Preprocessing | None]:

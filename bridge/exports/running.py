@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from .. import progress
-from ..arguments import as_path
-from ..errors import BridgeError, DataError, SettingsError, argument, first_line
+from ..arguments import as_path, check_choice
+from ..errors import BridgeError, DataError, SettingsError, argument, counted, first_line, warn
+from ..models.float16 import FLOAT16_MAX, Float16Rehearsal, Overflow
 from ..models.runtimes import Runtime, keras_runtime, load_keras_file, load_onnx
 from ..models.signature import Signature, read_signature
 from ..ragged import Array
@@ -22,6 +23,8 @@ from ..storage.manifest import trusting_manifest
 from ..storage.npy import raw_bytes
 from .plan import misfit
 from .reader import Entry, Export, ExportFolder
+
+_Runner = Runtime | Float16Rehearsal
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Run:
         seconds: The time in the model, without loading it or reading and writing files.
         runtime: ONNX Runtime's provider, or "Keras".
         outputs: Each output's name, dtype and shape. An axis that differs between buckets is None.
+        overflows: In a float16 rehearsal, the nodes where an overflow began, in the graph's order.
     """
 
     rows: int
@@ -41,6 +45,7 @@ class Run:
     seconds: float
     runtime: str
     outputs: list[Entry]
+    overflows: Sequence[Overflow] = ()
 
     @property
     def rows_per_second(self) -> float:
@@ -53,6 +58,7 @@ def run_export(
     *,
     model: Any,
     provider: str | None = None,
+    precision: str | None = None,
     overwrite: bool = False,
 ) -> Run:
     """Feed an export's files to a model by position, and write the results, whole or not at all.
@@ -64,13 +70,16 @@ def run_export(
         out: The folder for the results. Output k of `STEM.bin` is `STEM_k.bin`.
         model: An ONNX file, a .keras file whose classes are already imported, or a Keras model.
         provider: ONNX Runtime's execution provider, such as "cuda". The default is the CPU.
+        precision: "float16" rehearses a device's arithmetic on an ONNX model, and warns of nodes that overflow.
         overwrite: Whether to replace an earlier run's results.
     """
+    if precision is not None:
+        check_choice(argument("precision"), precision, ["float16"])
     whole = Export.open(export)
     if as_path(out).resolve().is_relative_to(whole.path.resolve()):
         raise SettingsError(f"{out} is inside the export, which would then not verify; name a folder beside it")
     with staged(out, "results", overwrite=overwrite) as stage:
-        signature, runtime = _loaded(model, provider, whole)
+        signature, runtime = _loaded(model, provider, precision, whole)
         seconds, outputs = 0.0, list[Entry]()
         with progress.task("Running", whole.rows, "rows") as advance:
             for bucket, batch, rows in whole.each_batch():
@@ -85,15 +94,22 @@ def run_export(
         made_from: dict[str, Any] = {"inputs_fingerprint": whole.inputs_fingerprint, "rows": whole.rows}
         made_from["export_fingerprints"] = whole.fingerprints()
         stage.publish({**made_from, "model": {"file": signature.path.name, "outputs": outputs}})
-    return Run(whole.rows, whole.batches, seconds, runtime.name, outputs)
+    if overflows := runtime.overflows if isinstance(runtime, Float16Rehearsal) else []:
+        warn(
+            f"float16 ends at {FLOAT16_MAX:,.0f}, and overflows in {counted(len(overflows), 'node')} of "
+            f"{signature.path}, the first being {overflows[0]}; a device may then give wrong answers with no error"
+        )
+    return Run(whole.rows, whole.batches, seconds, runtime.name, outputs, overflows)
 
 
-def _loaded(model: Any, provider: str | None, export: Export) -> tuple[Signature, Runtime]:
+def _loaded(model: Any, provider: str | None, precision: str | None, export: Export) -> tuple[Signature, _Runner]:
     path = as_path(model) if isinstance(model, str | os.PathLike) else None
     if path and path.suffix != ".keras":
         signature = read_signature(path)
         _check(signature, export.buckets, f"export again with {argument('model', str(path))}")
-        return signature, load_onnx(signature, provider)
+        return signature, (Float16Rehearsal if precision else load_onnx)(signature, provider)
+    if precision:
+        raise SettingsError(f"{argument('precision')} is for ONNX models, which devices take; convert this one first")
     if provider:
         raise SettingsError(f"{argument('provider')} is for ONNX models; Keras chooses its own device")
     name = path or Path(getattr(model, "name", type(model).__name__))
@@ -111,7 +127,7 @@ def _check(signature: Signature, buckets: Sequence[ExportFolder], advice: str) -
                 raise DataError(f"{fault}; {advice}")
 
 
-def _predicted(signature: Signature, runtime: Runtime, arrays: Sequence[Array], stem: str) -> Sequence[Array]:
+def _predicted(signature: Signature, runtime: _Runner, arrays: Sequence[Array], stem: str) -> Sequence[Array]:
     try:
         results = runtime.predict(arrays)
     except (BridgeError, MemoryError):

@@ -37,6 +37,12 @@ def load_onnx(model: Signature, provider: str | None = None) -> Runtime:
     """Load the file with its weights. `provider` is as ONNX Runtime names it, or just `cpu`, `cuda` or the like."""
     if model.weights_fault:
         raise DataError(model.weights_fault)
+    session, names = onnx_session(model, provider), [tensor.name for tensor in model.inputs]
+    return Runtime(session.get_providers()[0], lambda arrays: session.run(None, dict(zip(names, arrays, strict=True))))
+
+
+def onnx_session(model: Signature, provider: str | None, rewritten: Path | None = None) -> Any:
+    """Start an `InferenceSession` on the model's file, or on a rewritten copy, which is run without optimizing."""
     library = onnx_runtime()
     available = {name.removesuffix(_PROVIDER_SUFFIX).lower(): name for name in library.get_available_providers()}
     chosen = available.get((provider or "cpu").removesuffix(_PROVIDER_SUFFIX).lower())
@@ -48,14 +54,15 @@ def load_onnx(model: Signature, provider: str | None = None) -> Runtime:
     options.log_severity_level = _ONLY_FATAL_LOGS
     # Threads that spin while they wait take the cores from those that work, whenever the machine is shared.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if rewritten:
+        options.graph_optimization_level = library.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
-        session = library.InferenceSession(str(model.path), options, providers=[chosen], enable_fallback=False)
+        session = library.InferenceSession(str(rewritten or model.path), options, [chosen], enable_fallback=False)
     except Exception as error:  # its errors share no base class
         raise DataError(f"ONNX Runtime cannot load {model.path}: {first_line(error)}") from None
     if chosen not in session.get_providers():
         raise SettingsError(f"ONNX Runtime could not start {chosen}; check that provider's drivers")
-    names = [tensor.name for tensor in model.inputs]
-    return Runtime(chosen, lambda arrays: session.run(None, dict(zip(names, arrays, strict=True))))
+    return session
 
 
 def load_keras_file(path: Path) -> Any:
