@@ -1,4 +1,7 @@
-"""Normalize answers before they are compared: by the official SQuAD rules, or by MLQA's for a named language."""
+"""Normalize answers before they are compared: by the official SQuAD rules, or by a named language's.
+
+Those are KorQuAD's for Korean, and MLQA's for every other language.
+"""
 
 from __future__ import annotations
 
@@ -32,6 +35,9 @@ _ARTICLES = {
     # MLQA removes these two letters inside words too. Published scores depend on that.
     "ar": "ال",
 }
+
+# KorQuAD parts words at these marks, and keeps any other punctuation outside ASCII.
+_KOREAN_BRACKETS = re.compile("['\"()<>《》〈〉‘’]")
 
 _KANA = "\u3040-\u30ff\u31f0-\u31ff\uff66-\uff9f"
 _HAN = "\u3005-\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
@@ -91,12 +97,14 @@ def normalize(texts: Sequence[str], language: str | None = None) -> list[str]:
         return []
     # Each step runs once over all the texts, one a line.
     lines = "\n".join([text.replace("\n", " ") for text in texts]).lower()
+    if code == "ko":
+        lines = _KOREAN_BRACKETS.sub(" ", lines)
     lines = (
         lines.encode("utf-8", "surrogatepass")
         .translate(None, string.punctuation.encode())
         .decode("utf-8", "surrogatepass")
     )
-    if code and (marks := "".join(filter(is_punctuation, set(lines)))):
+    if code not in (None, "ko") and (marks := "".join(filter(is_punctuation, set(lines)))):
         lines = re.sub(f"[{marks}]", "", lines)
     if articles := _ARTICLES.get(code or "en"):
         lines = re.sub(articles, " ", lines)

@@ -19,6 +19,7 @@ from .console import error, say, say_json, say_table, warning
 
 if TYPE_CHECKING:
     from ..evaluation.export_scores import ExportScores
+    from ..evaluation.report import ScoreReport
 
 _SHOWN_CHANGES = 10
 
@@ -54,7 +55,11 @@ scoring_options = options.bundle(
 @click.command("score")
 @click.argument("folder", metavar="[DIR", type=options.PATH, required=False)
 @click.argument("results", metavar="RESULTS]", type=options.PATH, required=False)
-@click.option("--reference", metavar="RESULTS", type=options.PATH, help="Compare with this run, such as `run` writes.")
+@click.option(
+    "--reference",
+    type=options.PATH,
+    help="Compare with these results, such as `run` writes, or with --gold this answers file.",
+)
 @click.option(
     "--min-retained",
     type=click.FloatRange(0, 1, min_open=True),
@@ -92,7 +97,7 @@ def command(
 
     \b
     squad-data score DIR RESULTS [--reference RESULTS]
-    squad-data score --gold DATA --predictions FILE
+    squad-data score --gold DATA --predictions FILE [--reference FILE]
     """
     from bridge.storage.atomic import atomic_files, check_file_targets
 
@@ -104,20 +109,19 @@ def command(
     if report:
         check_report_path(report)
     if gold and predictions and not folder:
-        _refuse_unused("with --gold", "n_best_file", "n_best", "max_answer_length", "reference", "min_retained")
+        _refuse_unused("with --gold", "n_best_file", "n_best", "max_answer_length", "min_retained")
         _refuse_unused("with --gold", *file_format)
         if not report:
             _refuse_unused("with --gold but no --report", "overwrite")
-        if not null_odds:
-            _refuse_unused("with --gold but no --null-odds", "null_threshold")
-        check_file_targets([report], filter(None, [*gold, predictions, null_odds]), overwrite=overwrite)
-        graded = score_answer_file(open_source(gold, reading), predictions, null_odds, scoring)
+        check_file_targets([report], filter(None, [*gold, predictions, null_odds, reference]), overwrite=overwrite)
+        graded = score_answer_file(open_source(gold, reading), predictions, null_odds, reference, scoring, reading.seed)
         if report:
             graded.save(report)
         if as_json:
             say_json(graded.as_json())
         else:
-            _say_scores(graded.as_json(), report)
+            _say_scores(graded, graded.as_json(), report)
+            _say_comparison(graded.comparison)
         return 0
     if gold or not (folder and results):
         raise click.UsageError("give DIR and RESULTS, or else --gold DATA and --predictions FILE")
@@ -147,7 +151,7 @@ def command(
     if as_json:
         say_json(scored.as_json())
     else:
-        _say_scores(scored.as_json(), report)
+        _say_scores(scored.report, scored.as_json(), report)
         _report_comparison(scored)
     if min_retained is not None and not scored.retains(min_retained):
         error(f"the results retain {scored.retained:.3%} of the reference's F1, under --min-retained {min_retained}")
@@ -159,14 +163,30 @@ def _report_comparison(scored: ExportScores) -> None:
     if scored.reference is None:
         return
     report_differences(scored.differences)
-    changed, before = scored.changed_answers, scored.reference.scores
-    say("Against the reference")
-    lines = [("its scores", f"EM {before['exact']:.2f}, F1 {before['f1']:.2f}")] if "f1" in before else []
-    lines += [] if scored.retained is None else [("F1 retained", f"{scored.retained:.2%}")]
+    changed = scored.changed_answers
+    lines = [] if scored.retained is None else [("F1 retained", f"{scored.retained:.2%}")]
     more = f"; the first {_SHOWN_CHANGES} follow, and --json lists all" if len(changed) > _SHOWN_CHANGES else ""
-    say_table([*lines, ("changed answers", f"{len(changed):,}{more}")])
+    _say_comparison(scored.report.comparison, *lines, ("changed answers", f"{len(changed):,}{more}"))
     for change in changed[:_SHOWN_CHANGES]:
         say(f"    {change['id']}: {change['reference']!r} became {change['answer']!r}")
+
+
+def _say_comparison(comparison: dict[str, Any], *more: tuple[str, str]) -> None:
+    rows = []
+    if comparison:
+        rows.append(("its scores", "EM {exact:.2f}, F1 {f1:.2f}".format(**comparison["scores"])))
+    if comparison.get("wins") or comparison.get("losses"):
+        rows.append(("by question", "better on {wins:,}, worse on {losses:,}, equal on {ties:,}".format(**comparison)))
+        for label, name in (("EM", "exact"), ("F1", "f1")):
+            low, high = comparison[f"{name}_interval"]
+            verdict = "better" if low > 0 else "worse" if high < 0 else "may be chance"
+            interval = f"95% interval {low:+.2f} to {high:+.2f}: {verdict}"
+            rows.append((f"{label} difference", f"{comparison[f'{name}_difference']:+.2f} ({interval})"))
+    elif comparison:
+        rows.append(("by question", "equal on all"))
+    if rows or more:
+        say("Against the reference")
+        say_table([*rows, *more])
 
 
 def _refuse_unused(when: str, *names: str) -> None:
@@ -176,7 +196,7 @@ def _refuse_unused(when: str, *names: str) -> None:
             raise click.UsageError(f"{option.opts[0]} does nothing {when}")
 
 
-def _say_scores(scores: dict[str, Any], report: Path | None) -> None:
+def _say_scores(graded: ScoreReport, scores: dict[str, Any], report: Path | None) -> None:
     def both(figures: dict[str, float], prefix: str = "") -> str:
         return f"EM {figures[f'{prefix}exact']:.2f}, F1 {figures[f'{prefix}f1']:.2f} on {figures[f'{prefix}total']:,}"
 
@@ -187,10 +207,9 @@ def _say_scores(scores: dict[str, Any], report: Path | None) -> None:
     if "NoAns_total" in scores:
         groups = (("answerable", "HasAns_"), ("unanswerable", "NoAns_"))
         rows += [(label, both(scores, key)) for label, key in groups if f"{key}total" in scores]
-    for label, key in (("best EM", "best_exact"), ("best F1", "best_f1")):
-        if key in scores:
-            # It is shown in full: it equals one question's odds, so any rounding may change the score.
-            rows.append((label, f"{scores[key]:.2f} with --null-threshold={scores[f'{key}_thresh']!r}"))
+    for label, name in (("best EM", "exact"), ("best F1", "f1")):
+        if f"best_{name}" in scores:
+            rows.append((label, f"{scores[f'best_{name}']:.2f} with --null-threshold={graded.best_threshold(name)}"))
     say_table([*rows, *((name, both(figures)) for name, figures in scores.get("files", {}).items())])
     if report:
         say(f"Wrote the report to {report}")

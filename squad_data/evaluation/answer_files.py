@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from bridge import progress
-from bridge.errors import DataError, argument, counted, first_line, warn
+from bridge.errors import DataError, SettingsError, argument, counted, first_line, warn
 from bridge.reading.records import WithRepeatedKeys, from_pairs
 from bridge.storage.atomic import atomic_file
 
@@ -28,6 +28,7 @@ MAX_ANSWER_FILE_BYTES = 1 << 30
 OFFICIAL_THRESHOLD = 1.0
 
 _QUESTIONS_PER_BLOCK = 1024
+_LISTED_ODDS = "no_answer_probability"
 
 
 class _Span(msgspec.Struct, gc=False):
@@ -63,27 +64,46 @@ def _encoded(value: Any) -> bytes:
         return json.dumps(value, default=msgspec.structs.asdict).encode()
 
 
-def score_answer_file(source: Source, predictions: Path, null_odds: Path | None, options: ScoreOptions) -> ScoreReport:
-    """Score the official answers file, or Hugging Face's list of `{id, prediction_text}`."""
+def score_answer_file(
+    source: Source, predictions: Path, null_odds: Path | None, reference: Path | None, options: ScoreOptions, seed: int
+) -> ScoreReport:
+    """Score the official answers file, or Hugging Face's list, and compare it with a reference file of either kind."""
     key = AnswerKey.of_source(source)
-    ids, content, may_lack = key.ids(), _parsed(predictions), options.rules == "1.1"
+    grading = Grading(key, _submission(source, key, predictions, null_odds, options), options)
+    if not grading.scores:
+        raise DataError(f"{source.name} has no answers, so there is nothing to score against")
+    if options.null_threshold is not None and grading.submission.null_odds is None:
+        raise SettingsError(
+            f"{argument('null_threshold')} does nothing without {argument('null_odds')}, "
+            f"since {predictions} has no {_LISTED_ODDS}"
+        )
+    other = Grading(key, _submission(source, key, reference, None, options), options) if reference else None
+    return ScoreReport(grading, other, seed)
+
+
+def _submission(
+    source: Source, key: AnswerKey, path: Path, odds_path: Path | None, options: ScoreOptions
+) -> Submission:
+    ids, content, may_lack = key.ids(), _parsed(path), options.rules == "1.1"
+    is_partial = source.is_sampled or "up_to_limit" in source.note_counts
+    odds_by_id = _parsed(odds_path) if odds_path else None
     if source.is_sampled and isinstance(content, dict):
-        _refuse_numbered_ids(predictions, content, set(ids))
+        _refuse_numbered_ids(path, content, set(ids))
     if isinstance(content, list) and content:
-        content = _by_id(predictions, content)
-    texts, places = _matched(predictions, content, ids, "text", may_lack)
+        entries, content = content, _by_id(path, content)
+        if not odds_path and any(entry.get(_LISTED_ODDS) is not None for entry in entries):
+            odds_by_id = {str(entry["id"]): entry.get(_LISTED_ODDS) for entry in entries}
+    texts, places = _matched(path, content, ids, "text", may_lack, is_partial)
     texts = [text or "" for text in texts]
-    _warn_of_spelled_out_no_answers(predictions, key, texts)
+    _warn_of_spelled_out_no_answers(path, key, texts)
     odds = tie_order = None
-    if null_odds:
-        numbers, tie_order = _matched(null_odds, _parsed(null_odds), ids, "a number")
+    # The rules of 1.1 have no threshold, and let a prediction be missing.
+    if odds_path or (odds_by_id and not may_lack):
+        numbers, tie_order = _matched(odds_path or path, odds_by_id, ids, "a number", is_partial=is_partial)
         # By way of text, an integer of any size becomes a float.
         odds = np.array(numbers, str).astype(np.float64)
     threshold = OFFICIAL_THRESHOLD if options.null_threshold is None else options.null_threshold
-    grading = Grading(key, Submission(texts, odds, threshold, tie_order, places < 0 if may_lack else None), options)
-    if not grading.scores:
-        raise DataError(f"{source.name} has no answers, so there is nothing to score against")
-    return ScoreReport(grading)
+    return Submission(texts, odds, threshold, tie_order, places < 0 if may_lack else None)
 
 
 def _refuse_numbered_ids(path: Path, names: Iterable[str], ids: set[str]) -> None:
@@ -117,8 +137,13 @@ def _by_id(path: Path, entries: list[Any]) -> dict[str, Any]:
     return from_pairs([(str(entry["id"]), entry["prediction_text"]) for entry in entries])
 
 
-def _matched(path: Path, values: Any, ids: list[str], what: str, may_lack: bool = False) -> tuple[list[Any], Any]:
-    """Give each question's value and its place in the file, or None and -1 where it has none."""
+def _matched(
+    path: Path, values: Any, ids: list[str], what: str, may_lack: bool = False, is_partial: bool = False
+) -> tuple[list[Any], Any]:
+    """Give each question's value and its place in the file, or None and -1 where it has none.
+
+    Where the gold data `is_partial`, as under a limit, entries for the other questions are expected.
+    """
     if not isinstance(values, dict):
         raise DataError(f"{path} must be one JSON object, from question id to {what}")
     if isinstance(values, WithRepeatedKeys) and values.repeated:
@@ -137,7 +162,7 @@ def _matched(path: Path, values: Any, ids: list[str], what: str, may_lack: bool 
             raise DataError(f"{path}: the entry for {key!r} must be {what}, not {json.dumps(values[key])[:60]}")
     if shared := len(found) - len(set(found)):
         warn(f"{path}: questions that repeat an id, and share its entry: {shared:,}")
-    if extra := len(values) - len(set(found)):
+    if (extra := len(values) - len(set(found))) and not is_partial:
         warn(f"{path}: entries that match no question, and are ignored: {extra:,}")
     places = {key: place for place, key in enumerate(values)}
     return [values.get(key) for key in keys], np.array([places.get(key, -1) for key in keys])

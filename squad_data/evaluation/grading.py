@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,12 @@ from ..examples import NO_OFFSET, Gold
 from ..features.columns import Features
 from ..features.windows import NO_TOKEN
 from ..normalization import language_hint
+from ..notes import phrased
 from ..sources import Source
 from . import ScoreOptions
 from .metrics import question_scores
+
+_RESAMPLES = 10_000
 
 
 class Passage(NamedTuple):
@@ -61,7 +64,9 @@ class AnswerKey:
             ids += examples.ids
             questions += examples.questions
             gold.append(examples.gold)
-        for phrase, count in sorted(source.notes.items()):
+        # A limit or a sample was asked for, and shows in the number of questions that are scored.
+        unasked = {code: n for code, n in source.note_counts.items() if code not in ("up_to_limit", "not_sampled")}
+        for phrase, count in sorted(phrased(unasked).items()):
             warn(f"{source.name}: {phrase}: {count:,}")
         files = [(file.name, file.questions) for file in source.file_counts]
         passages = partial(_reread_passages, source)
@@ -172,6 +177,32 @@ class Grading:
         totals = np.cumsum(np.concatenate([[np.count_nonzero(group & ~self.answerable)], gains]))
         return odds[order], 100.0 * totals / len(order)
 
+    def short_threshold(self, name: str) -> float:
+        """Give the threshold with the fewest decimals that still scores the best `exact` or `f1`."""
+        odds, totals = self.threshold_curve(name, self.labelled)
+        best = int(totals.argmax())
+        # Any value from the last answered question's odds up to the first declined one's gives the same answers.
+        low, high = np.r_[-np.inf, odds, np.inf][best : best + 2].tolist()
+        middle = min(max(0.0, low), high)
+        nearby = (round(middle + step / 10**places, places) for places in range(16) for step in (0, 1, -1))
+        return float(next((value + 0.0 for value in nearby if low <= value < high), low))
+
+    def against(self, reference: Grading, seed: int = 0) -> dict[str, Any]:
+        """Compare with other answers to the same questions: wins and losses by F1, and the differences in percent.
+
+        Each difference has a 95% interval from a paired bootstrap, which draws the questions again with replacement.
+        """
+        gains = {name: (ours - reference.by_question[name])[self.labelled] for name, ours in self.by_question.items()}
+        wins, losses, total = int((gains["f1"] > 0).sum()), int((gains["f1"] < 0).sum()), len(gains["f1"])
+        result: dict[str, Any] = {"wins": wins, "losses": losses, "ties": total - wins - losses}
+        for name, gain in gains.items():
+            # Drawing how often each distinct gain occurs is the same as drawing the questions, at any size of data.
+            values, counts = np.unique(gain, return_counts=True)
+            means = np.random.RandomState(np.random.PCG64(seed)).multinomial(total, counts / total, _RESAMPLES) @ values
+            result[f"{name}_difference"] = 100 * float(gain.mean())
+            result[f"{name}_interval"] = np.quantile(100 * means / total, [0.025, 0.975]).tolist()
+        return result
+
     @cached_property
     def _before_threshold(self) -> dict[str, Array]:
         answers, given, language, rules = self.key.answers, self.submission, self.options.language, self.options.rules
@@ -184,9 +215,17 @@ class Grading:
             )
         if given.null_odds is not None and (is_nan := np.isnan(given.null_odds) & self.labelled).any():
             raise DataError(f"the no-answer odds of question {is_nan.argmax() + 1:,} are NaN, not a number")
-        if language is None and (hint := language_hint(gold[0] for gold in answers if gold)):
-            warn(hint)
+        if language is None:
+            self._warn_of_languages()
         exact, f1 = question_scores(answers, given.texts, language, rules)
         if given.missing is not None:
             exact[given.missing] = f1[given.missing] = 0
         return {"exact": exact, "f1": f1}
+
+    def _warn_of_languages(self) -> None:
+        """Look at each file alone, or a long English one would hide a Chinese one."""
+        files = self.key.files if len(self.key.files) > 1 else [("", len(self.labelled))]
+        for (name, count), end in zip(files, accumulate(count for _, count in files), strict=True):
+            golds = map(self.key.answers.__getitem__, range(end - count, end))
+            if hint := language_hint(gold[0] for gold in golds if gold):
+                warn(f"{name}: {hint}" if name else hint)

@@ -10,7 +10,7 @@ import numpy as np
 
 from bridge.ragged import Array
 
-from ..normalization import normalize
+from ..normalization import check_language, normalize
 from . import Rules
 
 
@@ -27,6 +27,7 @@ def question_scores(
     ]
     texts = list({*(text for *_, text in differing), *chain.from_iterable(answers for _, answers, _ in differing)})
     normal = dict(zip(texts, normalize(texts, language), strict=True)).__getitem__
+    units = _characters if check_language(language) == "ko" else str.split
     for question, answers, text in differing:
         predicted = normal(text)
         if not predicted and rules == "1.1":
@@ -36,10 +37,15 @@ def question_scores(
             # Gold answers that normalize to nothing count only where there are no others.
             exact[question] = f1[question] = float(not any(map(normal, answers)))
         elif predicted not in map(normal, answers):
-            words = predicted.split()
+            words = units(predicted)
             exact[question] = 0.0
-            f1[question] = max([_f1(words, normal(answer).split()) for answer in answers], default=0.0)
+            f1[question] = max([_f1(words, units(normal(answer))) for answer in answers], default=0.0)
     return np.array(exact), np.array(f1)
+
+
+def _characters(text: str) -> list[str]:
+    """KorQuAD's F1 counts characters, since Korean joins particles to the words that answers name."""
+    return list(text.replace(" ", ""))
 
 
 def _f1(predicted: list[str], gold: list[str]) -> float:

@@ -38,6 +38,7 @@ class ScoreReport:
     Args:
         grading: The answers, held against the gold. `SquadDataModule.report` makes it.
         reference: Another run's answers to the same questions, to show which ones changed.
+        seed: Decides the draws behind the intervals of `comparison`.
 
     Example:
         report = dm.report(*model.predict(dm.predict_dataset()))
@@ -45,8 +46,8 @@ class ScoreReport:
         report.save("errors.html")
     """
 
-    def __init__(self, grading: Grading, reference: Grading | None = None) -> None:
-        self._grading, self._reference = grading, reference
+    def __init__(self, grading: Grading, reference: Grading | None = None, seed: int = 0) -> None:
+        self._grading, self._reference, self._seed = grading, reference, seed
 
     def __repr__(self) -> str:
         scores = f"EM {self.scores['exact']:.2f}, F1 {self.scores['f1']:.2f}" if self.scores else "no labels"
@@ -68,9 +69,25 @@ class ScoreReport:
         names, labelled = np.array(self._file_names(), object), self._grading.labelled
         return {name: self._grading.scores_of(labelled & (names == name)) for name in dict.fromkeys(names[labelled])}
 
+    @cached_property
+    def comparison(self) -> dict[str, Any]:
+        """How the scores differ from the reference's. It is empty without a reference or without labels.
+
+        `scores` are the reference's. `wins`, `losses` and `ties` count questions by their F1. `exact_difference` and
+        `f1_difference` are in percent, and `exact_interval` and `f1_interval` are their 95% intervals.
+        """
+        if not (self._reference and self.scores):
+            return {}
+        return {"scores": self._reference.scores, **self._grading.against(self._reference, self._seed)}
+
     def as_json(self) -> dict[str, Any]:
-        """Give the scores, with each source file's under `files` if there are several."""
-        return self.scores | ({"files": self.scores_by_file} if self.scores_by_file else {})
+        """Give the scores, with several source files' under `files` and the `comparison` under `reference`."""
+        parts = {"files": self.scores_by_file, "reference": self.comparison}
+        return self.scores | {name: part for name, part in parts.items() if part}
+
+    def best_threshold(self, name: str = "f1") -> float | None:
+        """Give the no-answer threshold with the fewest decimals that scores the best `f1` or `exact`, given labels."""
+        return self._grading.short_threshold(name) if f"best_{name}" in self.scores else None
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
@@ -140,7 +157,8 @@ class ScoreReport:
             options=grading.options,
             threshold=grading.submission.threshold,
             scores=self.scores,
-            reference_scores=reference and reference.scores,
+            comparison=self.comparison,
+            best_threshold=self.best_threshold(),
             by_length=_scores_by_length(grading),
             by_file=self.scores_by_file,
             curve=_threshold_plot(grading) if "best_f1" in self.scores else None,

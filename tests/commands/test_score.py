@@ -186,6 +186,7 @@ def test_no_file_is_replaced_unasked(cli, out):
 def test_the_printed_best_threshold_gives_the_printed_score(cli, out):
     results = perfect_device(out)
     threshold = cli("score", out, results, "--null-threshold", 50).out.split()[-1]
+    assert len(threshold.partition("=")[2]) <= 5
     assert cli("score", out, results, threshold, "--json").json["f1"] == 100
 
 
@@ -200,7 +201,6 @@ def test_stale_or_blank_results_get_a_warning(cli, out):
 @pytest.mark.parametrize(
     "arguments",
     [
-        "--gold a --predictions b --null-threshold 0",
         "--gold a --predictions b --outputs 0,1",
         "a b --split test",
         "a b --n-best 3",
