@@ -85,7 +85,7 @@ class ExportScores(ScoredRun):
         own = self.scores | self.report.as_json()
         if self.reference is None:
             return own
-        comparison = {
+        comparison = self.report.comparison | {
             "scores": self.reference.scores,
             "retained": self.retained,
             "outputs": list(map(asdict, self.differences)),
