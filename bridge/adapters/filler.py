@@ -1,4 +1,8 @@
-"""A framework sees filler rows as rows. A note on the data set lets the bridge leave them out again."""
+"""Keep track of the filler rows that complete a last batch, while a data set is in a framework's hands.
+
+A framework cannot tell filler from real rows. So `to_tf` and `to_mindspore` attach a note of the real rows' number to
+the data set, and `from_tf` and `from_mindspore` use it to leave the filler out again.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ from ..ragged import Array
 from ..stream import Batch, BatchStream
 from .intake import Chunk, Chunks
 
-_NOTE = "_squad_data_real_rows"
+_NOTE = "_bridge_real_rows"
 ADVICE = "give the bridge the data set before that step, or build it with a short last batch (remainder 'keep')"
 
 
@@ -36,7 +40,7 @@ class RealRows:
         setattr(dataset, _NOTE, self)
 
     def following(self, batches: Iterable[Batch], most_real: int | None = None) -> Iterator[Batch]:
-        """Give one pass's batches, and keep the note true of them. Those after the first `most_real` are all filler."""
+        """Pass on one epoch's batches, and update the counts. Batches after the first `most_real` are all filler."""
         count = total = 0
         for number, batch in enumerate(batches):
             real = batch.rows if most_real is None or number < most_real else 0
@@ -82,7 +86,7 @@ class Filler:
             return
         ended_early = seen < note.total and self.may_end_every and seen % self.may_end_every == 0
         if seen != note.total and not ended_early:
-            raise _lost(f"made {counted(seen, 'row')} of this data set's {note.total:,}")
+            raise _filler_lost(f"made {counted(seen, 'row')} of this data set's {note.total:,}")
         if note.count % size < len(mixed_batch) < size:
             confirmed = _confirm_filler(mixed_batch, note.count % size)
         if not confirmed:
@@ -125,7 +129,7 @@ def _confirm_filler(rows: Sequence[Chunk], real: int) -> bool:
     widest = max(columns, key=lambda name: rows[0].columns[name].flat.size)
     repeats_elsewhere = max(Counter(columns[widest]).values()) > len(rows) - real and not all(blankness[widest][1:])
     if labels_moved if widest in repeating else repeats_elsewhere:
-        raise _lost("moved the rows of the last batch")
+        raise _filler_lost("moved the rows of the last batch")
     tells_rows_apart = any(len(set(columns[name])) == real for name in repeating)
     return len(repeating) == len(columns) or (tells_rows_apart and not labels_moved)
 
@@ -137,5 +141,5 @@ def _blankness(values: Array) -> int:
     return int((values == -1).all()) + int(np.isin(values, (0, -1)).all())
 
 
-def _lost(deed: str) -> DataError:
-    return DataError(f"a step {deed}, so the filler rows cannot be told from the real ones; {ADVICE}")
+def _filler_lost(change: str) -> DataError:
+    return DataError(f"a step {change}, so the filler rows cannot be told from the real ones; {ADVICE}")

@@ -10,9 +10,7 @@ import numpy as np
 from ..errors import DataError, SettingsError, require
 from ..ragged import Array
 from ..stream import BatchStream
-from .elements import batch_chunk, named_leaves
-from .endless import watched
-from .intake import Chunks, Intake, PadTo, PadValue
+from .intake import Chunks, Intake, PadTo, PadValue, batch_chunk, named_leaves
 from .values import Values, row_of, values_of
 
 _ROWS_A_CHUNK = 1000
@@ -63,8 +61,7 @@ def huggingface_stream(dataset: Any, intake: Intake, batch_size: int, place: str
             done += len(chunk)
 
     rows = getattr(dataset, "num_rows", None)
-    has_end = rows is not None or intake.limit is not None
-    return intake.stream(lambda: watched(read(), has_end), batch_size, place=place, rows=rows)
+    return intake.stream(read, batch_size, place=place, rows=rows, may_be_endless=rows is None)
 
 
 def _batches(dataset: Any, size: int) -> Iterator[Mapping[str, Any]]:
@@ -91,6 +88,7 @@ def _typed(pa: Any, rows: Any, schema: Any, name: str) -> Any:
 
 
 def _fields(column: Any) -> Any:
+    """Split a struct column into a dict of its fields."""
     import pyarrow as pa
 
     if not isinstance(column, pa.StructArray):

@@ -1,10 +1,14 @@
-"""What every source shares: chunks of rows come in, and a stream of the chosen columns at fixed shapes goes out."""
+"""What all the `from_…` functions share: they read chunks of rows, and `Intake` makes a `BatchStream` of them.
+
+On the way it names and chooses the columns, pads them to fixed shapes, casts them, and applies the limit on rows.
+"""
 
 from __future__ import annotations
 
 import itertools
 import math
 import weakref
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,7 +18,7 @@ import numpy as np
 
 from ..arguments import check_whole, settle_whole
 from ..casting import cast_exactly
-from ..errors import DataError, SettingsError, counted, suggest
+from ..errors import DataError, SettingsError, argument, counted, suggest, warn
 from ..storage.checksums import fingerprint_of
 from ..stream import Arrays, BatchStream, Column
 from .values import Values, cast, densified, normalized
@@ -23,9 +27,12 @@ MAX_PADDED_VALUES = 1 << 26
 """The most values that one row of one column may be padded to."""
 CHUNK_VALUES = 1 << 21
 """About how many values are made dense at a time."""
+SUSPECT_ROWS, SUSPECT_BYTES = 10_000_000, 1 << 32
+"""A source that states no end gets a warning when it passes either of these."""
 
 PadTo = Mapping[str, int | Sequence[int]]
 PadValue = float | Mapping[str, float]
+_Path = tuple[str | int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +109,11 @@ class Intake:
             raise DataError(f"{place} has no columns to read")
         return chosen
 
+    def refuse_endless(self, is_endless: bool) -> None:
+        if is_endless and self.limit is None:
+            advice = f"pass {argument('limit')}, or leave out its repeat step"
+            raise SettingsError(f"the data set repeats for ever; {advice}")
+
     def column(self, name: str, first: Values) -> Column:
         """The first rows decide the dtype, and each length that is not stated."""
         stated, found = self.lengths.get(name, ()), first.row_shape
@@ -135,6 +147,7 @@ class Intake:
         place: str,
         rows: int | None = None,
         fingerprint: str | None = None,
+        may_be_endless: bool = False,
     ) -> BatchStream:
         """`read` starts a pass over the source. The first chunk is read now, to learn the columns."""
         opened = read()
@@ -158,7 +171,7 @@ class Intake:
         def one_pass() -> Iterator[Arrays]:
             ahead, rest = begun.pop() if begun else ([], read())
             with closing(rest):
-                yield from self._dense_pass(itertools.chain(ahead, rest), spec, rows, place)
+                yield from self._dense_pass(itertools.chain(ahead, rest), spec, rows, place, may_be_endless)
 
         # MindSpore holds up the exit of a process that leaves an iterator open.
         weakref.finalize(one_pass, opened.close)
@@ -166,10 +179,10 @@ class Intake:
         return BatchStream.from_chunks(spec, one_pass, size, rows=rows, fingerprint=fingerprint)
 
     def _dense_pass(
-        self, chunks: Iterable[Chunk], spec: Sequence[Column], rows: int | None, place: str
+        self, chunks: Iterable[Chunk], spec: Sequence[Column], rows: int | None, place: str, may_be_endless: bool
     ) -> Iterator[Arrays]:
         step = max(1, CHUNK_VALUES // max(1, sum(math.prod(column.shape) for column in spec)))
-        done = 0
+        done = size = 0
         for chunk in chunks:
             count = len(chunk) if self.limit is None else min(len(chunk), self.limit - done)
             for start in range(0, count, step):
@@ -177,8 +190,65 @@ class Intake:
             done += count
             if done == self.limit:
                 break
+            # No step of a pipeline shows a loop inside a generator, which an export would read until the disk is full.
+            if may_be_endless and self.limit is None:
+                size += sum(values.flat.nbytes for values in chunk.columns.values())
+                if done >= SUSPECT_ROWS or size >= SUSPECT_BYTES:
+                    may_be_endless = False
+                    warn(
+                        f"the data set has given {counted(done, 'row')} and does not say where it ends; "
+                        f"if it repeats for ever, stop this run and pass {argument('limit')}"
+                    )
         if done == 0 or rows not in (None, done):
             expected = "some" if rows is None else f"{rows:,}"
             raise DataError(
                 f"{place} gave {counted(done, 'row')}, not {expected}; it changed, or can be read only once"
             )
+
+
+def named_leaves(element: Any) -> dict[str, Any]:
+    """Name the parts of nested dicts and tuples, in their own order.
+
+    A part is named by the keys that lead to it, as in `answers_start`. One without a key is `column_0`, `column_1`…
+    """
+    leaves = dict(_leaves(element, ()))
+    short = {path: _name(_from_first_key(path)) for path in leaves}
+    uses = Counter(short.values())
+    named = {short[path] if uses[short[path]] == 1 else _name(path): leaf for path, leaf in leaves.items()}
+    if len(named) < len(leaves):
+        raise DataError(f"two columns would be named {uses.most_common(1)[0][0]!r}; rename one of them")
+    return named
+
+
+def batch_chunk(columns: dict[str, Values], first_row: int, most_rows: int | None) -> Chunk:
+    """Make a chunk of an element that is taken for a batch, and fail if it cannot be one."""
+    sizes = {name: len(values) if values.flat.ndim else None for name, values in columns.items()}
+    size = next(iter(sizes.values()))
+    if size is None or len(set(sizes.values())) > 1 or (most_rows is not None and size > most_rows):
+        expected = "" if most_rows is None else f" of at most {most_rows}"
+        raise DataError(
+            f"the columns do not share a first axis{expected} that counts rows: {sizes}; "
+            "pass batched=False if each element is one row"
+        )
+    return Chunk(columns, first_row)
+
+
+def _leaves(element: Any, path: _Path) -> Iterator[tuple[_Path, Any]]:
+    if isinstance(element, tuple) and hasattr(element, "_asdict"):
+        element = element._asdict()
+    if isinstance(element, Mapping):
+        for key, part in element.items():
+            yield from _leaves(part, (*path, str(key)))
+    elif isinstance(element, tuple):
+        for position, part in enumerate(element):
+            yield from _leaves(part, (*path, position))
+    else:
+        yield path or (0,), element
+
+
+def _from_first_key(path: _Path) -> _Path:
+    return path[next((place for place, step in enumerate(path) if isinstance(step, str)), 0) :]
+
+
+def _name(path: _Path) -> str:
+    return "_".join(map(str, path if isinstance(path[0], str) else ("column", *path)))

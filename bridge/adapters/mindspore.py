@@ -16,11 +16,9 @@ from ..arguments import check_whole
 from ..errors import DataError, SettingsError, counted, require, warn
 from ..ragged import Array
 from ..stream import Arrays, Batch, BatchStream, require_stream
-from .elements import batch_chunk, is_batched, named_leaves
-from .endless import refuse_endless, watched
 from .filler import RealRows, is_full, note_on, size_of
-from .intake import CHUNK_VALUES, Chunk, Chunks, Intake, PadTo, PadValue
-from .pipelines import MINDSPORE_STEPS, kind_of
+from .intake import CHUNK_VALUES, Chunk, Chunks, Intake, PadTo, PadValue, batch_chunk, named_leaves
+from .pipelines import MINDSPORE_STEPS, is_batched, kind_of
 from .values import Values, values_of
 
 _MOST_ROWS_A_CHUNK = 256
@@ -54,8 +52,10 @@ def from_mindspore(
     if not isinstance(dataset, require("mindspore.dataset", "mindspore").Dataset):
         raise SettingsError(f"from_mindspore takes a MindSpore data set, not a {type(dataset).__name__}")
     intake = Intake(columns, pad_to, pad_value, limit)
-    refuse_endless(_is_endless(dataset), limit)
-    pipeline = _comparing_shapes(dataset)
+    steps = list(MINDSPORE_STEPS.walk(dataset))
+    # A take does not end a repeat: MindSpore goes on draining the rows that it leaves.
+    intake.refuse_endless(any(kind_of(step) == "Repeat" and step.count == -1 for step in steps))
+    pipeline = _unfused(dataset)
     opened = [elements_of(pipeline, "the data set")]
     first = next(opened[0], None)
     try:
@@ -73,18 +73,18 @@ def from_mindspore(
         opened[0].close()
         raise
 
-    has_end = limit is not None or all(getattr(step, "source_len", 0) >= 0 for step in MINDSPORE_STEPS.walk(dataset))
-
     def read() -> Chunks:
         ahead, rest = ([first], opened.pop()) if opened else ([], elements_of(pipeline, "the data set"))
         with closing(rest):
             elements = itertools.chain(ahead, rest)
             chunks = _batch_chunks(elements, names, most_rows) if batched else row_chunks(elements, names)
-            yield from watched(filler.cut(chunks) if filler else chunks, has_end)
+            yield from filler.cut(chunks) if filler else chunks
 
     own_size = most_rows or (len(np.atleast_1d(first[names[0]])) if batched else 1)
     rows = filler.note.count if filler and note_on(dataset) else None
-    return intake.stream(read, own_size if batch_size is None else batch_size, place="the data set", rows=rows)
+    size = own_size if batch_size is None else batch_size
+    has_no_length = any(getattr(step, "source_len", 0) < 0 for step in steps)
+    return intake.stream(read, size, place="the data set", rows=rows, may_be_endless=has_no_length)
 
 
 def to_mindspore(stream: BatchStream | Callable[[int], BatchStream], *, num_shards: int = 1, shard_id: int = 0) -> Any:
@@ -122,7 +122,7 @@ def to_mindspore(stream: BatchStream | Callable[[int], BatchStream], *, num_shar
     own, steps, size = range(shard_id, count, num_shards), -(-count // num_shards), first.batch_size
     real = len(own) * size - (count * size - rows if count - 1 in own else 0)
     held = steps * size - (count * size - total if count - 1 in own else 0)
-    source = _Shard(of_epoch, count, num_shards, shard_id, RealRows(size, real, held, real < held))
+    source = _DeviceBatches(of_epoch, count, num_shards, shard_id, RealRows(size, real, held, real < held))
     # A forked worker hangs if the stream runs a TensorFlow op.
     dataset = datasets.GeneratorDataset(source, list(first.names), shuffle=False, python_multiprocessing=False)
     source.note.attach(dataset)
@@ -169,12 +169,7 @@ def _cause(error: RuntimeError) -> str:
     return " ".join(line.strip() for line in raised or message.splitlines() if line.strip(" -"))[:300]
 
 
-def _is_endless(dataset: Any) -> bool:
-    """A take does not end a repeat: MindSpore goes on draining the rows that it leaves."""
-    return any(kind_of(step) == "Repeat" and step.count == -1 for step in MINDSPORE_STEPS.walk(dataset))
-
-
-def _comparing_shapes(dataset: Any) -> Any:
+def _unfused(dataset: Any) -> Any:
     """Give the same pipeline with a step that changes nothing after each TFRecord reader.
 
     MindSpore fuses that reader with a batch step, which then fills uneven rows with garbage instead of failing.
@@ -191,8 +186,8 @@ def _comparing_shapes(dataset: Any) -> Any:
 
 
 @dataclass
-class _Shard:
-    """The source of a `GeneratorDataset`."""
+class _DeviceBatches:
+    """The source of a `GeneratorDataset`: one device's share of each epoch's batches."""
 
     of_epoch: Callable[[int], BatchStream]
     count: int
@@ -208,7 +203,7 @@ class _Shard:
         stream = self.of_epoch(self.epoch)
         own = len(range(self.shard_id, self.count, self.num_shards))
         for batch in self.note.following(self._batches(stream), own):
-            yield tuple(_plain(name, batch.arrays[name]) for name in stream.names)
+            yield tuple(_for_mindspore(name, batch.arrays[name]) for name in stream.names)
         # Only a whole pass counts: MindSpore also starts passes to look at shapes and types.
         self.epoch += 1
 
@@ -230,7 +225,7 @@ class _Shard:
             yield next(stream.read((self.shard_id + len(own) * self.num_shards) % self.count))
 
 
-def _plain(name: str, array: Array) -> Array:
+def _for_mindspore(name: str, array: Array) -> Array:
     if array.dtype.kind != "O":
         return np.ascontiguousarray(array)
     if any(value.endswith(b"\0") for value in array.flat):

@@ -9,8 +9,7 @@ from typing import Any
 
 from ..errors import DataError
 from ..stream import Arrays, Batch, BatchStream
-from .elements import named_leaves
-from .intake import Chunk, Chunks, Intake, PadTo, PadValue
+from .intake import Chunk, Chunks, Intake, PadTo, PadValue, named_leaves
 from .values import values_of
 
 

@@ -1,18 +1,20 @@
-"""What the steps of a tf.data or MindSpore pipeline show: its batching, and where its filler rows are."""
+"""Inspect the steps of a tf.data or MindSpore pipeline: whether it is batched, whether it ends, and where filler is."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import require, warn
+from ..errors import SettingsError, require, warn
 from .filler import ADVICE, Filler, note_on
+
+Shape = tuple[int | None, ...]
 
 
 @dataclass(frozen=True)
-class Steps:
-    """One framework's kinds of step, by class name. A step that is not listed leads to a question, never a guess."""
+class StepKinds:
+    """One framework's steps, by class name. After a step that is not listed, the caller is asked to say."""
 
     inputs: Callable[[Any], Sequence[Any]]
     batch_size: Callable[[Any], int | None]
@@ -59,8 +61,40 @@ class Steps:
         return None
 
 
+def is_batched(shapes: Mapping[str, Shape], built_batched: bool | None, batch_size: int | None) -> bool:
+    """Whether elements of these shapes are batches. `built_batched` is what the pipeline's steps show, if anything."""
+    leading = {shape[0] for shape in shapes.values() if shape} - {None}
+    could_be_batches = all(shapes.values()) and len(leading) <= 1
+    if built_batched is False or (built_batched is None and not could_be_batches):
+        return False
+    if built_batched and could_be_batches and (batch_size is None or leading <= {batch_size}):
+        return True
+    described = ", ".join(f"{name!r} {shape}" for name, shape in shapes.items())
+    if built_batched or not leading:
+        raise SettingsError(
+            f"cannot tell whether the first axis of {described} counts rows; pass batched=True if each element is a "
+            "batch, or batched=False (with pad_to, if lengths vary) if it is one row"
+        )
+    warn(f"took each element of {described} for one row; pass batched=True if it is a batch, or batched=False if not")
+    return False
+
+
 def kind_of(dataset: Any) -> str:
     return type(dataset).__name__.lstrip("_").replace("Dataset", "").removesuffix("V2")
+
+
+def tf_is_endless(tf: Any, dataset: Any) -> bool:
+    """Whether a data set surely never ends. Its cardinality alone is not enough.
+
+    A filter or an unbatch hides a repeat from it, and it calls `choose_from_datasets` endless if any part is.
+    """
+    kind, count = kind_of(dataset), int(dataset.cardinality())
+    if count >= 0 or kind in ("Take", "TakeWhile"):
+        return False
+    sources = TF_STEPS.inputs(dataset)
+    if count == tf.data.INFINITE_CARDINALITY and all(source.cardinality() != count for source in sources):
+        return True
+    return (all if kind in ("Zip", "DirectedInterleave") else any)(tf_is_endless(tf, source) for source in sources)
 
 
 def _tf_batch_size(step: Any) -> int | None:
@@ -73,7 +107,7 @@ def _tf_batch_size(step: Any) -> int | None:
 
 
 _ONE_FOR_ONE = {"Map", "ParallelMap", "Prefetch", "Cache", "Options", "AssertCardinality", "Restructured"}
-TF_STEPS = Steps(
+TF_STEPS = StepKinds(
     # Every data set must implement this abstract method, and nothing public can stand in for it. After a map, rows
     # of shape (5, 4) and full batches of 5 have the same spec, cardinality and elements. The serialized graph tells
     # them apart, but holds two more copies of any data in memory, and a protocol buffer ends at 2 GiB.
@@ -86,7 +120,7 @@ TF_STEPS = Steps(
     keeping_order=_ONE_FOR_ONE | {"Take", "TakeWhile", "Unbatch", "Batch", "ParallelBatch", "Rebatch"},
 )
 _MINDSPORE_READERS = {"TFRecord", "Mind", "CSV", "TextFile", "ImageFolder", "Mnist", "Cifar10", "Cifar100"}
-MINDSPORE_STEPS = Steps(
+MINDSPORE_STEPS = StepKinds(
     inputs=lambda dataset: dataset.children,
     batch_size=lambda dataset: size if isinstance(size := getattr(dataset, "batch_size", None), int) else None,
     batching={"Batch", "PaddedBatch", "BucketBatchByLength"},

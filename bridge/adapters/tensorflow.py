@@ -10,11 +10,9 @@ import numpy as np
 
 from ..errors import DataError, SettingsError, first_line, require
 from ..stream import Arrays, BatchStream, require_stream
-from .elements import Shape, batch_chunk, is_batched, named_leaves
-from .endless import refuse_endless, tf_is_endless, watched
 from .filler import RealRows, is_full, note_on
-from .intake import CHUNK_VALUES, Chunks, Intake, PadTo, PadValue
-from .pipelines import TF_STEPS
+from .intake import CHUNK_VALUES, Chunks, Intake, PadTo, PadValue, batch_chunk, named_leaves
+from .pipelines import TF_STEPS, Shape, is_batched, tf_is_endless
 from .values import Values
 
 _MOST_ROWS_A_STEP = 256
@@ -49,7 +47,7 @@ def from_tf(
     if not isinstance(dataset, tf.data.Dataset):
         raise SettingsError(f"from_tf takes a tf.data.Dataset, not a {type(dataset).__name__}")
     intake = Intake(columns, pad_to, pad_value, limit)
-    refuse_endless(tf_is_endless(tf, dataset), limit)
+    intake.refuse_endless(tf_is_endless(tf, dataset))
     specs = named_leaves(dataset.element_spec)
     names = intake.chosen(specs, "the data set")
     elements = dataset.map(tf.autograph.experimental.do_not_convert(_picker(dataset.element_spec, names)))
@@ -65,7 +63,7 @@ def from_tf(
         if None in shape and not isinstance(specs[name], tf.TensorSpec) and name not in intake.lengths:
             raise DataError(f"column {name!r} is ragged or sparse; pass pad_to={{{name!r}: LENGTH}}, or leave it out")
     if not batched:
-        elements = _in_steps(elements, shapes, all(_has_rank(specs[name]) for name in names))
+        elements = _grouped(elements, shapes, all(_has_rank(specs[name]) for name in names))
     rows_each = next((shape[0] for shape in shapes.values() if shape and shape[0]), None) if batched else 1
     filler = TF_STEPS.filler(dataset)
     count = int(dataset.cardinality())
@@ -77,10 +75,10 @@ def from_tf(
 
     def read() -> Chunks:
         chunks = _chunks(tf, elements, names, intake, most_rows if batched else None)
-        return watched(filler.cut(chunks) if filler else chunks, has_end=count >= 0 or limit is not None)
+        return filler.cut(chunks) if filler else chunks
 
     size = batch_size if batch_size is not None else most_rows or rows_each or len
-    return intake.stream(read, size, place="the data set", rows=rows)
+    return intake.stream(read, size, place="the data set", rows=rows, may_be_endless=count < 0)
 
 
 def to_tf(stream: BatchStream) -> Any:
@@ -142,7 +140,7 @@ def _shape(tf: Any, name: str, spec: Any) -> Shape:
     return tuple(spec.shape) if _has_rank(spec) else (None,)
 
 
-def _in_steps(rows: Any, shapes: dict[str, Shape], ranks_known: bool) -> Any:
+def _grouped(rows: Any, shapes: dict[str, Shape], ranks_known: bool) -> Any:
     """Group the rows inside TensorFlow, where a step costs far less than in Python."""
     if not ranks_known:
         return rows.batch(1)

@@ -1,1 +1,1 @@
-"""Readers of record files and Kaldi archives. Damage is an error that names the file and the record."""
+"""TFRecord, MindRecord and Kaldi files as streams. Damage is an error that names the file and the record."""

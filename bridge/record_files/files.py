@@ -1,4 +1,4 @@
-"""Input files: which ones, in what order, and small ones read whole."""
+"""Find the record files that names, folders and patterns stand for, and read the small text files beside them."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ _TYPES = (*_NUMBERS, "string", "bytes")
 
 @dataclass(frozen=True)
 class Declared:
-    """One column. A length of -1 is whatever the record's values leave."""
+    """A column as the schema declares it. A length of -1 is whatever the record's values leave."""
 
     name: str
     type: str

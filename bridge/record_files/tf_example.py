@@ -18,45 +18,10 @@ from ..adapters.values import Locate
 from ..errors import DataError, suggest
 from ..ragged import Array, Ragged, offsets_of
 
-# The `tf.train.Example` message, built with the protobuf library alone.
-
-
-LIST_FIELDS = ("bytes_list", "float_list", "int64_list")
-"""A feature's field numbers 1, 2 and 3."""
-
-
-@functools.cache
-def example_class() -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-    field = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
-    feature = file.message_type.add(name="Feature", oneof_decl=[{"name": "kind"}])
-    types = (field.TYPE_BYTES, field.TYPE_FLOAT, field.TYPE_INT64)
-    for number, (name, value_type) in enumerate(zip(LIST_FIELDS, types, strict=True), 1):
-        values = field(name="value", number=1, type=value_type, label=field.LABEL_REPEATED)
-        file.message_type.add(name=name, field=[values])
-        feature.field.add(name=name, number=number, type_name=f".{name}", oneof_index=0)
-    features = file.message_type.add(name="Features")
-    features.nested_type.add(
-        name="FeatureEntry",
-        options={"map_entry": True},
-        field=[
-            field(name="key", number=1, type=field.TYPE_STRING),
-            field(name="value", number=2, type_name=".Feature"),
-        ],
-    )
-    features.field.add(name="feature", number=1, type_name=".Features.FeatureEntry", label=field.LABEL_REPEATED)
-    file.message_type.add(name="Example", field=[field(name="features", number=1, type_name=".Features")])
-    # A pool of our own cannot clash with TensorFlow's.
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
-
-
 MAX_FEATURES = 10_000
 """The most features in one record."""
 EMPTY, BYTES, FLOAT, INT64 = range(4)
+"""The kinds of feature. The last three are also their field numbers."""
 KIND_NAMES = ("nothing", "bytes", "floats", "integers")
 
 _LENGTH_DELIMITED = 2
@@ -122,6 +87,36 @@ def parse_examples(records: Sequence[bytes], locate: Locate) -> ParsedExamples:
     return features
 
 
+@functools.cache
+def example_class() -> Any:
+    """Build the `tf.train.Example` message class with the protobuf library alone."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+    field = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
+    feature = file.message_type.add(name="Feature", oneof_decl=[{"name": "kind"}])
+    types = (field.TYPE_BYTES, field.TYPE_FLOAT, field.TYPE_INT64)
+    for number, (name, value_type) in enumerate(zip(("bytes_list", "float_list", "int64_list"), types, strict=True), 1):
+        values = field(name="value", number=1, type=value_type, label=field.LABEL_REPEATED)
+        file.message_type.add(name=name, field=[values])
+        feature.field.add(name=name, number=number, type_name=f".{name}", oneof_index=0)
+    features = file.message_type.add(name="Features")
+    features.nested_type.add(
+        name="FeatureEntry",
+        options={"map_entry": True},
+        field=[
+            field(name="key", number=1, type=field.TYPE_STRING),
+            field(name="value", number=2, type_name=".Feature"),
+        ],
+    )
+    features.field.add(name="feature", number=1, type_name=".Features.FeatureEntry", label=field.LABEL_REPEATED)
+    file.message_type.add(name="Example", field=[field(name="features", number=1, type_name=".Features")])
+    # A pool of our own cannot clash with TensorFlow's.
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+
+
 def _fields(data: Array, at: Array) -> tuple[Array, Array, Array]:
     """The length-delimited field at each position: its number (0 if it is anything else), its start and its stop."""
     tag = data.take(at, mode="clip")
@@ -136,7 +131,7 @@ def _fields(data: Array, at: Array) -> tuple[Array, Array, Array]:
 
 
 def _scan(records: Sequence[bytes], locate: Locate) -> tuple[ParsedExamples, Array]:
-    """Give the features, and flag each record that is not in the plain encoding. One flag makes the features void."""
+    """Give the features, and flag each record that is not in the plain encoding. If any is, ignore the features."""
     content = b"".join([*records, _SLACK])
     data = np.frombuffer(content, np.uint8)
     bounds = offsets_of(np.fromiter(map(len, records), np.int64, len(records)))
@@ -180,6 +175,7 @@ def _scan(records: Sequence[bytes], locate: Locate) -> tuple[ParsedExamples, Arr
 
 
 def _rewritten(record: bytes, row: int, locate: Locate) -> bytes:
+    """Encode a record again with the protobuf library, which writes the plain encoding."""
     from google.protobuf.message import DecodeError
 
     try:

@@ -1,3 +1,5 @@
+"""`graphcore`: write the data and the loader for Graphcore's script."""
+
 from __future__ import annotations
 
 from pathlib import Path

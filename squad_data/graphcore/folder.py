@@ -1,4 +1,4 @@
-"""Writing the folder that takes Graphcore's rows to a machine where this package cannot be installed.
+"""Write the folder that takes Graphcore's rows to a machine where this package cannot be installed.
 
 Each part (a split, real or generated) has its examples as JSON and each column as little-endian int32, all in gzip.
 `standalone.py` reads them, and travels in the folder.

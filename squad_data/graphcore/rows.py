@@ -1,4 +1,8 @@
-"""A whole data set's rows at once: context first, cut longest first, padded."""
+"""Turn many questions at once into the rows that Graphcore's loader makes one by one.
+
+A question gets one row: context first, cut longest first, and padded. If its answer is cut off it gets none, and is
+counted.
+"""
 
 from __future__ import annotations
 
@@ -19,49 +23,7 @@ from ..features.pair_template import CONTEXT, QUESTION, PairTemplate
 from ..settings import MAX_LENGTH_LIMIT
 from ..tokenization import Tokens, tokenize
 
-# Where an example's answer stands in its context, and the report of the examples that got no row.
-
-
-_SHIFTS = (0, -1, -2)
-
-
-def get_correct_alignement(context: str, answer: str, start_idx: int) -> tuple[int, int]:
-    """Give the answer's start and exclusive end, or raise a `ValueError`.
-
-        get_correct_alignement("an oak tree", "oak", 4)  # (3, 6)
-
-    Args:
-        context: The text that holds the answer.
-        answer: The answer's text.
-        start_idx: Where the answer starts, or up to two characters later.
-    """
-    for shift in _SHIFTS:
-        start = int(start_idx) + shift
-        if start >= 0 and context.startswith(answer, start):
-            return start, start + len(answer)
-    raise DataError(f"the answer {answer[:80]!r} is not at character {start_idx}, nor one or two before")
-
-
-def answer_span(id: str, context: str, texts: Iterable[str], starts: Iterable[int]) -> tuple[int, int] | None:
-    """Give the span of the first answer that has a text, or None if no answer has."""
-    try:
-        spans = (get_correct_alignement(context, t, at) for t, at in zip(texts, starts, strict=True) if t)
-        return next(spans, None)
-    except DataError as error:
-        raise DataError(f"question {id!r}: {error}; `squad-data audit` can repair the data") from None
-
-
-def report_losses(name: str, questions: int, rows: int, batch_size: int = 1, *, unlabelled: int = 0) -> None:
-    causes = {
-        "whose answer is cut off or has a space at one end": questions - rows - unlabelled,
-        "with no label": unlabelled,
-        "left over after the last full batch": rows % batch_size,
-    }
-    if lost := sum(causes.values()):
-        counts = ", and ".join(f"{count:,} {cause}" for cause, count in causes.items() if count)
-        warn(f"{name}: left out {lost:,} of {counted(questions, 'question')}: {counts}; SquadDataModule keeps them")
-
-
+_OFFSET_SHIFTS = (0, -1, -2)
 _EXAMPLES_PER_BLOCK = 4096
 _NOWHERE = -1
 
@@ -80,7 +42,9 @@ class Questions:
 
 
 @dataclass(frozen=True)
-class Columns:
+class ConvertedRows:
+    """The rows of the questions whose answer fits, as arrays by name."""
+
     inputs: Arrays
     labels: Arrays
     keys: Array
@@ -92,6 +56,32 @@ class Columns:
         return len(self.keys)
 
 
+def get_correct_alignement(context: str, answer: str, start_idx: int) -> tuple[int, int]:
+    """Give the answer's start and exclusive end, or raise a `ValueError`.
+
+        get_correct_alignement("an oak tree", "oak", 4)  # (3, 6)
+
+    Args:
+        context: The text that holds the answer.
+        answer: The answer's text.
+        start_idx: Where the answer starts, or up to two characters later.
+    """
+    for shift in _OFFSET_SHIFTS:
+        start = int(start_idx) + shift
+        if start >= 0 and context.startswith(answer, start):
+            return start, start + len(answer)
+    raise DataError(f"the answer {answer[:80]!r} is not at character {start_idx}, nor one or two before")
+
+
+def answer_span(id: str, context: str, texts: Iterable[str], starts: Iterable[int]) -> tuple[int, int] | None:
+    """Give the span of the first answer that has a text, or None if no answer has."""
+    try:
+        spans = (get_correct_alignement(context, t, at) for t, at in zip(texts, starts, strict=True) if t)
+        return next(spans, None)
+    except DataError as error:
+        raise DataError(f"question {id!r}: {error}; `squad-data audit` can repair the data") from None
+
+
 def row_length(given: int | None, longest: int | None, special_count: int, name: str = "max_seq_length") -> int:
     length = longest if given is None else given
     if length is None or (given is None and length > MAX_LENGTH_LIMIT):
@@ -99,7 +89,9 @@ def row_length(given: int | None, longest: int | None, special_count: int, name:
     return check_whole(name, length, special_count + 2, MAX_LENGTH_LIMIT)
 
 
-def columns_of(dataset: Any, tokenizer: TokenizerDefinition, max_seq_length: int | None, validation: bool) -> Columns:
+def dataset_rows(
+    dataset: Any, tokenizer: TokenizerDefinition, max_seq_length: int | None, validation: bool
+) -> ConvertedRows:
     """Convert a tf.data set of tfds-shaped examples. Validation rows also have `offset_mapping` and `id`."""
     template = PairTemplate.of(tokenizer, "context-first")
     length = row_length(max_seq_length, tokenizer.model_max_length, template.special_count)
@@ -109,7 +101,9 @@ def columns_of(dataset: Any, tokenizer: TokenizerDefinition, max_seq_length: int
     parts = [rows_of(_questions(*block), tokenizer, template, length, validation) for block in blocks]
     inputs, labels = _joined([part.inputs for part in parts]), _joined([part.labels for part in parts])
     ids = np.concatenate([np.empty(0, object), *(part.keys for part in parts)])
-    return Columns(inputs, labels | ({"id": ids} if validation else {}), ids, sum(part.questions for part in parts))
+    return ConvertedRows(
+        inputs, labels | ({"id": ids} if validation else {}), ids, sum(part.questions for part in parts)
+    )
 
 
 def _joined(parts: Sequence[Arrays]) -> Arrays:
@@ -130,7 +124,7 @@ def _questions(ids: Array, raw_contexts: Array, raw_questions: Array, answers: A
 
 def rows_of(
     block: Questions, tokenizer: TokenizerDefinition, template: PairTemplate, length: int, validation: bool
-) -> Columns:
+) -> ConvertedRows:
     """Make a row for each question whose answer fits. Validation rows also have `offset_mapping`."""
     texts, context_of, spans = block.contexts, block.context_of, block.spans
     answered = np.array([span is not None for span in spans])
@@ -168,7 +162,7 @@ def rows_of(
 
     positions = np.where(answered[:, None], inside + template.parts.index(CONTEXT), 0)[kept].astype(np.int32)
     labels = dict(zip(LABELS, np.hsplit(positions, 2), strict=True))
-    return Columns(inputs, labels, block.keys[kept], len(spans))
+    return ConvertedRows(inputs, labels, block.keys[kept], len(spans))
 
 
 def _cut_longest_first(first: Array, second: Array, room: int) -> tuple[Array, Array]:
@@ -185,3 +179,14 @@ def _tokens_at(tokens: Tokens, longest_text: int, text_of: Array, characters: Ar
     wanted = characters + bases[text_of, None]
     found = np.searchsorted(np.maximum.accumulate(ends), wanted, "right")
     return np.where(np.append(starts, bases[-1])[found] <= wanted, found - tokens.offsets[text_of, None], _NOWHERE)
+
+
+def report_losses(name: str, questions: int, rows: int, batch_size: int = 1, *, unlabelled: int = 0) -> None:
+    causes = {
+        "whose answer is cut off or has a space at one end": questions - rows - unlabelled,
+        "with no label": unlabelled,
+        "left over after the last full batch": rows % batch_size,
+    }
+    if lost := sum(causes.values()):
+        counts = ", and ".join(f"{count:,} {cause}" for cause, count in causes.items() if count)
+        warn(f"{name}: left out {lost:,} of {counted(questions, 'question')}: {counts}; SquadDataModule keeps them")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from bridge.adapters.endless import tf_is_endless
+from bridge.adapters.pipelines import tf_is_endless
 from bridge.errors import DataError, SettingsError, first_line, require, warn
 from bridge.reading.huggingface import hub_name
 from bridge.reading.records import Record, numbered

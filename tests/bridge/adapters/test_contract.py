@@ -115,7 +115,7 @@ def test_a_large_source_that_states_no_end_gets_one_warning(bound, monkeypatch):
             GeneratorDataset(lambda: zip(data["label"][:, None], strict=True), ["x"]), batched=False, **options
         )
 
-    monkeypatch.setattr(f"bridge.adapters.endless.{bound}", 4)
+    monkeypatch.setattr(f"bridge.adapters.intake.{bound}", 4)
     for make in (SOURCES["tf batches"], SOURCES["huggingface streamed"], generated):
         with pytest.warns(bridge.DataWarning, match="if it repeats for ever") as caught:
             make(DATA).arrays()
