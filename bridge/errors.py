@@ -16,7 +16,8 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
-_NOT_THE_CALLER = {"bridge", "squad_data", "functools", "contextlib"}
+LIBRARY_PACKAGES = {"bridge", "functools", "contextlib"}
+"""A warning points at the first caller outside these. A library that is built on this one adds its name."""
 _ARGUMENT = re.compile(r'`([a-z_]+)=((?:"(?:[^"\\]|\\.)*"|[^`"])*)`')
 
 
@@ -51,7 +52,7 @@ class DataWarning(UserWarning):
 def warn(message: str) -> None:
     """Warn at the line of the caller's own program."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_CALLER:
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in LIBRARY_PACKAGES:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, DataWarning, stacklevel=level)
 

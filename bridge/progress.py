@@ -1,4 +1,4 @@
-"""The one progress path. Long work shows a bar on a terminal or in a notebook, and nothing in a log or a pipe."""
+"""Progress bars. Long work shows one on a terminal or in a notebook, and nothing in a log or a pipe."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def show_progress(shown: bool = True) -> None:
         shown: Whether work that takes more than half a second shows a bar on a terminal or in a notebook.
 
     Example:
-        squad_data.show_progress(False)
+        show_progress(False)
     """
     global _shown
     _shown = shown

@@ -62,3 +62,5 @@ def _check_bridge_is_ours() -> None:
 
 
 _check_bridge_is_ours()
+# Imported only now, since a user's own `bridge` would fail here with a less helpful message.
+importlib.import_module("bridge.errors").LIBRARY_PACKAGES.add(__name__)

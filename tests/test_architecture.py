@@ -102,6 +102,11 @@ def texts_in(module):
     return [text for text in constants if isinstance(text, str)]
 
 
+def test_the_bridge_does_not_name_the_package_above_it():
+    bridge = [path for module, path in SOURCES.items() if module.startswith("bridge")]
+    assert [path.name for path in bridge if re.search("squad_data|SquadDataModule", path.read_text())] == []
+
+
 def test_no_library_message_names_a_flag():
     naming = {module for module in SOURCES if re.search(r"(?<![\w-])--[a-z]", " ".join(texts_in(module)))}
     assert packages_of(naming) == {"squad_data.commands"}
@@ -110,7 +115,7 @@ def test_no_library_message_names_a_flag():
 def test_data_is_never_parsed_as_python():
     """numpy's .npy readers do that too, and on Python 3.11 it fails at random when two threads do it."""
     npy_readers = ("np.load", "np.lib.format.open_memmap", "np.lib.format.read_array_header_1_0")
-    assert users_of("ast", "eval", "exec", *npy_readers) == {"bridge.recipes.user_handlers"}
+    assert users_of("ast", "eval", "exec", *npy_readers) == {"bridge.recipes.handlers"}
 
 
 def loaded_by(*arguments):

@@ -1,5 +1,5 @@
 """Recipes for `pack`: MindFormers-style configs, their handlers, and the templates that turn records into tokens."""
 
-from .base_handler import BaseInstructDataHandler
+from .handlers import BaseInstructDataHandler
 
 __all__ = ["BaseInstructDataHandler"]

@@ -1,4 +1,4 @@
-"""What is left to `datasets`: finding a config's files, and loading hub data and files with loader options."""
+"""Use `datasets` to find a config's files, and to load what our readers cannot: hub data, and files with options."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ class Builder:
         """Refuse what shows that `datasets` has moved cells or changed text."""
         if self.format == "csv" and "__index_level_0__" in dataset.column_names:
             raise DataError(f"{self._source} has more cells in a row than its first line has names")
-        for name in set(texts).intersection(dataset.column_names) - {"tools", "answers"}:
+        for name in set(texts).intersection(dataset.column_names) - {"tools"}:
             if self.format == "csv" and f"{name}.1" in dataset.column_names:
                 raise DataError(f"{self._source} has two columns named {name!r}; rename or remove one")
             # Where text stands beside other values, it parses any text that looks like JSON.

@@ -1,4 +1,4 @@
-"""Conversations through the tokenizer's own chat template, with the assistant's turns located in the text."""
+"""The `chat` template: render a conversation by the tokenizer's own chat template, and learn the assistant's turns."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import Any
 
 from ..errors import DataError, argument
 from ..models.tokenizer_files import TokenizerDefinition
-from .chat_template import ChatTemplate, Marked, chat_template_of, mark, with_function
-from .conversations import THINK_END, Turn, holds_turns, parsed, read_turns
+from .chat_template import ChatTemplate, MarkedText, chat_template_of, mark, with_function
+from .conversations import THINK_END, Turn, holds_turns, list_or_object, read_turns
 from .rendering import UNWANTED, Record, Rendered, text_of
 from .spooling import LONE_SURROGATE
 
@@ -64,12 +64,14 @@ def _render(template: ChatTemplate, record: Record, turns: list[Turn], first_lea
         turns, first_learned = [Turn("system", system), *turns], first_learned + 1
     elif system and all(turn.content.strip() != system.strip() for turn in turns):
         notes.add("text_left_out")
-    replies = [at for at in range(first_learned, len(turns)) if turns[at].role == "assistant" and _speaks(turns[at])]
+    replies = [
+        at for at in range(first_learned, len(turns)) if turns[at].role == "assistant" and _has_content(turns[at])
+    ]
     learned = [at for at in replies if turns[at].weight != 0]
     if not learned:
         return UNWANTED if replies else Rendered("", ())
 
-    layout = _Layout(template, turns, _variables(record), learned)
+    layout = _LocatedTurns(template, turns, _variables(record), learned)
     if LONE_SURROGATE.search(layout.text):
         raise DataError("the JSON in one of its texts holds half of a surrogate pair; remove it")
     if any(name.startswith("call") and int(float(name[4:])) in learned for name in layout.left_out):
@@ -83,14 +85,14 @@ def _render(template: ChatTemplate, record: Record, turns: list[Turn], first_lea
     return Rendered(layout.text, spans, add_start=False, add_end=is_open, notes=frozenset(notes))
 
 
-def _speaks(turn: Turn) -> bool:
+def _has_content(turn: Turn) -> bool:
     return bool(turn.content.strip() or turn.calls)
 
 
 def _notes_on(turns: Sequence[Turn]) -> Iterator[str]:
     """Name what the data asks for and will not get, as keys of `OUTCOMES`."""
     for turn in turns:
-        if turn.role == "assistant" and turn.weight != 0 and not _speaks(turn):
+        if turn.role == "assistant" and turn.weight != 0 and not _has_content(turn):
             yield "blank_reply"
         if turn.has_structured_reasoning:
             yield "reasoning_left_out"
@@ -101,18 +103,25 @@ def _notes_on(turns: Sequence[Turn]) -> Iterator[str]:
 
 
 def _variables(record: Record) -> dict[str, Any]:
-    given = parsed(record.get("chat_template_kwargs") or {}, "chat_template_kwargs", dict)
-    return {**given, "tools": _unpadded(parsed(record.get("tools") or given.get("tools") or [], "tools"))}
+    given = list_or_object(record.get("chat_template_kwargs") or {}, "chat_template_kwargs", dict)
+    return {
+        **given,
+        "tools": _without_added_nulls(list_or_object(record.get("tools") or given.get("tools") or [], "tools")),
+    }
 
 
-def _unpadded(schema: Any) -> Any:
+def _without_added_nulls(schema: Any) -> Any:
     """A table's export gives each tool the other tools' keys, as null. In a schema, only a value can be null."""
     if isinstance(schema, dict):
-        return {key: _unpadded(item) for key, item in schema.items() if item is not None or key in ("default", "const")}
-    return list(map(_unpadded, schema)) if isinstance(schema, list) else schema
+        return {
+            key: _without_added_nulls(item)
+            for key, item in schema.items()
+            if item is not None or key in ("default", "const")
+        }
+    return list(map(_without_added_nulls, schema)) if isinstance(schema, list) else schema
 
 
-class _Layout:
+class _LocatedTurns:
     """A conversation's text, where its learned turns stand in it, and which of its parts the template left out."""
 
     def __init__(
@@ -122,15 +131,18 @@ class _Layout:
         self.text = template.render(turns, variables).text
         self._names: list[str] = []
         self._marked = [self._with_marks(turn, at) for at, turn in enumerate(turns)]
-        tools = [with_function(tool, partial(self._named, f"tool{at}")) for at, tool in enumerate(variables["tools"])]
+        tools = [
+            with_function(tool, partial(self._with_name_mark, f"tool{at}"))
+            for at, tool in enumerate(variables["tools"])
+        ]
         found = template.render(self._marked, {**variables, "tools": tools})
         self.left_out = [name for name in self._names if name not in found.places]
         if found.text != self.text:
-            # The marks changed the text, as where a template looks at how a question ends. Fewer may do.
+            # The marks changed the text, as where a template looks at how a question ends. Mark only the replies.
             self._marked = [self._marked[at] if at in learned else turn for at, turn in enumerate(turns)]
             found = template.render(self._marked, variables)
         if found.text != self.text:
-            self._marked, found = turns, Marked(self.text, {})
+            self._marked, found = turns, MarkedText(self.text, {})
         self._places = found.places
 
     def start_of(self, at: int) -> int:
@@ -140,19 +152,19 @@ class _Layout:
         if start >= 0 and self.text.startswith(turn.content, start - len(lead)):
             start -= len(lead)
         if at and (start < 0 or turn.reasoning or turn.calls):
-            after_prompt = self._length_of(self._marked[:at], prompting=True)
+            after_prompt = self._end_of_first_turns(self._marked[:at], prompting=True)
             return min((place for place in (start, after_prompt) if place >= 0), default=-1)
         return start
 
     def end_of(self, at: int) -> int:
         """Where the model's own text ends, or -1 if that cannot be told."""
         if f"end{at}" in self._places and not self._turns[at].calls:
-            return self._template.closed(self.text, self._places[f"end{at}"])
-        end = self._length_of(self._marked[: at + 1], prompting=False)
+            return self._template.past_end_of_turn(self.text, self._places[f"end{at}"])
+        end = self._end_of_first_turns(self._marked[: at + 1], prompting=False)
         is_closed = self.text.endswith(self._template.special_tokens, 0, end)
-        return end if end < 0 or is_closed else self._template.closed(self.text, end)
+        return end if end < 0 or is_closed else self._template.past_end_of_turn(self.text, end)
 
-    def _length_of(self, turns: list[Turn], prompting: bool) -> int:
+    def _end_of_first_turns(self, turns: list[Turn], prompting: bool) -> int:
         """How far the first turns reach in the whole text.
 
         Many templates render a turn differently once others follow it, so the comparison starts at the last mark.
@@ -169,26 +181,30 @@ class _Layout:
         return place + len(tail if prompting else tail.rstrip())
 
     def _with_marks(self, turn: Turn, at: int) -> Turn:
-        """Marks stand inside the white space, which many templates trim."""
+        """Mark the start and end of a turn's parts, inside the white space, which many templates trim."""
         content = turn.content
         thought, tag, rest = content.rpartition(THINK_END)
         if turn.role == "assistant" and thought.strip().removeprefix("<think>"):
-            content = self._ended(thought, f"reasoning{at}.0") + tag + rest
+            content = self._with_end_mark(thought, f"reasoning{at}.0") + tag + rest
         if core := content.lstrip():
-            content = self._ended(content[: -len(core)] + mark(f"start{at}") + core, f"end{at}")
-        calls = [with_function(call, partial(self._named, f"call{at}.{n}")) for n, call in enumerate(turn.calls)]
-        return replace(turn, content=content, reasoning=self._ended(turn.reasoning, f"reasoning{at}"), calls=calls)
+            content = self._with_end_mark(content[: -len(core)] + mark(f"start{at}") + core, f"end{at}")
+        calls = [
+            with_function(call, partial(self._with_name_mark, f"call{at}.{n}")) for n, call in enumerate(turn.calls)
+        ]
+        return replace(
+            turn, content=content, reasoning=self._with_end_mark(turn.reasoning, f"reasoning{at}"), calls=calls
+        )
 
-    def _ended(self, text: str, name: str) -> str:
+    def _with_end_mark(self, text: str, name: str) -> str:
         if not (core := text.rstrip()):
             return text
         self._names.append(name)
         return core + mark(name) + text[len(core) :]
 
-    def _named(self, name: str, function: dict[str, Any]) -> dict[str, Any]:
+    def _with_name_mark(self, name: str, function: dict[str, Any]) -> dict[str, Any]:
         given = function.get("name")
         if isinstance(given, str):
-            return {**function, "name": self._ended(given, name)}
+            return {**function, "name": self._with_end_mark(given, name)}
         # With no name to mark, it is known to be left out only where the template prints no calls at all.
         self._names += [name] if self._template.arguments_type is None else []
         return function

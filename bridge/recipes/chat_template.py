@@ -1,24 +1,34 @@
-"""A tokenizer's chat template: the form of message that it takes, and where each part of a message lands in its text.
+"""Run a tokenizer's chat template safely, and find where each part of a message lands in its text.
 
 Parts are located by rendering the conversation with invisible marks in it. A mark that does not come out shows that the
 template left that part out.
+
+A template is a program from outside. Transformers' sandbox keeps it from files and from Python's objects, but lets it
+loop for ever or build a huge string. Only the operating system can stop either, so it runs in a child process.
 """
 
 from __future__ import annotations
 
+import atexit
 import functools
 import json
 import re
+import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from ..errors import DataError
+from ..errors import DataError, first_line
 from ..models.tokenizer_files import TokenizerDefinition
-from .confinement import render_confined
+from ..workers.processes import ProcessFailed, ProcessPool
 from .conversations import REASONING_KEYS, Turn
+from .rendering import check_length
+
+MAX_RENDER_SECONDS: float = 5
+"""The processor time that one conversation may take. Real templates take about a millisecond."""
+MAX_RENDER_BYTES = 2 << 30
 
 # Unicode reserves these noncharacters for a program's own use.
 _MARK = re.compile("\ufdd0([a-z]+[0-9.]*)\ufdd1")
@@ -38,7 +48,7 @@ def mark(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Marked:
+class MarkedText:
     """A rendered text without its marks, and the place where each mark first stood."""
 
     text: str
@@ -55,15 +65,15 @@ class ChatTemplate:
         self._special = re.compile(rf"\s*(?:{'|'.join(map(re.escape, self.special_tokens)) or '(?!)'})")
         self._nests_functions = bool(re.search(r"""\.function\b|["']function["']""", self._source))
 
-    def render(self, turns: Sequence[Turn], variables: Mapping[str, Any], *, prompting: bool = False) -> Marked:
+    def render(self, turns: Sequence[Turn], variables: Mapping[str, Any], *, prompting: bool = False) -> MarkedText:
         """Render turns. With `prompting`, the text ends in the opening of the assistant's next turn."""
-        tools = [self._nested(tool) for tool in variables.get("tools") or ()] or None
+        tools = [self._with_function_level(tool) for tool in variables.get("tools") or ()] or None
         return self._render(list(map(self._message, turns)), {**variables, "tools": tools}, prompting)
 
-    def closed(self, text: str, end: int) -> int:
+    def past_end_of_turn(self, text: str, end: int) -> int:
         """Move the end of a turn's content past the tokens with which the template ends the turn."""
-        if self._closing and text.startswith(self._closing, end):
-            return end + len(self._closing)
+        if self._end_of_turn and text.startswith(self._end_of_turn, end):
+            return end + len(self._end_of_turn)
         return match.end() if (match := self._special.match(text, end)) else end
 
     @functools.cached_property
@@ -72,34 +82,37 @@ class ChatTemplate:
         for arguments in ({"city": "Oslo"}, '{"city": "Oslo"}'):
             call = {"id": "a" * 9, "type": "function", "function": {"name": "clock", "arguments": arguments}}
             # A template that expects text prints a dict as Python would, which is not JSON.
-            text = self._tried(content="", tool_calls=[call if self._nests_functions else call["function"]]).text
+            text = self._render_sample(
+                content="", tool_calls=[call if self._nests_functions else call["function"]]
+            ).text
             if "Oslo" in text and "{'city'" not in text:
                 return type(arguments)
         return None
 
     @functools.cached_property
     def _reasoning_key(self) -> str:
-        tried = (key for key in REASONING_KEYS if self._tried(content="So.", **{key: mark("reasoning")}).places)
+        tried = (key for key in REASONING_KEYS if self._render_sample(content="So.", **{key: mark("reasoning")}).places)
         return next(tried, REASONING_KEYS[0])
 
     @functools.cached_property
-    def _closing(self) -> str:
+    def _end_of_turn(self) -> str:
         """What follows a reply, whether or not the conversation goes on."""
         last, inner = (
             reply.text[reply.places.get("end", len(reply.text)) :]
-            for reply in (self._tried(*later, content=f"So.{mark('end')}") for later in ([], [_QUESTION]))
+            for reply in (self._render_sample(*later, content=f"So.{mark('end')}") for later in ([], [_QUESTION]))
         )
         return last.rstrip() if inner.startswith(last.rstrip()) else ""
 
-    def _tried(self, *later: dict[str, Any], **reply: Any) -> Marked:
+    def _render_sample(self, *later: dict[str, Any], **reply: Any) -> MarkedText:
+        """Render a question and this reply to it. The text is empty if the template refuses them."""
         with suppress(DataError):
             return self._render([_QUESTION, {"role": "assistant", **reply}, *later], {"tools": None}, False)
-        return Marked("", {})
+        return MarkedText("", {})
 
-    def _render(self, messages: list[dict[str, Any]], variables: Mapping[str, Any], prompting: bool) -> Marked:
+    def _render(self, messages: list[dict[str, Any]], variables: Mapping[str, Any], prompting: bool) -> MarkedText:
         variables = {**variables, "add_generation_prompt": prompting, **self._tokenizer.special_tokens}
         try:
-            parts = _MARK.split(render_confined(_FIXED_DATE + self._source, messages, variables))
+            parts = _MARK.split(_render_in_child(_FIXED_DATE + self._source, messages, variables))
         except DataError as error:
             raise DataError(f"the chat template of {self._tokenizer.name} failed on it: {error}") from None
         places: dict[str, int] = {}
@@ -107,7 +120,7 @@ class ChatTemplate:
         for before, name in zip(parts[::2], parts[1::2], strict=False):
             place += len(before)
             places.setdefault(name, place)
-        return Marked("".join(parts[::2]), places)
+        return MarkedText("".join(parts[::2]), places)
 
     def _message(self, turn: Turn) -> dict[str, Any]:
         # Keys that the template never names, such as a timestamp, may hold values that cannot be rendered.
@@ -116,7 +129,9 @@ class ChatTemplate:
         if turn.reasoning:
             message[self._reasoning_key] = turn.reasoning
         if turn.calls:
-            message["tool_calls"] = [self._nested(with_function(call, self._with_arguments)) for call in turn.calls]
+            message["tool_calls"] = [
+                self._with_function_level(with_function(call, self._with_arguments)) for call in turn.calls
+            ]
         return message
 
     def _with_arguments(self, function: dict[str, Any]) -> dict[str, Any]:
@@ -129,7 +144,7 @@ class ChatTemplate:
             return {**function, "arguments": json.dumps(arguments, ensure_ascii=False, default=str)}
         return function
 
-    def _nested(self, entry: Any) -> Any:
+    def _with_function_level(self, entry: Any) -> Any:
         """ShareGPT leaves out the `function` level of a tool or a call, which most templates expect."""
         if not self._nests_functions or not isinstance(entry, dict) or "name" not in entry or "function" in entry:
             return entry
@@ -149,3 +164,53 @@ def with_function(entry: Any, change: Any) -> Any:
 def chat_template_of(tokenizer: TokenizerDefinition) -> ChatTemplate:
     """The tokenizer's template, kept so that it is tried out only once."""
     return ChatTemplate(tokenizer)
+
+
+def _render_in_child(template: str, messages: list[dict[str, Any]], variables: Mapping[str, Any]) -> str:
+    """Any failure, or a limit that is passed, raises `DataError`."""
+    try:
+        text, problem = _CHILDREN.call(template, json.dumps([messages, variables], default=_refuse), MAX_RENDER_SECONDS)
+    except ProcessFailed as failure:
+        if failure.args[0] == -signal.SIGPROF:
+            raise DataError(f"it ran past the limit of {MAX_RENDER_SECONDS} seconds") from None
+        raise DataError(f"the process that renders it ended with status {failure}") from None
+    if problem:
+        raise DataError(problem)
+    return str(text)
+
+
+def _refuse(value: Any) -> None:
+    raise DataError(f"a value was read as {type(value).__name__}, not text; save it as text")
+
+
+def _render_within_limits(template: str, conversation: str, seconds: float) -> tuple[str, str]:
+    """Give the text, or else what went wrong. This runs in the child."""
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    _limit_memory()
+    messages, variables = json.loads(conversation)
+    # The timer's signal has no handler, and so ends the process even inside native code.
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        text = render_jinja_template([messages], chat_template=template, **variables)[0][0]
+        check_length(text)
+    except MemoryError:
+        return "", f"it needs more than the limit of {MAX_RENDER_BYTES:,} bytes of memory"
+    except Exception as error:  # a template can raise anything
+        return "", first_line(error)
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+    return text, ""
+
+
+@functools.cache
+def _limit_memory() -> None:
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if soft == resource.RLIM_INFINITY or soft > MAX_RENDER_BYTES:
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_RENDER_BYTES, hard))
+
+
+_CHILDREN = ProcessPool(_render_within_limits)
+atexit.register(_CHILDREN.close)

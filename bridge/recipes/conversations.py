@@ -1,4 +1,4 @@
-"""Turns as the fine-tuning tools write them, read into one form. No chat template is involved yet."""
+"""Read conversations, as the fine-tuning tools write them, into one form, and find which replies are to be learned."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import DataError, suggest
-from .rendering import number_of, text_of
+from .rendering import Record, number_of, text_of
 
 _CALL = "function_call"
 _ROLES = {
@@ -29,6 +29,8 @@ _PARTIAL_WEIGHT_KEYS = ("train_detail", "training_detail")
 _READ_KEYS = {*_ROLE_KEYS, *_CONTENT_KEYS, *REASONING_KEYS, "tool_calls", _CALL}
 _TURNS_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
 THINK_END = "</think>"
+VERDICT_FIELDS = ("label", "kto_tag", "weight", "chosen", "rejected")
+"""The columns with which preference data marks a reply as good or bad."""
 
 
 @dataclass
@@ -52,7 +54,7 @@ def holds_turns(value: Any) -> bool:
     return isinstance(value, list | dict) or (isinstance(value, str) and bool(_TURNS_AS_TEXT.match(value)))
 
 
-def parsed(value: Any, name: str, kind: type = list) -> Any:
+def list_or_object(value: Any, name: str, kind: type = list) -> Any:
     """A list or an object, which may have been saved as JSON text."""
     wanted = "a list" if kind is list else "an object"
     if isinstance(value, str):
@@ -68,8 +70,8 @@ def parsed(value: Any, name: str, kind: type = list) -> Any:
 def read_turns(value: Any, name: str, *, calls_as_text: bool) -> list[Turn]:
     """Read a list of turns, or a lone one. With `calls_as_text`, a `function_call` turn keeps its text as written."""
     turns: list[Turn] = []
-    for entry in [value] if isinstance(value, dict) else parsed(value, name):
-        turn = _turn(entry)
+    for entry in [value] if isinstance(value, dict) else list_or_object(value, name):
+        turn = _read_turn(entry)
         if turn.role == _CALL:
             turn.role = "assistant"
             if not calls_as_text:
@@ -83,20 +85,12 @@ def read_turns(value: Any, name: str, *, calls_as_text: bool) -> list[Turn]:
     return turns
 
 
-def turn_texts(value: Any) -> list[tuple[str, str]]:
-    """Give each turn's text with its calls, and its reasoning, for telling whether two replies are the same."""
-    with suppress(DataError):
-        if holds_turns(value) and (turns := read_turns(value, "", calls_as_text=True)):
-            return [(turn.content.strip() + (repr(turn.calls) if turn.calls else ""), turn.reasoning) for turn in turns]
-    return [(str(value).strip(), "")]
-
-
-def _turn(entry: Any) -> Turn:
+def _read_turn(entry: Any) -> Turn:
     if not isinstance(entry, dict) or not entry.keys() & _ROLE_KEYS:
         raise DataError("a turn must have `role` and `content`, or `from` and `value`")
     # Exporters write a turn's absent keys as null, and templates test whether a key is there. Deeper nulls are data.
     given = {key: value for key, value in entry.items() if value is not None}
-    role, content = str(_first(given, _ROLE_KEYS)), _first(given, _CONTENT_KEYS)
+    role, content = str(_first_present(given, _ROLE_KEYS)), _first_present(given, _CONTENT_KEYS)
     if role.lower() not in _ROLES:
         raise DataError(f"a turn has the unknown role {role!r}; {suggest(role, _ROLES)}")
     reasonings = [given[key] for key in REASONING_KEYS if given.get(key)]
@@ -118,7 +112,7 @@ def _turn(entry: Any) -> Turn:
     return turn
 
 
-def _first(entry: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
+def _first_present(entry: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
     return next((entry[key] for key in keys if entry.get(key) is not None), None)
 
 
@@ -133,7 +127,10 @@ def _are_text_parts(content: Any) -> bool:
 def _add_parts(turn: Turn, parts: list[Any]) -> None:
     parts = [part if isinstance(part, dict) else {"text": part} for part in parts]
     for part in parts:
-        kind, text = str(part.get("type") or "text"), _first(part, ("text", "value", "content", *REASONING_KEYS))
+        kind, text = (
+            str(part.get("type") or "text"),
+            _first_present(part, ("text", "value", "content", *REASONING_KEYS)),
+        )
         if kind == "tool_call":
             turn.calls += _calls(text)
         elif kind in REASONING_KEYS and isinstance(text, str):
@@ -177,3 +174,40 @@ def _move_calls_out_of_content(turn: Turn) -> None:
     thought, end, rest = turn.content.rpartition(THINK_END)
     turn.calls += _calls(rest)
     turn.content, turn.reasoning = "", turn.reasoning + (thought.strip().removeprefix("<think>").strip() if end else "")
+
+
+def verdicts_on(record: Record, reply_field: str) -> set[str]:
+    """Give the keys of `OUTCOMES` that preference columns imply. "unwanted" means that the reply is not learned."""
+    found = set()
+    label, tag, weight = (number_of(record.get(field)) for field in ("label", "kto_tag", "weight"))
+    if tag is None and record.get("kto_tag") not in (None, ""):
+        raise DataError(f"its kto_tag is {record['kto_tag']!r:.40}; it must be a number, true or false")
+    # A label of 0 is as often a class as a verdict, so only `false` drops a record.
+    if str(record.get("label")).strip().lower() == "false" or any(x is not None and x <= 0 for x in (tag, weight)):
+        found.add("unwanted")
+    if label is not None and label <= 0:
+        found.add("label_zero")
+    if weight not in (None, 1):
+        found.add("weight_ignored")
+    if record.get("rejected") is True or record.get("chosen") is False:
+        found.add("unwanted")
+    sides = [side for side in ("chosen", "rejected") if record.get(side) and record[side] is not True]
+    if sides:
+        reply, pair = _comparable_turns(record[reply_field]), {side: _comparable_turns(record[side]) for side in sides}
+        same = [side for side in sides if pair[side][-1][0] == reply[-1][0]]
+        if len(same) == 2:
+            # Both sides end alike, so the earlier turns and the reasoning decide.
+            same = [side for side in sides if reply[-len(pair[side]) :] == pair[side][-len(reply) :]] or same
+        if same == ["rejected"]:
+            found.add("unwanted")
+        elif "chosen" in pair and not same:
+            found.add("chosen_left_out")
+    return found
+
+
+def _comparable_turns(value: Any) -> list[tuple[str, str]]:
+    """Give each turn's text with its calls, and its reasoning, for telling whether two replies are the same."""
+    with suppress(DataError):
+        if holds_turns(value) and (turns := read_turns(value, "", calls_as_text=True)):
+            return [(turn.content.strip() + (repr(turn.calls) if turn.calls else ""), turn.reasoning) for turn in turns]
+    return [(str(value).strip(), "")]

@@ -18,11 +18,10 @@ from ..models.tokenizer_files import TokenizerDefinition
 from ..packing.samples import Samples
 from ..packing.settings import IGNORE
 from ..packing.tables import rows_of
-from ..ragged import Ragged, ranges
+from ..ragged import Array, Ragged, ranges
 from ..reading.records import lookup
-from .rendering import UNWANTED, Record, Rendered, check_length
-from .templates import Template
-from .verdicts import VERDICT_FIELDS, verdicts_on
+from .conversations import VERDICT_FIELDS, verdicts_on
+from .rendering import UNWANTED, Record, Rendered, Template, check_length
 
 # The tokenizer's results take about 100 bytes a token, so few are held at once.
 CHARACTERS_PER_CALL = 1 << 19
@@ -61,9 +60,7 @@ class Encoder:
         groups = np.cumsum([len(item.text) for item in rendered]) // CHARACTERS_PER_CALL
         bounds = [0, *(np.flatnonzero(np.diff(groups)) + 1).tolist(), len(rendered)]
         parts = [self._tokenized(rendered[low:high]) for low, high in pairwise(bounds)]
-        ids, lengths, labels = map(
-            np.concatenate, zip(*((p.ids.values, p.ids.lengths, p.labels) for p in parts), strict=True)
-        )
+        ids, labels, lengths = map(np.concatenate, zip(*parts, strict=True))
         names = {name for item in rendered for name in item.notes}
         notes = {name: np.array([name in item.notes for item in rendered]) for name in names}
         return Samples(Ragged.from_lengths(ids, lengths), labels, notes)
@@ -77,12 +74,15 @@ class Encoder:
         check_length(item.text)
         return replace(item, notes=item.notes | verdicts) if verdicts else item
 
-    def _tokenized(self, items: Sequence[Rendered]) -> Samples:
+    def _tokenized(self, items: Sequence[Rendered]) -> tuple[Array, Array, Array]:
+        """Give the ids and the labels of all the samples end to end, and each sample's length."""
         backend = self.tokenizer.backend()
         probe = backend.encode("a")
         opening = probe.ids[: len(list(takewhile(bool, probe.special_tokens_mask)))]
         end_token = backend.id_to_token(self.end_id)
-        encodings = backend.encode_batch([_text_of(item, end_token) for item in items], add_special_tokens=False)
+        encodings = backend.encode_batch(
+            [_text_to_tokenize(item, end_token) for item in items], add_special_tokens=False
+        )
         rows: list[list[int]] = []
         spans, total = [], 0
         for item, encoding in zip(items, encodings, strict=True):
@@ -104,11 +104,11 @@ class Encoder:
         starts, ends = np.array(spans, np.int64).reshape(-1, 2).T
         learned, labels = ranges(starts, np.maximum(ends - starts, 0)), np.full(total, IGNORE, np.int32)
         labels[learned] = values[learned]
-        return Samples(Ragged.from_lengths(values, np.fromiter(map(len, rows), np.int64, len(rows))), labels)
+        return values, labels, np.fromiter(map(len, rows), np.int64, len(rows))
 
 
-def _text_of(item: Rendered, end_token: str) -> str:
-    """The text to tokenize. White space after its own end token is dropped, or the token would be added again."""
+def _text_to_tokenize(item: Rendered, end_token: str) -> str:
+    """White space after a text's own end token is dropped, or the token would be added again."""
     if not item.learned:
         return ""
     core = item.text.rstrip()

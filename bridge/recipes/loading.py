@@ -14,18 +14,16 @@ from typing import Any
 from ..arguments import as_path
 from ..errors import DataError, SettingsError, argument, counted, require, warn
 from ..ordering import draws
-from ..packing.samples import TOKEN_COLUMNS
 from ..reading.huggingface import has_saved_splits, hub_name, is_repository, is_saved, open_saved, saved_files
 from ..reading.inputs import InputFile, unchanged
 from ..reading.parts import parts_of
 from ..reading.paths import data_files, expand, input_file
 from ..reading.splits import choose_split, refuse_split
 from .builders import LOADER_OPTIONS, Builder, explained
-from .columns import Columns
+from .fields import FieldVocabulary, fields_by_column
+from .handlers import ADGEN, ROW_METHODS
 from .recipe import Options, Recipe, Step
 from .spooling import dataset_of, dataset_of_parts
-from .steps import ADGEN, ADGEN_NAMES, ROW_METHODS
-from .templates import SQUAD, Template
 
 LOAD_KEYS = {
     *("path", "name", "data_dir", "data_files", "split", "cache_dir", "download_mode", "verification_mode"),
@@ -34,17 +32,10 @@ LOAD_KEYS = {
 _TRAIN = "train"
 _SLICE = re.compile(r"[\[+]")
 # These steps look at no value, so the template that follows them can be given each record as it was written.
-_BLIND_STEPS = {
+_VALUE_KEEPING_STEPS = {
     *(*ROW_METHODS, "select", "repeat", "flatten_indices", ADGEN),
     *("rename_column", "rename_columns", "remove_columns", "select_columns"),
 }
-
-
-def recipe_for(data: Sequence[str], template: Template | None, split: str | None) -> Recipe:
-    """Make the recipe for files, folders, patterns and `hf:NAME`s."""
-    steps = (Step(template.name, {}, f"the {template.name} template", template),) if template else ()
-    name = ", ".join(data) if len(data) <= 3 else f"{data[0]} and {len(data) - 1:,} more"
-    return Recipe(name, None, {"data": tuple(data), "split": split}, steps, packing={})
 
 
 def load(recipe: Recipe, options: Options) -> Any:
@@ -55,47 +46,50 @@ def load(recipe: Recipe, options: Options) -> Any:
     if recipe.load_func is None:
         dataset = loader.from_data(arguments["data"], split)
     elif recipe.load_func == "load_from_disk":
-        dataset = loader.finished(_saved(as_path(arguments["path"]), split))
+        dataset = loader.for_reading_step(_open_saved_split(as_path(arguments["path"]), split))
     elif is_saved(arguments["path"]):
         raise SettingsError(f"{arguments['path']} is a saved data set; set `load_func: load_from_disk`")
     else:
         dataset = loader.from_builder(arguments, split)
     if not len(dataset):
         raise DataError(f"{recipe.source} holds no records")
-    return _subset(dataset, recipe.source, options) if options.limit or options.sample else dataset
+    return _limited(dataset, recipe.source, options) if options.limit or options.sample else dataset
 
 
-def loads_questions(recipe: Recipe) -> bool:
-    """Whether the data is read as questions from the start. After other handlers, their output is."""
-    return next((step.template for step in recipe.steps if step.name not in ROW_METHODS), None) is SQUAD
+def step_that_reads(recipe: Recipe) -> Step | None:
+    """The step whose template has a reader of its own, if no handler needs the data's rows before it."""
+    step = next((step for step in recipe.steps if step.name not in ROW_METHODS), None)
+    return step if step and step.template and step.template.reader else None
 
 
-def as_questions(sources: list[Any], split: str | None, step: Step, options: Options, **more: Any) -> Any:
-    """Make a record for each question, from anything that the other commands read."""
-    if options.read_questions is None:
-        raise SettingsError(f"{step.place}: the squad template needs a reader of questions")
+def read_by_template(sources: list[Any], split: str | None, step: Step, options: Options, **more: Any) -> Any:
+    """Load paths or data sets through the reader of the step's template."""
+    assert step.template and step.template.reader
     reading = {"sheet": options.sheet, "encoding": options.encoding, "columns": options.columns_of(step), **more}
-    return dataset_of(partial(options.read_questions, sources, split, **reading), for_template=True)
+    return dataset_of(partial(step.template.reader, sources, split, **reading), for_template=True)
 
 
 class _Loader:
+    """Loads one recipe's data, by our own readers where it can, and else by `datasets`."""
+
     def __init__(self, recipe: Recipe, options: Options) -> None:
         self._recipe, self._options = recipe, options
         self._step = next((step for step in recipe.steps if step.template), None)
         earlier = recipe.steps[: recipe.steps.index(self._step)] if self._step else recipe.steps
-        self._is_blind = all(step.is_one_of(_BLIND_STEPS) for step in earlier)
-        self._most: int | None = None
+        self._keeps_values = all(step.is_one_of(_VALUE_KEEPING_STEPS) for step in earlier)
+        self._most_records: int | None = None
         if options.limit and not _SLICE.search(str(recipe.load_arguments.get("split"))):
-            last = max(islice(_drawn(options, count()), options.limit)) if options.sample else options.limit - 1
+            last = max(islice(_sampled(options, count()), options.limit)) if options.sample else options.limit - 1
             # One record past the last that is kept shows whether any were left out.
-            self._most = last + 2
-        self._for_template = self._is_blind and self._step is not None
-        self._questions = self._step if loads_questions(recipe) else None
-        self._names, self._required = _fields_by_column(earlier, self._step, options)
+            self._most_records = last + 2
+        self._for_template = self._keeps_values and self._step is not None
+        self._reading_step = step_that_reads(recipe)
+        self._names = fields_by_column(earlier, self._step, options)
 
     def from_data(self, names: Sequence[str], split: str | None) -> Any:
-        if self._questions:
-            return as_questions(list(names), split, self._questions, self._options, limit=self._most)
+        """Load the files, folders, patterns or `hf:NAME`s that the command line names."""
+        if self._reading_step:
+            return read_by_template(list(names), split, self._reading_step, self._options, limit=self._most_records)
         if any(name.startswith("hf:") or is_repository(name) for name in names):
             if len(names) > 1:
                 with explained(self._recipe.source):
@@ -106,7 +100,7 @@ class _Loader:
             names = [path]
         paths = [path for name in names for path in expand(name)]
         if len(paths) == 1 and is_saved(paths[0]):
-            return _sliced(split or _TRAIN, partial(_saved, paths[0]))
+            return _read_split(split or _TRAIN, partial(_open_saved_split, paths[0]))
 
         def one_split(name: str) -> Any:
             files: list[tuple[InputFile, str | None]] = []
@@ -120,35 +114,39 @@ class _Loader:
                     files.append((input_file(path), name if split else None))
             return self._read(files, self._options.encoding, None)
 
-        return _sliced(split or _TRAIN, one_split)
+        return _read_split(split or _TRAIN, one_split)
 
     def from_builder(self, arguments: dict[str, Any], split: str | None) -> Any:
+        """Load what a config gives as arguments of `datasets.load_dataset`."""
         encoding = {"encoding": self._options.encoding} if self._options.encoding else {}
         builder, split = Builder(self._recipe.source, arguments), split or _TRAIN
         # A table's numbers must be numbers for a config's own handlers, as they are in MindFormers.
         formats = {"json", "parquet", "arrow", *(["csv"] if self._for_template else [])}
         if builder.format in formats and builder.has_plain_files():
             split = "+".join(builder.files) if split == "all" else split
-            dataset = _sliced(split, partial(self._from_files, builder))
+            dataset = _read_split(split, partial(self._from_files, builder))
             # One record under `field` may be a table that is saved by column, which only `datasets` expects.
-            if len(dataset) != 1 or not builder.option("field") or self._questions:
+            if len(dataset) != 1 or not builder.option("field") or self._reading_step:
                 return dataset
         if encoding and builder.format in ("json", "csv", "text"):
             builder = Builder(self._recipe.source, arguments | encoding)
-        return self.finished(builder.load(split, self._names if self._step else ()))
+        return self.for_reading_step(builder.load(split, self._names if self._step else ()))
 
-    def finished(self, dataset: Any) -> Any:
-        return as_questions([dataset], None, self._questions, self._options) if self._questions else dataset
+    def for_reading_step(self, dataset: Any) -> Any:
+        """Pass a loaded data set through the template's own reader, if there is one."""
+        return read_by_template([dataset], None, self._reading_step, self._options) if self._reading_step else dataset
 
     def _from_files(self, builder: Builder, split: str) -> Any:
         files = builder.files[choose_split(self._recipe.source, split, builder.files)]
         encoding, field = self._options.encoding or builder.option("encoding"), builder.option("field")
-        if not self._questions:
+        if not self._reading_step:
             return self._read([(file, "all") for file in files], encoding, field, usual="all")
-        columns = ({"data": field} if field not in (None, "data") else {}) | self._options.columns_of(self._questions)
+        columns = ({"data": field} if field not in (None, "data") else {}) | self._options.columns_of(
+            self._reading_step
+        )
         paths = [file.path for file in files]
-        return as_questions(
-            paths, None, self._questions, self._options, encoding=encoding, columns=columns, limit=self._most
+        return read_by_template(
+            paths, None, self._reading_step, self._options, encoding=encoding, columns=columns, limit=self._most_records
         )
 
     def _read(
@@ -157,10 +155,11 @@ class _Loader:
         """Each file comes with the split to take from it, if it is an archive."""
         reading = partial(parts_of, usual=usual, encoding=encoding, sheet=self._options.sheet)
         parts = [part for file, split in files for part in reading(file, split)]
-        container = field or ("data" if self._is_blind and self._recipe.packing is not None else None)
-        columns = Columns(self._names, self._required if self._is_blind else (), container)
+        container = field or ("data" if self._keeps_values and self._recipe.packing is not None else None)
+        required = self._step.template.required if self._for_template and self._step and self._step.template else ()
+        columns = FieldVocabulary(self._names, required, container)
         with unchanged(file for file, _ in files):
-            return dataset_of_parts(parts, columns, for_template=self._for_template, most=self._most)
+            return dataset_of_parts(parts, columns, for_template=self._for_template, most=self._most_records)
 
 
 @contextmanager
@@ -187,12 +186,12 @@ def quiet_and_uncached() -> Iterator[None]:
             datasets.enable_caching()
 
 
-def _drawn(options: Options, positions: Iterable[int]) -> Iterator[int]:
+def _sampled(options: Options, positions: Iterable[int]) -> Iterator[int]:
     return compress(positions, draws(options.sample, options.packing.get("seed", 0)))
 
 
-def _subset(dataset: Any, source: str, options: Options) -> Any:
-    kept = list(islice(_drawn(options, range(len(dataset))), options.limit))
+def _limited(dataset: Any, source: str, options: Options) -> Any:
+    kept = list(islice(_sampled(options, range(len(dataset))), options.limit))
     if not kept:
         raise DataError(f"{argument('sample', options.sample)} draws no record from {source}; take a larger share")
     if len(kept) < len(dataset):
@@ -201,14 +200,14 @@ def _subset(dataset: Any, source: str, options: Options) -> Any:
     return dataset.select(kept)
 
 
-def _saved(folder: Path, split: str | None) -> Any:
+def _open_saved_split(folder: Path, split: str | None) -> Any:
     if not has_saved_splits(folder):
         # Configs say `split: train` whatever they load.
         refuse_split(str(folder), split, _TRAIN)
     return open_saved(folder, split, _TRAIN)
 
 
-def _sliced(split: str, read: Callable[[str], Any]) -> Any:
+def _read_split(split: str, read: Callable[[str], Any]) -> Any:
     """Read a split as `datasets` spells it, such as `train[:10%]` or `train+test`. `read` gives whole splits."""
     if not _SLICE.search(split):
         return read(split)
@@ -218,20 +217,3 @@ def _sliced(split: str, read: Callable[[str], Any]) -> Any:
         pieces = datasets.ReadInstruction.from_spec(split).to_absolute({name: len(whole[name]) for name in whole})
         chosen = [(whole[piece.splitname], slice(piece.from_, piece.to)) for piece in pieces]
         return datasets.concatenate_datasets([data.select(range(len(data))[rows]) for data, rows in chosen])
-
-
-def _fields_by_column(
-    earlier: Sequence[Step], step: Step | None, options: Options
-) -> tuple[dict[str, str], Sequence[str]]:
-    """Map the files' columns to the template's fields, through any renaming steps. Also give the required fields."""
-    template = step.template if step else None
-    renamed = options.columns_of(step) if step else options.columns
-    fields = (*template.required, *template.optional) if template else TOKEN_COLUMNS
-    names = {alias: field for field, alias in (template.aliases if template else ())}
-    names |= {renamed.get(field, field): field for field in fields}
-    for one in reversed(earlier):
-        mapping = ADGEN_NAMES if one.name == ADGEN else one.settings.get("column_mapping")
-        if not isinstance(mapping, dict):
-            mapping = {one.settings.get("original_column_name"): one.settings.get("new_column_name")}
-        names |= {str(old): names[str(new)] for old, new in mapping.items() if str(new) in names}
-    return names, template.required if template else ()

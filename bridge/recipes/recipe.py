@@ -1,17 +1,19 @@
-"""What to load, what to do to it and how to pack it, whether a config or the command line said so."""
+"""A recipe says what `pack` loads, which steps it applies, and how it packs. `config.py` makes one for `run.py`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
+from ..errors import SettingsError
 from ..packing.settings import IGNORE
-from .keys import setting
-from .templates import Template
+from .rendering import Template
+from .templates import TEMPLATES
 
-if TYPE_CHECKING:
-    from .generations import Generation
+_KINDS = {int: "a whole number", bool: "true or false", str: "text", dict: "`key: value` settings"}
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,15 @@ class Step:
     def is_one_of(self, built_in: Container[str]) -> bool:
         """Whether it is one of these built-in handlers. With `auto_register`, any name means the user's own."""
         return self.name in built_in and "auto_register" not in self.settings
+
+
+@dataclass(frozen=True)
+class Generation:
+    """Which generation of MindFormers' data loader the output is for."""
+
+    release: str
+    evidence: str | None
+    """What showed it, or None where it is assumed."""
 
 
 @dataclass(frozen=True)
@@ -67,10 +78,26 @@ class Options:
     """The most records to load, counted after sampling."""
     sample: float | None = None
     """The share of the records to load, drawn with the `seed` in `packing`, or else with 0."""
-    read_questions: Callable[..., Iterable[dict[str, Any]]] | None = None
-    """The reader behind the `squad` template. It takes a list of sources, a split, and options for reading."""
+    mindformers: str | None = None
+    """The release that will train, such as "1.6". Without it, a config's keys tell."""
+    templates: Mapping[str, Template] = field(default_factory=TEMPLATES.copy)
+    """The templates to choose from, by name. A caller may add its own."""
+
+    @property
+    def templates_by_handler(self) -> dict[str, Template]:
+        return {template.handler: template for template in self.templates.values() if template.handler}
 
     def columns_of(self, step: Step) -> dict[str, str]:
         """The column of each field that the step's `columns` or the command line names."""
         renamed = {**(setting(step.settings, "columns", dict, step.place) or {}), **self.columns}
         return {str(name): str(column) for name, column in renamed.items()}
+
+
+def setting(settings: Mapping[str, Any], key: str, kind: type[Value], place: str) -> Value | None:
+    """Give a config's value for a key, or None. One of another type is an error that names the place."""
+    value = settings.get(key)
+    if value is not None and type(value) is not kind:
+        raise SettingsError(f"{place}: `{key}` must be {_KINDS[kind]}, not {value!r:.60}")
+    if kind is str and "\0" in str(value):
+        raise SettingsError(f"{place}: `{key}` holds a null character; remove it")
+    return value

@@ -1,17 +1,16 @@
-"""What a template makes of a record: text, and the parts of it that count in the loss."""
+"""What a template is: it reads some fields of a record, and gives a text with the parts that count in the loss."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import DataError
+from ..models.tokenizer_files import TokenizerDefinition
 
 MAX_SAMPLE_CHARACTERS = 8 << 20
 """A sample is tokenized in one piece, which takes up to 200 bytes a character."""
-NO_ANSWER = "unanswerable"
-"""The `squad` template teaches this reply to a question that has no answer."""
 
 Record = Mapping[str, Any]
 
@@ -33,6 +32,27 @@ class Rendered:
 
 UNWANTED = Rendered("", (), notes=frozenset({"unwanted"}))
 """A record that the data itself marks as not to be learned."""
+
+
+@dataclass(frozen=True)
+class Template:
+    """A way to turn a record into text, and the fields that it reads. For a cluster, its functions must pickle."""
+
+    name: str
+    handler: str | None
+    """Its `type` in a MindFormers config."""
+    render: Callable[[Record, TokenizerDefinition], Rendered]
+    required: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+    aliases: tuple[tuple[str, str], ...] = ()
+    """Pairs of a field and another name that its column often has."""
+    left_out: tuple[str, ...] = ()
+    """Columns that such data often has, and for which the layout has no place."""
+    reply: str | None = None
+    """The field that holds the reply, which preference data may mark as good or bad."""
+    reader: Callable[..., Iterable[dict[str, Any]]] | None = None
+    """A function that reads the records, where they are not simply the data's rows. It takes a list of sources and a
+    split, and the keywords `sheet`, `encoding`, `columns` and `limit`."""
 
 
 def text_of(record: Record, field: str, default: str | None = None) -> str:
@@ -59,7 +79,7 @@ def check_length(text: str) -> None:
         raise DataError(f"its text has {len(text):,} characters, and the limit is {MAX_SAMPLE_CHARACTERS:,}; split it")
 
 
-def answered(prompt: str, response: str, tail: str = "") -> Rendered:
+def prompt_and_response(prompt: str, response: str, tail: str = "") -> Rendered:
     """Join a prompt and its response, of which only the response and the `tail` count in the loss."""
     text = prompt + response + tail
     return Rendered(text, ((len(prompt), len(text)),) if response.strip() else ())

@@ -1,4 +1,4 @@
-"""Records to a `datasets.Dataset` in a temporary file, with no value changed on the way.
+"""Turn records into a `datasets.Dataset` in a temporary file, with no value changed on the way.
 
 A column that Arrow's types cannot hold as it was written, such as text beside numbers, is stored as JSON.
 """
@@ -35,7 +35,7 @@ def dataset_of_parts(parts: Sequence[FilePart], fields: Vocabulary, *, for_templ
     Reading stops after `most` records.
     """
     batches = (batch for part in parts for batch in part.batches())
-    if most is None and all(part.is_arrow() for part in parts) and (dataset := _spooled(batches)) is not None:
+    if most is None and all(part.is_arrow() for part in parts) and (dataset := _write_dataset(batches)) is not None:
         return dataset
     return dataset_of(
         lambda: islice((row for part in parts for row in _rows(part, fields)), most), for_template=for_template
@@ -49,7 +49,7 @@ def dataset_of(rows: Rows, *, for_template: bool) -> Any:
     # Where a later record changes a column's type, the first reading only learns the types.
     while dataset is None:
         repaired: Counter[str] = Counter()
-        dataset = _spooled(_batches(iter(rows()), types, for_template, repaired))
+        dataset = _write_dataset(_batches(iter(rows()), types, for_template, repaired))
     for name, count in repaired.items():
         warn(f"{name!r} holds half of a surrogate pair in {counted(count, 'record')}, which is read as U+FFFD")
     return dataset
@@ -72,7 +72,7 @@ def _rows(part: FilePart, fields: Vocabulary) -> Iterator[dict[str, Any]]:
         yield {"text": record} if isinstance(record, str) else record
 
 
-def _spooled(batches: Iterator[Any]) -> Any:
+def _write_dataset(batches: Iterator[Any]) -> Any:
     """Write the batches to a file and open it as a data set. Give None if they differ in their columns."""
     import pyarrow as pa
 

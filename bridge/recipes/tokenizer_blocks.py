@@ -1,4 +1,4 @@
-"""A handler's tokenizer settings, as MindFormers writes them, mapped to a Hugging Face tokenizer."""
+"""Load the Hugging Face tokenizer that a handler's settings name, in any of the ways that MindFormers allows."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ from typing import Any
 from ..arguments import as_path
 from ..errors import DataError, SettingsError, argument, warn
 from ..models.tokenizer_files import TokenizerDefinition, load_tokenizer
-from .keys import setting
-from .recipe import Options, Step
+from .recipe import Options, Step, setting
 
 _ADVICE = f"pass {argument('tokenizer')} with the model's Hugging Face name or folder"
 # Under any other name, a vocabulary may differ from the one that transformers would load from its folder.
@@ -28,7 +27,7 @@ def tokenizer_for(step: Step, model_dir: str | None, options: Options) -> Tokeni
             warn(f"{step.place}: the end token is the given tokenizer's {own!r}, and not the config's {wanted!r}")
         return tokenizer
     block = {} if isinstance(given, str) else setting(step.settings, "tokenizer", dict, step.place) or {}
-    name = _named(step, block, model_dir)
+    name = _tokenizer_name(step, block, model_dir)
     try:
         tokenizer = load_tokenizer(name, trust_remote_code=options.trust_remote_code)
     except DataError as error:
@@ -39,7 +38,7 @@ def tokenizer_for(step: Step, model_dir: str | None, options: Options) -> Tokeni
     return tokenizer
 
 
-def _named(step: Step, block: Mapping[str, Any], model_dir: str | None) -> str:
+def _tokenizer_name(step: Step, block: Mapping[str, Any], model_dir: str | None) -> str:
     key = "tokenizer" if isinstance(step.settings.get("tokenizer"), str) else "tokenizer_name"
     if name := (setting(step.settings, key, str, step.place) or "").strip():
         if "/" in name or Path(name).is_dir():

@@ -5,8 +5,6 @@ from __future__ import annotations
 import json
 import sys
 from contextlib import redirect_stdout
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +92,6 @@ _packing_options = options.bundle(
 def command(
     data: tuple[str, ...],
     config: Path | None,
-    mindformers: str | None,
     out: Path,
     template: str | None,
     split: str | None,
@@ -115,23 +112,18 @@ def command(
         raise click.UsageError("--template and --split go with DATA; a config names its own handlers and split")
 
     from bridge.packing.writer import Target
-    from bridge.recipes.config import read_recipe
-    from bridge.recipes.generations import generation_named
-    from bridge.recipes.loading import recipe_for
+    from bridge.recipes.config import read_recipe, recipe_for
     from bridge.recipes.recipe import Options
     from bridge.recipes.run import run_recipe
-    from bridge.recipes.templates import SQUAD, template_named
+    from bridge.recipes.templates import TEMPLATES
 
-    from ..sources.instructions import question_records
+    from ..sources.instructions import squad_template
 
-    generation = None if mindformers is None else generation_named(mindformers)
-    if config:
-        recipe = read_recipe(config, generation)
-    else:
-        recipe = replace(recipe_for(data, template_named(template) if template else None, split), generation=generation)
-    if meanings and all(step.template is not SQUAD for step in recipe.steps):
+    squad = squad_template(**meanings)
+    chosen = Options(**choices, templates={**TEMPLATES, squad.name: squad})
+    recipe = read_recipe(config, chosen) if config else recipe_for(data, template, split, chosen)
+    if meanings and all(step.template is not squad for step in recipe.steps):
         raise click.UsageError("--no-answer-text and --blank-answer go with the squad template")
-    chosen = Options(**choices, read_questions=partial(question_records, **meanings))
     # Standard output is for the result, so what a user's handler prints goes beside the warnings.
     with redirect_stdout(sys.stderr):
         manifest = run_recipe(recipe, chosen, Target(out, overwrite, compute))
@@ -144,7 +136,7 @@ def command(
 
 
 def _say_how_to_train(manifest: dict[str, Any], folder: Path) -> None:
-    from bridge.recipes.generations import EARLY, LATER, training_keys
+    from bridge.recipes.config import EARLY, LATER, training_keys
 
     if not (settings := manifest["settings"]):
         return

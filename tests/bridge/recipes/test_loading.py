@@ -12,18 +12,19 @@ from bridge import DataError, DataWarning, SettingsError
 from bridge.packing.tables import rows_of
 from bridge.reading import limits
 from bridge.recipes import loading
-from bridge.recipes.config import read_recipe
+from bridge.recipes.config import read_recipe, recipe_for
 from bridge.recipes.recipe import Options
-from bridge.recipes.templates import TEMPLATES
 from tests.packing_support import write_config, write_jsonl
 
 
 def loaded(data=None, split=None, **loader):
     """The texts of DATA, or of a config with these keys."""
     if data:
-        recipe = loading.recipe_for([data], TEMPLATES["text"], split)
+        recipe = recipe_for([data], "text", split, Options())
     else:
-        recipe = read_recipe(Path(write_config({**loader, "split": split, "handler": [{"type": "TextDataHandler"}]})))
+        recipe = read_recipe(
+            Path(write_config({**loader, "split": split, "handler": [{"type": "TextDataHandler"}]})), Options()
+        )
     with loading.quiet_and_uncached():
         return [row["text"] for row in rows_of(loading.load(recipe, Options()).with_format("arrow")[:])]
 
@@ -68,7 +69,7 @@ def test_json_values_are_loaded_as_they_were_written(first, later):
 
 def test_a_handler_gets_plain_types_and_no_added_key():
     records = [{"day": "2020-01-02", "score": 1.5, "span": {"at": 1}, "meta": {key: 1}} for key in "ab"]
-    recipe = read_recipe(Path(write_config({"path": "json", "data_files": write_jsonl("a.jsonl", records)})))
+    recipe = read_recipe(Path(write_config({"path": "json", "data_files": write_jsonl("a.jsonl", records)})), Options())
     dataset = loading.load(recipe, Options())
     assert list(dataset) == records
     assert dataset.flatten().column_names == ["day", "score", "span.at", "meta"]
@@ -107,7 +108,7 @@ def test_what_a_config_passes_over_on_purpose_is_no_fault():
 def test_a_configs_table_keeps_its_text_and_its_numbers():
     Path("a.csv").write_text("Text,rank\n007,2\n")
     handlers = [{"type": "sort", "column_names": "rank"}, {"type": "TextDataHandler"}]
-    recipe = read_recipe(Path(write_config({"path": "csv", "data_files": "a.csv", "handler": handlers})))
+    recipe = read_recipe(Path(write_config({"path": "csv", "data_files": "a.csv", "handler": handlers})), Options())
     assert loading.load(recipe, Options()).to_list() == [{"Text": "007", "rank": 2}]
 
 
@@ -219,7 +220,7 @@ def test_a_parquet_bomb_is_refused(monkeypatch):
 
 def test_one_conversation_is_no_table_and_a_table_may_hold_conversations():
     def rows(name, template):
-        recipe = loading.recipe_for([name], TEMPLATES[template], None)
+        recipe = recipe_for([name], template, None, Options())
         return rows_of(loading.load(recipe, Options()).with_format("arrow")[:])
 
     turn = {"role": "user", "content": "a"}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bridge import DataError, SettingsError
 from bridge.models.tokenizer_files import load_tokenizer
-from bridge.recipes import confinement, encoding, rendering
+from bridge.recipes import chat_template, encoding, rendering
 from bridge.recipes.encoding import Encoder
 from bridge.recipes.templates import TEMPLATES
 from tests.packing_support import ALPACA
@@ -157,7 +157,7 @@ def test_a_chat_template_runs_in_a_sandbox(definition):
 def test_a_chat_template_is_held_to_limits(definition, monkeypatch, template, problem):
     with monkeypatch.context() as patch, pytest.raises(DataError, match=f"record 1: the chat template .*{problem}"):
         if "range" in template:
-            patch.setattr(confinement, "MAX_RENDER_SECONDS", 0.1)
+            patch.setattr(chat_template, "MAX_RENDER_SECONDS", 0.1)
         encoded("chat", [{"messages": CHAT}], replace(definition, chat_template=template))
     assert encoded("chat", [{"messages": CHAT}], definition)[0][1] == "yes<|im_end|>assistant<|im_end|>"
 
