@@ -144,6 +144,7 @@ class _Rewriter:
         peak_of = outer_peaks | {
             tensor.name: self._SATURATED for tensor in graph.initializer if _round_constant(tensor)
         }
+        harmless = _only_squashed(graph)
         nodes: list[Any] = []
         peaks: dict[int, str] = {}
         for node in graph.node:
@@ -166,6 +167,8 @@ class _Rewriter:
                 if name in types and types[name].tensor_type.elem_type in (_FLOAT32, _FLOAT16):
                     node.output[place] = exact = next(self._names)
                     nodes += self._rounding(exact, name)
+                    if name in harmless:
+                        continue
                     peak_of[name] = len(self.watched)
                     peaks[peak_of[name]] = self._add(nodes, "ReduceMax", self._add(nodes, "Abs", exact), keepdims=0)
                     found = Overflow(node.name or name, node.op_type, 0, _squares_deviation(node, producers))
@@ -216,6 +219,19 @@ def _round_constant(tensor: Any) -> bool:
     values = np.asarray(helper.to_array(tensor).clip(-FLOAT16_MAX, FLOAT16_MAX), np.float16).astype(np.float32)
     tensor.CopyFrom(helper.from_array(values, tensor.name))
     return bool(np.abs(values).max(initial=0) == FLOAT16_MAX)
+
+
+def _only_squashed(graph: Any) -> set[str]:
+    """Find the values that only feed a function that is flat far from zero, for which infinity is as good as any.
+
+    The cube in GELU's tanh form is one, and it overflows in ALBERT.
+    """
+    needed = {value.name for value in graph.output}
+    squashed: set[str] = set()
+    for node in reversed(graph.node):
+        passes_on = node.op_type in ("Add", "Mul") and node.output[0] in squashed and node.output[0] not in needed
+        (squashed if passes_on or node.op_type in ("Tanh", "Sigmoid", "Erf") else needed).update(node.input)
+    return squashed - needed
 
 
 def _squares_deviation(node: Any, producers: dict[str, Any]) -> bool:

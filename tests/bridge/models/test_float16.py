@@ -72,6 +72,13 @@ def test_an_attention_mask_of_the_lowest_float32_is_no_overflow(tmp_path):
     assert rehearsal.overflows == []
 
 
+def test_an_infinity_that_only_reaches_tanh_is_no_overflow(tmp_path):
+    nodes = [node("Pow", ["x", "three"], ["cube"]), node("Add", ["x", "cube"], ["a"]), node("Tanh", ["a"], ["b"])]
+    for last, count in (("x", 0), ("a", 1)):
+        rehearsal = Float16Rehearsal(saved(tmp_path, [*nodes, node("Mul", [last, "b"], ["y"])], three=np.float32(3)))
+        assert (np.isinf(rehearsal.predict([100 * X])[0]).any(), len(rehearsal.overflows)) == (count, count)
+
+
 def squaring(source, target):
     return node("Mul", [source, source], [target], name="inner")
 
