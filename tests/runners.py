@@ -21,11 +21,16 @@ def _model_zoo(folders, results):
         yield paths, f"{results}/{paths[0].name.split('.')[0]}_{{}}"
 
 
-def _ais_bench(folders, results):
-    (results / "2026_01_02-03_04_05_summary.json").write_text("{}")
-    for paths in _by_position(folders, key=_natural):
-        assert not any(path.is_symlink() or path.stat().st_mode & stat.S_IWGRP for path in paths)
-        yield paths, f"{results}/2026_01_02-03_04_05/{paths[0].name.split('.')[0]}_{{}}"
+def _ais_bench(folders, results, name="2026_01_02-03_04_05", devices=("",), share=True, milliseconds=10):
+    """`devices` are the names of the devices' folders. They share the batches out, or else each runs them all."""
+    batches = list(_by_position(folders, key=_natural))
+    for device, own in zip(devices, np.array_split(np.arange(len(batches)), len(devices)), strict=True):
+        (place := results / name / device).mkdir(parents=True, exist_ok=True)
+        summary = {"NPU_compute_time": {"mean": milliseconds}}
+        place.with_name(f"{place.name}_summary.json").write_text(json.dumps(summary))
+        for paths in [batches[at] for at in own] if share else batches:
+            assert not any(path.is_symlink() or path.stat().st_mode & stat.S_IWGRP for path in paths)
+            yield paths, f"{place}/{paths[0].name.split('.')[0]}_{{}}"
 
 
 def _msame(folders, results):
@@ -45,7 +50,7 @@ EVERY_WAY = [
 ]
 
 
-def run_device(export, results, model, runner="model-zoo", suffix="bin", takes=None):
+def run_device(export, results, model, runner="model-zoo", suffix="bin", takes=None, **options):
     """`model` takes one batch's arrays, in folder order, and gives a list of outputs.
 
     `takes` is the dtype of the model's inputs, if not the files' own. Where an input is a multiple of a file's size,
@@ -56,7 +61,7 @@ def run_device(export, results, model, runner="model-zoo", suffix="bin", takes=N
     joined = np.dtype(takes or inputs[0]["dtype"]).itemsize // np.dtype(inputs[0]["dtype"]).itemsize
     assert joined == 1 or runner == "ais_bench"
     results.mkdir(parents=True, exist_ok=True)
-    batches = list(_RUNNERS[runner]([export / entry["path"] for entry in inputs], results))
+    batches = list(_RUNNERS[runner]([export / entry["path"] for entry in inputs], results, **options))
     for first in range(0, len(batches), joined):
         group = batches[first : first + joined]
         files = zip(*(paths for paths, _ in group + group[:1] * (joined - len(group))), strict=True)

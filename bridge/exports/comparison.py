@@ -14,14 +14,11 @@ from ..errors import DataError, SettingsError, argument, counted, warn
 from ..models.input_names import meaning
 from ..ragged import Array
 from .reader import Export, ExportFolder
-from .results import Output, ResultFiles, is_float32_in_disguise, read_values
+from .results import Output, ResultFiles
 
 SUSPECT_COSINE = 0.99
 """Ascend's tools take a lower similarity as a sign of a fault."""
 _WORST_ROWS = 5
-
-# A smaller file has too few values to tell float32 from float16.
-_TELLING_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -119,10 +116,8 @@ def compare_results(
     meters = [DifferenceMeter(entry.get("name", f"output {at}"), whole.rows) for at, entry in enumerate(record)]
     pairs = {bucket: [_pair(runs, dtypes, bucket, at) for at in range(len(record))] for bucket in whole.buckets}
     if not any(dtypes) and not own_record:
-        for entry, pair in zip(record, pairs[whole.buckets[0]], strict=True):
-            if None in (entry.get("shape") or [None]) and all(map(_may_be_float16, pair)):
-                advice = f"name its type with {argument('dtype')}"
-                warn(f"{pair[0].paths[0]} is read as float32 but does not look like it; {advice}")
+        for output, _ in pairs[whole.buckets[0]]:
+            output.warn_if_narrower()
     with progress.task("Comparing", whole.batches, "batches") as advance:
         for bucket, batch, rows in whole.each_batch():
             mask = _attention_mask(bucket, batch)
@@ -141,13 +136,6 @@ def _pair(runs: Sequence[ResultFiles], dtypes: Sequence[str | None], bucket: Exp
     guide = max(alone, key=lambda output: (output.is_certain, math.prod(output.shape)))
     recorded = next((run.own_record[number]["dtype"] for run in runs if run.own_record), None)
     return [run.output(bucket, number, dtype or recorded, guide.shape) for run, dtype in zip(runs, dtypes, strict=True)]
-
-
-def _may_be_float16(output: Output) -> bool:
-    """Two float16 runs of unknown shape pass for float32, and only every second value would be compared."""
-    path = output.paths[0]
-    can_tell = output.dtype == "float32" and path.suffix == ".bin" and path.stat().st_size >= _TELLING_BYTES
-    return can_tell and not is_float32_in_disguise(read_values(path, "float16"))
 
 
 def _cosine(product: Array, first: Array, second: Array) -> Array:

@@ -1,15 +1,9 @@
-"""Find a runner's result files, and read them in the right dtype and shape.
-
-Files are matched to an export's batches by the number in their names, never by listing order.
-Output k of `STEM.bin` is `STEM_k` or `STEM_output_k`, as .bin, .npy or .txt, in the results folder or in one
-timestamp folder inside it. A bucket's results may also stand in a folder of the bucket's name.
-"""
+"""Read a run's result files in the right dtype and shape. `result_folders` finds them."""
 
 from __future__ import annotations
 
 import math
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,19 +15,17 @@ from numpy.typing import DTypeLike
 from ..arguments import as_path
 from ..casting import NUMERIC_KINDS, parse_dtype
 from ..errors import DataError, SettingsError, argument, counted, first_line, warn
-from ..ordering import natural_key
 from ..ragged import Array
 from ..storage.manifest import MANIFEST, Manifest, NewerFormatError, read_manifest, trusting_manifest
 from ..storage.npy import open_npy
 from .reader import Entry, Export, ExportFolder
+from .result_folders import ResultPaths, check_complete, device_seconds, find_run
 
 BFLOAT16 = "bfloat16"
 # No trained model's output comes near this, and one in nine float16 values of random bits is above it.
 _IMPLAUSIBLE = 1000
-# This many values are enough to tell float32 from float16.
-_TELLING_VALUES = 1 << 17
-
-ResultPaths = dict[tuple[int, int], Path]
+# To tell float32 from float16, the first size is too little, and the second is plenty.
+_TOO_FEW_BYTES, _ENOUGH_BYTES = 512, 1 << 18
 
 
 @dataclass(frozen=True)
@@ -58,6 +50,14 @@ class Output:
             raise DataError(f"{path} has shape {values.shape}, and {self.paths[0].name} has {self.shape}")
         return values.reshape(self.shape if self.shape[:1] == (size,) else (size, -1))[: self.bucket.real_rows(batch)]
 
+    def warn_if_narrower(self) -> None:
+        """Where nothing states the shape, float16 files pass for float32 with half as many values."""
+        if self.dtype == "float32" and self.paths[0].suffix == ".bin" and len(self.shape) == 1 and not self.is_certain:
+            halves = _first_halves(self.paths)
+            if halves.nbytes >= _TOO_FEW_BYTES and not _is_float32(halves):
+                advice = f"name its type with {argument('dtype')}"
+                warn(f"{self.paths[0]} is read as float32 but does not look like it; {advice}")
+
 
 @dataclass(frozen=True)
 class ResultFiles:
@@ -75,10 +75,10 @@ class ResultFiles:
     @classmethod
     def find(cls, export: Export, results: str | os.PathLike[str]) -> ResultFiles:
         folder = as_path(results)
-        paths = {bucket: _run_in(bucket, folder) for bucket in export.buckets}
+        paths = {bucket: find_run(bucket, folder) for bucket in export.buckets}
         outputs = 1 + max(output for found in paths.values() for _, output in found)
         for bucket, found in paths.items():
-            _check_complete(bucket, found, outputs)
+            check_complete(bucket, found, outputs)
         record, is_foreign = [], False
         if manifest := _own_manifest(folder):
             with trusting_manifest(folder):
@@ -97,6 +97,11 @@ class ResultFiles:
                     "are they from an earlier one?"
                 )
         return cls(export, folder, paths, outputs, record if len(record) == outputs else [], is_foreign)
+
+    @property
+    def device_seconds(self) -> float | None:
+        """The time that the device computed for, if ais_bench's summary files came along."""
+        return device_seconds(self.paths.values())
 
     def record(self, bucket: ExportFolder) -> list[Entry]:
         """The outputs as the run recorded them, else as the export's model declared them, else nothing."""
@@ -127,11 +132,10 @@ class ResultFiles:
                 dtype = next((each for each in dtypes if _stored(each).itemsize * math.prod(expected) == size), dtype)
             shape: tuple[int, ...] = (size // _stored(dtype).itemsize,)
             found, is_half = f"has {size:,} bytes", expected and size == math.prod(expected)
-            if not self.own_record and _stored(dtype).itemsize == 2 and (needed or dtype not in named):
-                first = paths[: max(2 * _TELLING_VALUES // max(size, 1), 1)]
-                if is_float32_in_disguise(np.concatenate([read_values(path, "float16") for path in first])):
-                    lone = "it is one output and its pair is missing, or else " if self.outputs == 1 else ""
-                    raise DataError(f"{paths[0]} holds float32, half of a batch's values; {lone}{_halved(bucket)}")
+            is_doubtful = not self.own_record and _stored(dtype).itemsize == 2 and (needed or dtype not in named)
+            if is_doubtful and _is_float32(_first_halves(paths)):
+                lone = "it is one output and its pair is missing, or else " if self.outputs == 1 else ""
+                raise DataError(f"{paths[0]} holds float32, half of a batch's values; {lone}{_halved(bucket)}")
         else:
             shape = read_values(paths[0], dtype).shape
             found, is_half = f"holds values of shape {shape}", False
@@ -201,7 +205,7 @@ def read_values(path: Path, dtype: DTypeLike) -> Array:
     return values
 
 
-def is_float32_in_disguise(halves: Array) -> bool:
+def _is_float32(halves: Array) -> bool:
     """Whether values that were read as float16 are really half as many float32 values.
 
     The low half of a float32 is random bits, which give wild values as float16. If the float32 was widened from a
@@ -228,6 +232,11 @@ def _common_size(paths: Sequence[Path]) -> int:
     return sizes[whole]
 
 
+def _first_halves(paths: Sequence[Path]) -> Array:
+    count = max(_ENOUGH_BYTES // max(paths[0].stat().st_size, 1), 1)
+    return np.concatenate([read_values(path, "float16") for path in paths[:count]])
+
+
 def _filled(shape: Sequence[int | None], count: int) -> tuple[int, ...]:
     """Fill in a shape's one open axis so that it holds `count` values. A shape that cannot hold them becomes flat."""
     filled = tuple(axis or count // math.prod(filter(None, shape)) for axis in shape)
@@ -240,8 +249,16 @@ def _halved(bucket: ExportFolder) -> str:
         return "check the batch size and length that the model was converted for"
     return (
         "a runner does that when the model takes int64 and the inputs are int32, as it joins two files into one batch; "
-        f"export again with {argument('model', 'MODEL.onnx')} or {argument('dtype', 'int64')}"
-    )
+    ) + export_advice(bucket, f"{argument('model', 'MODEL.onnx')} or {argument('dtype', 'int64')}")
+
+
+def export_advice(bucket: ExportFolder, options: str) -> str:
+    """Advise exporting again with these options, unless `preprocess` wrote the folder, since it has none of them."""
+    layout = bucket.manifest.get("layout")
+    if layout not in ("tinybert", "mass", "speech") or "model" in bucket.manifest:
+        return f"export again with {options}"
+    other_way = "" if layout == "speech" else f", and for another, `squad-data export-records` takes {options}"
+    return f"the {layout} layout is for the model zoo's own model{other_way}"
 
 
 def _own_manifest(folder: Path) -> Manifest | None:
@@ -252,47 +269,3 @@ def _own_manifest(folder: Path) -> Manifest | None:
         raise
     except DataError:
         return None
-
-
-def _check_complete(export: ExportFolder, paths: ResultPaths, outputs: int) -> None:
-    example = next(iter(paths.values()))
-    for (batch, _), path in paths.items():
-        if batch >= export.batches:
-            raise DataError(
-                f"{path} is for batch {batch}, and {export.path} has only {export.batches:,}; "
-                "these results are from another export"
-            )
-    if missing := export.batches * outputs - len(paths):
-        wanted = ((batch, output) for batch in range(export.batches) for output in range(outputs))
-        batch, output = next(key for key in wanted if key not in paths)
-        infix = "_output_" if "_output_" in example.name.removeprefix(export.stem("")) else "_"
-        name = example.with_name(f"{export.stem(batch)}{infix}{output}{example.suffix}")
-        more = f", and {missing - 1:,} more" if missing > 1 else ""
-        raise DataError(f"{name} is missing{more}; the export has {counted(export.batches, 'batch')} to run")
-
-
-def _run_in(export: ExportFolder, folder: Path) -> ResultPaths:
-    if not folder.is_dir():
-        raise DataError(f"the results folder {folder} does not exist")
-    if (folder / export.path.name).is_dir() and "length" in export.manifest:
-        folder /= export.path.name
-    places = [folder, *sorted((entry for entry in folder.iterdir() if entry.is_dir()), key=natural_key)]
-    runs = {place: paths for place in places if (paths := _results_in(export, place))}
-    if not runs:
-        raise DataError(f"{folder} holds no results for {export.path}; they are named like {export.stem(0)}_0.bin")
-    if len(runs) > 1:
-        raise DataError(f"{folder} holds {len(runs)} runs; name the folder of one, such as {list(runs)[-1]}")
-    return next(iter(runs.values()))
-
-
-def _results_in(export: ExportFolder, folder: Path) -> ResultPaths:
-    before, _, after = map(re.escape, export.stem("\0").partition("\0"))
-    pattern = re.compile(rf"{before}([0-9]+){after}_(?:output_)?([0-9]{{1,3}})\.(?:bin|npy|txt)")
-    paths: ResultPaths = {}
-    for name in sorted(os.listdir(folder)):
-        if match := pattern.fullmatch(name):
-            key = int(match[1]), int(match[2])
-            if key in paths:
-                raise DataError(f"{paths[key]} and {name} are the same result, from two runs; keep one run a folder")
-            paths[key] = folder / name
-    return paths

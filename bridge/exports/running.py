@@ -23,6 +23,7 @@ from ..storage.manifest import trusting_manifest
 from ..storage.npy import raw_bytes
 from .plan import misfit
 from .reader import Entry, Export, ExportFolder
+from .results import export_advice
 
 _Runner = Runtime | Float16Rehearsal
 
@@ -106,7 +107,7 @@ def _loaded(model: Any, provider: str | None, precision: str | None, export: Exp
     path = as_path(model) if isinstance(model, str | os.PathLike) else None
     if path and path.suffix != ".keras":
         signature = read_signature(path)
-        _check(signature, export.buckets, f"export again with {argument('model', str(path))}")
+        _check(signature, export.buckets, export_advice(export.buckets[0], argument("model", str(path))))
         return signature, (Float16Rehearsal if precision else load_onnx)(signature, provider)
     if precision:
         raise SettingsError(f"{argument('precision')} is for ONNX models, which devices take; convert this one first")

@@ -21,6 +21,11 @@ _PASS_TABLES_ON = {"Cast", "DequantizeLinear", "Identity"}
 # For each lookup operator, the places of its ids and its table among its inputs.
 _LOOKUPS = {"Gather": (1, 0), "EmbedLayerNormalization": (0, 2), "QEmbedLayerNormalization": (0, 2)}
 _DTYPES = {"float": "float32", "double": "float64"}
+_DEVICE_FORMATS = {
+    ".mindir": "a MindSpore model (MindIR)",
+    ".air": "a MindSpore model for atc (AIR)",
+    ".om": "a model that atc has compiled for Ascend",
+}
 
 # These are field numbers of onnx.proto. A dict is a message to look into, and None is a field to leave out.
 _TENSOR = dict.fromkeys((4, 5, 6, 7, 9, 10, 11))
@@ -92,6 +97,12 @@ def read_signature(model: Signature | str | os.PathLike[str]) -> Signature:
     path = as_path(model)
     if path.suffix == ".keras":
         raise SettingsError(f"{path} is not ONNX, which devices take; `squad-data convert` makes an ONNX file of it")
+    if kind := _DEVICE_FORMATS.get(path.suffix.lower()):
+        raise DataError(
+            f"{path} is {kind}, and only an ONNX file can be read or run here; to export for it, leave out "
+            f"{argument('model')} and describe its inputs with {argument('layout')}, or {argument('inputs')} and "
+            f"{argument('dtype')}"
+        )
     proto = read_graph(path)
     graph = proto.graph
     constants = {tensor.name: tensor for tensor in graph.initializer}

@@ -88,9 +88,20 @@ def run(arguments: Sequence[str] | None = None) -> int:
         error(f"{problem.filename}: {problem.strerror}" if problem.filename else str(problem))
         return BAD_DATA
     except MemoryError:
-        error("out of memory; try a smaller --batch-size or fewer --workers")
+        error(f"out of memory; {_memory_advice(sys.argv[1:] if arguments is None else arguments)}")
         return BAD_DATA
     return status if isinstance(status, int) else 0
+
+
+def _memory_advice(arguments: Sequence[str]) -> str:
+    """Name only the options that the user's command has."""
+    command: click.Command = program
+    for word in arguments:
+        if isinstance(command, click.Group):
+            command = command.get_command(click.Context(command), word) or command
+    flags = {flag for option in command.params for flag in option.opts}
+    ways = [way for way in ("a smaller --batch-size", "fewer --workers") if way.split()[-1] in flags]
+    return f"try {' or '.join(ways)}" if ways else "use a machine with more, or give the command less data"
 
 
 def main() -> None:

@@ -1,7 +1,9 @@
-"""What `export`, `export-records` and `preprocess` share: their common options, and the report of what was written."""
+"""What `export`, `export-records` and `preprocess` share: their common options, and the report of what to run next."""
 
 from __future__ import annotations
 
+import os
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +17,12 @@ from .console import say, say_table, warning
 from .options import PATH, POSITIVE, Command, Decorator, overwrite_flag, pairs
 
 Manifest = dict[str, Any]
+
+# Newer copies of ais_bench refuse a path with any other character, and an output folder with any wider permission.
+_ODD_CHARACTER = re.compile(r"[^_A-Za-z0-9/.-]")
+_WIDEST_PERMISSIONS = 0o750
+# It is not `results`, where `run` may have written a folder that everyone can read.
+_DEVICE_RESULTS = Path("npu_results")
 
 out_option = click.option("--out", type=PATH, required=True, help="The folder to write: new, or empty.")
 model_option = click.option(
@@ -68,19 +76,49 @@ def report_export(out: Path, manifest: Manifest, model: Path | None = None, *, d
     is_int32 = any(entry["dtype"] == "int32" for entry in _model_inputs(buckets[0]))
     if not model and not dtype_given and is_int32 and manifest["layout"] in ("squad", "columns"):
         say("The inputs are int32. Models from PyTorch take int64: add --dtype int64, or --model to read it there.")
-    names = [(model.stem if model else "model") + (f"_{b['length']}" if "length" in b else "") for b in buckets]
-    say("Convert the model:" if model else "Convert the model with these shapes, under its own input names:")
+    if model:
+        words = [_not_a_flag(str(out)), "--model", _not_a_flag(str(model)), "--out", "reference"]
+        say("Run it on this machine:")
+        say(f"  squad-data run {shlex.join(words)}")
+    _say_ascend_commands(out, buckets, model)
+    _warn_of_refusals(out, buckets[0], model)
+
+
+def _say_ascend_commands(out: Path, buckets: Sequence[Manifest], model: Path | None) -> None:
+    stem = _ODD_CHARACTER.sub("_", model.stem) if model else "model"
+    names = [_not_a_flag(f"{stem}_{bucket['length']}" if "length" in bucket else stem) for bucket in buckets]
+    say("For Ascend, convert the model" + (":" if model else " with these shapes, under its own input names:"))
     for bucket, name in zip(buckets, names, strict=True):
-        say(f"  {_converter_command(bucket, model, _not_a_flag(name))}")
-    say("Run it:")
-    root = _not_a_flag(str(out))
+        say(f"  {_converter_command(bucket, model, name)}")
+    say("Run it on the device:")
     for bucket, name in zip(buckets, names, strict=True):
-        place = f"{root}/{bucket['folder']}" if "folder" in bucket else root
+        place = _not_a_flag(str(out / bucket.get("folder", "")))
         folders = ",".join(f"{place}/{entry['path']}" for entry in _model_inputs(bucket))
-        words = ["--model", _not_a_flag(f"{name}.om"), "--input", folders, "--output", "results", "--outfmt", "BIN"]
+        # With a folder for each length, running one again replaces its results.
+        output = [
+            "--output",
+            str(_DEVICE_RESULTS),
+            *(["--output_dirname", bucket["folder"]] if "folder" in bucket else []),
+        ]
+        words = ["--model", f"{name}.om", "--input", folders, *output, "--outfmt", "BIN"]
         say(f"  python3 -m ais_bench {shlex.join(words)}")
-    if "," in root or ".bin" in root:
+
+
+def _warn_of_refusals(out: Path, bucket: Manifest, model: Path | None) -> None:
+    """Warn of whatever in the printed commands Ascend's tools would refuse or misread."""
+    if "," in str(out) or ".bin" in str(out):
         warning(f"runners misread a path with a comma or .bin in it; rename {out} before you run them")
+    for path in (out, _DEVICE_RESULTS, *([model] if model else [])):
+        if odd := _ODD_CHARACTER.search(whole := Path(os.path.abspath(path)).as_posix()):
+            warning(
+                f"Ascend's tools may refuse {whole} for its {odd[0]!r}; use letters, digits and _ . - in paths there"
+            )
+            break
+    if _DEVICE_RESULTS.is_dir() and _DEVICE_RESULTS.stat().st_mode & 0o777 & ~_WIDEST_PERMISSIONS:
+        warning(f"ais_bench may refuse {_DEVICE_RESULTS}, which others can use; run: chmod 750 {_DEVICE_RESULTS}")
+    for name in bucket["model"]["inputs"] if model else ():
+        if ";" in name or name != name.strip():
+            warning(f"atc's --input_shape cannot carry the input name {name!r}; rename that input in {model}")
 
 
 def _model_inputs(bucket: Manifest) -> list[Manifest]:
