@@ -12,12 +12,14 @@ import numpy as np
 
 from bridge.arguments import check_choice, check_whole
 from bridge.errors import DataError, SettingsError, argument, counted, warn
+from bridge.ragged import Array
 from bridge.stream import BatchStream
 from bridge.workers.shards import Compute
 
 from .batching import tf_data
-from .batching.epochs import Epochs
+from .batching.epochs import PAD_ADVICE, Epochs
 from .batching.model_keys import Key, has_fixed_length, model_keys
+from .batching.row_sequence import RowSequence
 from .batching.rows import LABELS, Rows
 from .device.row_text import RowText, row_text
 from .evaluation import Rules, ScoreOptions
@@ -79,7 +81,8 @@ class SquadDataModule:
         batch_size: The rows in a step, on this host.
         seed: Decides the shuffling, the `sample` and the `validation_share`.
         keys: The inputs' names: "huggingface", "keras-hub", a Keras model, a list, or a dict of name to column.
-        remainder: Training rows that fill no batch sit that epoch out ("drop"), or get filler rows labelled -1 ("pad").
+        remainder: Training rows that fill no batch sit that epoch out ("drop"), or get filler rows labelled -1 ("pad"),
+            which the loss must ignore. `SpanLoss` does, and transformers' own loss does not.
         negative_rate: The share of windows without an answer to train on, drawn anew each epoch (once, if packed).
         buckets: Lengths, such as `(128, 256)`. Each training batch is then only as long as its bucket.
         pack: Put several windows in each row, for a model that can keep them apart.
@@ -368,6 +371,37 @@ class SquadDataModule:
         """
         return self._stream(self._rows, (), None)
 
+    def train_rows(self, epoch: int = 0) -> RowSequence:
+        """Give an epoch's rows, in its order, as dicts of int64 inputs and labels, for PyTorch, Trainer or Grain.
+
+        The loader makes the batches, so `batch_size`, `remainder` and `buckets` do not apply: every row has the full
+        length, and none is filler. A packed module is refused.
+
+        Args:
+            epoch: Counted from 0. It decides the order, and which windows `negative_rate` draws.
+
+        Example:
+            loader = torch.utils.data.DataLoader(dm.train_rows(epoch), batch_size=16, num_workers=2)
+        """
+        self._refuse_packed("train_rows")
+        epoch = check_whole("epoch", epoch, 0)
+        epochs = Epochs(self._features("train"), replace(self._batching, batch_size=1, remainder="drop", buckets=()))
+        if epochs.left_over:
+            warn(
+                f"each epoch leaves out {epochs.left_over:,} of {counted(epochs.row_count, 'training row')}, drawn "
+                "anew each time, so that every shard has as many"
+            )
+        return self._sequence(epochs.rows, LABELS, epochs.order(epoch).rows.ravel())
+
+    def predict_rows(self) -> RowSequence:
+        """Give the validation inputs as `train_rows` does, in file order. `score` takes the model's logits for them.
+
+        Example:
+            dm.score(trainer.predict(dm.predict_rows()).predictions)["f1"]
+        """
+        self._refuse_packed("predict_rows")
+        return self._sequence(self._rows, (), np.arange(len(self._rows)))
+
     def score(
         self,
         start_logits: Any,
@@ -480,7 +514,7 @@ class SquadDataModule:
         if epochs.left_over:
             warn(
                 f"each epoch leaves out {epochs.left_over:,} of {counted(epochs.row_count, 'training row')}, too few "
-                'for a batch and drawn anew each time; remainder="pad" leaves out none'
+                f"for a batch and drawn anew each time; {PAD_ADVICE}"
             )
         return epochs
 
@@ -496,6 +530,18 @@ class SquadDataModule:
         keys = self._keys_for(rows, None)
         stream = rows.stream([*(key.column for key in keys), *labels], self.batch_size, order)
         return stream.rename({key.column: key.name for key in keys})
+
+    def _sequence(self, rows: Rows, labels: Sequence[str], numbers: Array) -> RowSequence:
+        inputs = {key.name: key.column for key in self._keys_for(rows, None)}
+        return RowSequence(rows, numbers, inputs | {label: label for label in labels})
+
+    def _refuse_packed(self, method: str) -> None:
+        # Trainer drops the inputs that a model does not name, so a row's windows would silently attend to each other.
+        if self._batching.windows_per_row:
+            raise SettingsError(
+                f"{method}() is for models that take one window a row, as transformers' do; make the module without "
+                "pack=True, or take packed numpy batches from train_stream() and predict_stream()"
+            )
 
     def _predictions(self, start: Any, end: Any, options: ScoreOptions) -> Predictions:
         blocks = array_blocks(self._rows, self.batch_size, start, end, self._batching.buckets)

@@ -23,6 +23,11 @@ from .rows import FILLER, Rows
 # Keep the random streams of one seed and epoch apart.
 _NEGATIVES, _ROWS, _BATCHES = range(3)
 
+PAD_ADVICE = (
+    'remainder="pad" fills the last batch with rows labelled -1, but only for a loss that ignores them, as SpanLoss '
+    "does and transformers' own does not"
+)
+
 
 class Schedule(NamedTuple):
     """The batches of one pass over some rows."""
@@ -60,7 +65,7 @@ class Epochs:
         if not self.steps:
             raise SettingsError(
                 f"the training data has {counted(self.row_count, 'row')}, fewer than one step's {self._step_rows:,}; "
-                'lower batch_size, or pass remainder="pad"'
+                f"lower batch_size, or else {PAD_ADVICE}"
             )
 
     @cached_property
