@@ -145,6 +145,9 @@ def _quantize(source: Path, target: Path, is_large: bool) -> None:
     # The quantizer logs advice that this graph does not need. With no handler, that would set up logging to print it.
     logging.root.addHandler(silent := logging.NullHandler())
     try:
-        quantize_dynamic(source, target, ["MatMul"], per_channel=True, use_external_data_format=is_large)
+        # Weights keep to 7 bits. With all 8, sums saturate on a CPU without VNNI, and DistilBERT loses 8 F1 points.
+        quantize_dynamic(
+            source, target, ["MatMul"], per_channel=True, reduce_range=True, use_external_data_format=is_large
+        )
     finally:
         logging.root.removeHandler(silent)

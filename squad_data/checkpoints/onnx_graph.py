@@ -45,10 +45,10 @@ def span_graph(checkpoint: Checkpoint, packed: bool, batch_size: int | None, len
     hidden = graph.embeddings(packed)
     for block in checkpoint.config.blocks:
         attended = graph.attention(block, hidden, attention_bias)
-        hidden = graph.norm(block["attention_norm"], graph.op("Add", attended, hidden))
+        hidden = graph.add_and_norm(block["attention_norm"], attended, hidden)
         widened = graph.activation(graph.dense(block["intermediate"], hidden, given=_STREAM_SCALE))
         narrowed = graph.dense(block["output"], widened, wanted=_STREAM_SCALE)
-        hidden = graph.norm(block["output_norm"], graph.op("Add", narrowed, hidden))
+        hidden = graph.add_and_norm(block["output_norm"], narrowed, hidden)
 
     both = graph.dense(HEAD, hidden, given=_STREAM_SCALE)
     for index, name in enumerate(_OUTPUTS):
@@ -100,18 +100,21 @@ class _Graph:
         # Embeddings are small already. Scaled down, their squares would vanish in float16.
         if projection := self._config.projection:
             return self.dense(projection, self.norm(EMBEDDING_NORM, total, given=1, wanted=1), wanted=_STREAM_SCALE)
-        return self.norm(EMBEDDING_NORM, total, given=1)
+        return self.norm(EMBEDDING_NORM, total, given=1, wanted=_STREAM_SCALE)
 
     def dense(self, layer: str, values: str, given: float = 1, wanted: float = 1) -> str:
         kernel = self._weight(f"{layer}.weight", wanted / given, transpose=True)
         return self.op("Add", self.op("MatMul", values, kernel), self._weight(f"{layer}.bias", wanted))
 
-    def norm(self, layer: str, values: str, given: float = _STREAM_SCALE, wanted: float = _STREAM_SCALE) -> str:
+    def norm(self, layer: str, values: str, given: float, wanted: float) -> str:
         centred = self.op("Sub", values, self.op("ReduceMean", values, axes=[-1]))
         variance = self.op("ReduceMean", self.op("Pow", centred, 2.0), axes=[-1])
         normal = self.op("Div", centred, self.op("Sqrt", self.op("Add", variance, self._config.epsilon * given**2)))
         gain, bias = (self._weight(f"{layer}.{kind}", wanted) for kind in ("weight", "bias"))
         return self.op("Add", self.op("Mul", normal, gain), bias)
+
+    def add_and_norm(self, layer: str, update: str, hidden: str) -> str:
+        return self.norm(layer, self.op("Add", update, hidden), given=_STREAM_SCALE, wanted=_STREAM_SCALE)
 
     def attention(self, block: Mapping[str, str], hidden: str, bias: str) -> str:
         heads = self._config.size("num_heads")

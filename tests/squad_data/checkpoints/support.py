@@ -67,3 +67,8 @@ def shapes(path):
 
 def carried(path):
     return Preprocessing.from_json(onnxruntime.InferenceSession(path).get_modelmeta().custom_metadata_map[METADATA_KEY])
+
+
+def questions_in(path):
+    paragraphs = [paragraph for article in json.loads(path.read_bytes())["data"] for paragraph in article["paragraphs"]]
+    return {qa["id"]: qa | {"context": paragraph["context"]} for paragraph in paragraphs for qa in paragraph["qas"]}

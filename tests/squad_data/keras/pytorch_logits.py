@@ -7,8 +7,9 @@ import sys
 
 import numpy as np
 import torch
-from transformers import AutoModelForQuestionAnswering, AutoTokenizer
+from transformers import AutoModelForQuestionAnswering, AutoTokenizer, logging
 
+logging.disable_progress_bar()
 for folder in sys.argv[1:]:
     model, loading = AutoModelForQuestionAnswering.from_pretrained(folder, output_loading_info=True)
     assert not any(loading.values()), loading
