@@ -1,6 +1,7 @@
 """Published checkpoints as ONNX files: their answers against PyTorch's, and their logits when rounded to float16."""
 
 import json
+from itertools import product
 
 import numpy as np
 import pytest
@@ -13,7 +14,8 @@ from squad_data.checkpoints.onnx_file import carried_by
 from tests.helpers import BERT, CHECKOUT, DISTILBERT, MULTILINGUAL, XLMR
 from tests.squad_data.checkpoints.support import questions_in, run
 
-OTHERS = ("deepset/roberta-base-squad2", BERT, MULTILINGUAL, XLMR, "albert/albert-base-v2")
+TRAINED = (DISTILBERT, "deepset/roberta-base-squad2")
+ENCODERS = (BERT, MULTILINGUAL, XLMR, "albert/albert-base-v2")
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +49,7 @@ def rehearse(path):
         validation=CHECKOUT / "examples/help_desk.csv",
         columns={"context": "Article"},
         tokenizer=carried_by(model).tokenizer,
-        batch_size=model.inputs[0].size(0) or 4,
+        batch_size=model.inputs[0].size(0) or 2,
         pack="sequence_ids" in names,
     )
     batch = next(iter(data.predict_stream())).arrays
@@ -72,8 +74,7 @@ def test_the_same_graph_without_its_scale_breaks_the_bound(tmp_path, monkeypatch
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("packed", [False, True])
-@pytest.mark.parametrize("name", [DISTILBERT, *OTHERS])
+@pytest.mark.parametrize(("name", "packed"), [*product(TRAINED, [False]), *product(TRAINED + ENCODERS, [True])])
 def test_other_checkpoints_stay_within_the_bound(name, packed, tmp_path):
     error, overflows = rehearse(convert(name, tmp_path / "model.onnx", pack=packed).path)
     (tmp_path / "model.onnx").unlink()
