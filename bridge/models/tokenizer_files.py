@@ -24,7 +24,7 @@ from .tokenizer_loading import HUGGING_FACE_FILES, definition_fields, from_trans
 from .tokenizer_names import TokenizerName
 
 # Raise it whenever the same files would give another definition, so that old ones are not reused.
-_RULES_VERSION = 3
+_RULES_VERSION = 4
 _BACKEND_FILE = "tokenizer.json"
 
 _loading = threading.Lock()
@@ -50,11 +50,14 @@ class TokenizerDefinition:
     chat_template: str | None = field(repr=False)
     revision: str | None = None
     """The hub commit that the files came from; None for a folder or an object. It is not part of the fingerprint."""
+    tool_use_template: str | None = field(default=None, repr=False)
+    """The chat template for conversations that have tools. Stored fingerprints do not cover it, so none does."""
 
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the content alone: the same tokenizer under another name has the same one."""
-        return fingerprint_of([hashlib.sha256(self.backend_json).hexdigest(), self._settings()])
+        settings = {key: value for key, value in self._settings().items() if key != "tool_use_template"}
+        return fingerprint_of([hashlib.sha256(self.backend_json).hexdigest(), settings])
 
     def backend(self) -> Any:
         """The `tokenizers.Tokenizer`, without padding or truncation. It is shared, so leave its settings alone."""

@@ -74,6 +74,7 @@ def definition_fields(tokenizer: Any, name: str, files: Files) -> dict[str, Any]
         # transformers writes "no limit" as 1e30.
         "model_max_length": int(tokenizer.model_max_length) if tokenizer.model_max_length < 1e9 else None,
         "chat_template": template.get("default") if isinstance(template, dict) else template,
+        "tool_use_template": template.get("tool_use") if isinstance(template, dict) else None,
     }
 
 

@@ -30,6 +30,9 @@ OUTCOMES = {
     "other_labels": "kept, though their labels differ from their tokens",
     "reasoning_left_out": "kept, without reasoning that the chat template leaves out",
     "text_left_out": "kept, without text that the template leaves out (a turn, a system prompt or the tools)",
+    "special_token": (
+        "kept, with text that became a special token (such as HTML's <s>; reword it, unless that token is meant)"
+    ),
     "blank_reply": "kept, with a blank reply that is not learned",
     "unanswered": "kept, with a last question that has no reply",
     "weight_ignored": "kept, with a weight that cannot apply (only replies count, and each in full or not at all)",

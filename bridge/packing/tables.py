@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from ..reading.inputs import InputFile, unchanged
 # Pages read through a memory map count as the process's memory until the map is closed.
 BYTES_PER_MAP = 128 << 20
 MAX_SCATTERED_ROWS = 2048
-_MASK_SLICE_BYTES = 2 << 20
+_COLUMN_SLICE_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
@@ -74,17 +74,10 @@ def digest_of(dataset: Any, size: int) -> str:
     return str(digest.hexdigest())
 
 
-def count_padded(dataset: Any) -> int:
-    """How many records have a 0 in their `attention_mask`."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    count = 0
-    for piece in slices(in_stored_order(dataset.select_columns("attention_mask"))[0], _MASK_SLICE_BYTES):
-        masks = piece.table().column(0).combine_chunks()
-        if hasattr(masks.type, "value_type") and pa.types.is_integer(masks.type.value_type):
-            count += len(pc.list_parent_indices(masks).filter(pc.equal(masks.flatten(), 0)).drop_null().unique())
-    return count
+def count_records(dataset: Any, column: str, flag: Callable[[Any], Array]) -> int:
+    """Count the records that `flag` marks. It is given the column as Arrow arrays, a part at a time."""
+    parts = slices(in_stored_order(dataset.select_columns(column))[0], _COLUMN_SLICE_BYTES)
+    return sum(int(np.count_nonzero(flag(part.table().column(0).combine_chunks()))) for part in parts)
 
 
 def files_of(dataset: Any) -> list[InputFile]:

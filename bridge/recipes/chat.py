@@ -23,7 +23,8 @@ _UNFINISHED_TAG = re.compile(r"[^\s>\]]*\Z")
 
 def render_chat(record: Record, tokenizer: TokenizerDefinition) -> Rendered:
     """Each assistant turn counts in the loss, up to and including the token that ends it."""
-    template = chat_template_of(tokenizer)
+    variables = _variables(record)
+    template = chat_template_of(tokenizer, bool(variables["tools"]))
     turns = read_turns(record["messages"], "messages", calls_as_text=template.arguments_type is None)
     if record.get("chosen") and turns and turns[-1].role != "assistant":
         advice = f"{argument('template', 'completion')} {argument('columns', {'completion': 'chosen'})}"
@@ -31,7 +32,7 @@ def render_chat(record: Record, tokenizer: TokenizerDefinition) -> Rendered:
             "this is preference data, whose reply stands in 'chosen' and not in the conversation; to learn the chosen "
             f"replies, pass {advice}"
         )
-    return _render(template, record, turns, first_learned=0)
+    return _render(template, record, variables, turns, first_learned=0)
 
 
 def render_chat_completion(record: Record, tokenizer: TokenizerDefinition) -> Rendered:
@@ -41,7 +42,8 @@ def render_chat_completion(record: Record, tokenizer: TokenizerDefinition) -> Re
             f"it is a conversation, and {tokenizer.name} has no chat template; "
             f"name an instruct model's with {argument('tokenizer')}"
         )
-    template = chat_template_of(tokenizer)
+    variables = _variables(record)
+    template = chat_template_of(tokenizer, bool(variables["tools"]))
     prompt, completion = (
         read_turns(record[field], field, calls_as_text=template.arguments_type is None)
         if holds_turns(record[field])
@@ -51,13 +53,17 @@ def render_chat_completion(record: Record, tokenizer: TokenizerDefinition) -> Re
     asked, said = ([(turn.role, turn.content.strip()) for turn in turns] for turns in (prompt, completion))
     # Preference data often repeats the prompt at the start of each reply, or its last question within it.
     if said[: len(asked)] == asked:
-        return _render(template, record, completion, first_learned=len(prompt))
+        return _render(template, record, variables, completion, first_learned=len(prompt))
     if len(asked) == 1 and asked[0] in said:
-        return _render(template, record, completion, first_learned=len(said) - 1 - said[::-1].index(asked[0]))
-    return _render(template, record, prompt + completion, first_learned=len(prompt))
+        return _render(
+            template, record, variables, completion, first_learned=len(said) - 1 - said[::-1].index(asked[0])
+        )
+    return _render(template, record, variables, prompt + completion, first_learned=len(prompt))
 
 
-def _render(template: ChatTemplate, record: Record, turns: list[Turn], first_learned: int) -> Rendered:
+def _render(
+    template: ChatTemplate, record: Record, variables: Record, turns: list[Turn], first_learned: int
+) -> Rendered:
     notes = set(_notes_on(turns[first_learned:]))
     system = text_of(record, "system", "")
     if system and all(turn.role != "system" for turn in turns):
@@ -71,7 +77,9 @@ def _render(template: ChatTemplate, record: Record, turns: list[Turn], first_lea
     if not learned:
         return UNWANTED if replies else Rendered("", ())
 
-    layout = _LocatedTurns(template, turns, _variables(record), learned)
+    layout = _LocatedTurns(template, turns, variables, learned)
+    if template.finds_special_token(repr([[*vars(turn).values()] for turn in turns] + [variables])):
+        notes.add("special_token")
     if LONE_SURROGATE.search(layout.text):
         raise DataError("the JSON in one of its texts holds half of a surrogate pair; remove it")
     if any(name.startswith("call") and int(float(name[4:])) in learned for name in layout.left_out):

@@ -24,7 +24,7 @@ from ..errors import DataError, first_line
 from ..models.tokenizer_files import TokenizerDefinition
 from ..workers.processes import ProcessFailed, ProcessPool
 from .conversations import REASONING_KEYS, Turn
-from .rendering import check_length
+from .rendering import check_length, special_token_pattern, special_tokens_of
 
 MAX_RENDER_SECONDS: float = 5
 """The processor time that one conversation may take. Real templates take about a millisecond."""
@@ -58,17 +58,19 @@ class MarkedText:
 class ChatTemplate:
     """Renders turns. What the template expects is found out once, by trying it on a small conversation."""
 
-    def __init__(self, tokenizer: TokenizerDefinition) -> None:
-        self._tokenizer, self._source = tokenizer, tokenizer.chat_template or ""
-        added = {token.content for token in tokenizer.backend().get_added_tokens_decoder().values() if token.special}
-        self.special_tokens = tuple(sorted(added | set(tokenizer.special_tokens.values()), key=len, reverse=True))
-        self._special = re.compile(rf"\s*(?:{'|'.join(map(re.escape, self.special_tokens)) or '(?!)'})")
+    def __init__(self, tokenizer: TokenizerDefinition, source: str) -> None:
+        self._tokenizer, self._source = tokenizer, source
+        self.special_tokens = special_tokens_of(tokenizer)
+        self._special = re.compile(rf"\s*(?:{special_token_pattern(tokenizer).pattern})")
         self._nests_functions = bool(re.search(r"""\.function\b|["']function["']""", self._source))
 
     def render(self, turns: Sequence[Turn], variables: Mapping[str, Any], *, prompting: bool = False) -> MarkedText:
         """Render turns. With `prompting`, the text ends in the opening of the assistant's next turn."""
         tools = [self._with_function_level(tool) for tool in variables.get("tools") or ()] or None
         return self._render(list(map(self._message, turns)), {**variables, "tools": tools}, prompting)
+
+    def finds_special_token(self, text: str) -> bool:
+        return bool(special_token_pattern(self._tokenizer).search(text))
 
     def past_end_of_turn(self, text: str, end: int) -> int:
         """Move the end of a turn's content past the tokens with which the template ends the turn."""
@@ -161,9 +163,9 @@ def with_function(entry: Any, change: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=8)
-def chat_template_of(tokenizer: TokenizerDefinition) -> ChatTemplate:
-    """The tokenizer's template, kept so that it is tried out only once."""
-    return ChatTemplate(tokenizer)
+def chat_template_of(tokenizer: TokenizerDefinition, has_tools: bool) -> ChatTemplate:
+    """The template that transformers would choose, kept so that it is tried out only once."""
+    return ChatTemplate(tokenizer, (has_tools and tokenizer.tool_use_template) or tokenizer.chat_template or "")
 
 
 def _render_in_child(template: str, messages: list[dict[str, Any]], variables: Mapping[str, Any]) -> str:

@@ -31,6 +31,7 @@ _TRAINING_KEYS = {
     *("version", "create_attention_mask", "create_compressed_eod_mask", "compressed_eod_mask_length", "size"),
     *("use_broadcast_data", "dataset_state_dir", "save_step", "resume_step", "batch_size", "balance_spec"),
     *("python_multiprocessing", "num_parallel_workers", "input_columns", "origin_columns", "mock_config"),
+    "create_position_ids",
     # Arguments of load_dataset that it no longer takes, or that change no record.
     *("trust_remote_code", "task", "ignore_verifications", "use_auth_token", "keep_in_memory", "save_infos"),
 }

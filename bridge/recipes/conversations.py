@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from ..errors import DataError, suggest
@@ -21,13 +22,15 @@ _ROLES = {
     **dict.fromkeys(("observation", "function", "function_response", "tool_response"), "tool"),
 }
 _ROLE_KEYS = ("from", "role")
+# Some data saves a question and its reply as one object, with a key for each speaker.
+_PAIR_KEYS = ("system", "human", "user", "assistant", "gpt", "bot")
 _CONTENT_KEYS = ("value", "content", "parts")
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 # Each tool has its own name for how much a turn counts in the loss. torchtune's `masked` says the opposite.
 _WEIGHT_KEYS = ("weight", "loss_weight", "loss", "loss_scale", "loss_mask", "step_loss_mask", "train", "training")
 _PARTIAL_WEIGHT_KEYS = ("train_detail", "training_detail")
 _READ_KEYS = {*_ROLE_KEYS, *_CONTENT_KEYS, *REASONING_KEYS, "tool_calls", _CALL}
-_TURNS_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
+_TURNS_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value|human|user)["']\s*:""")
 THINK_END = "</think>"
 VERDICT_FIELDS = ("label", "kto_tag", "weight", "chosen", "rejected")
 """The columns with which preference data marks a reply as good or bad."""
@@ -70,7 +73,8 @@ def list_or_object(value: Any, name: str, kind: type = list) -> Any:
 def read_turns(value: Any, name: str, *, calls_as_text: bool) -> list[Turn]:
     """Read a list of turns, or a lone one. With `calls_as_text`, a `function_call` turn keeps its text as written."""
     turns: list[Turn] = []
-    for entry in [value] if isinstance(value, dict) else list_or_object(value, name):
+    entries = [value] if isinstance(value, dict) else list_or_object(value, name)
+    for entry in chain.from_iterable(map(_unpaired, entries)):
         turn = _read_turn(entry)
         if turn.role == _CALL:
             turn.role = "assistant"
@@ -85,9 +89,19 @@ def read_turns(value: Any, name: str, *, calls_as_text: bool) -> list[Turn]:
     return turns
 
 
+def _unpaired(entry: Any) -> list[Any]:
+    """Split `{human, assistant}` into two turns. Its other keys, such as a weight, go with the reply."""
+    if not isinstance(entry, dict) or _first_present(entry, _ROLE_KEYS) is not None:
+        return [entry]
+    turns = [{"role": key, "content": entry[key]} for key in _PAIR_KEYS if entry.get(key) is not None]
+    if turns:
+        turns[-1] |= {key: value for key, value in entry.items() if key not in (*_PAIR_KEYS, *_ROLE_KEYS, "content")}
+    return [turn for turn in turns if turn["role"] != "system" or turn["content"]] or [entry]
+
+
 def _read_turn(entry: Any) -> Turn:
     if not isinstance(entry, dict) or not entry.keys() & _ROLE_KEYS:
-        raise DataError("a turn must have `role` and `content`, or `from` and `value`")
+        raise DataError("a turn must have `role` and `content`, `from` and `value`, or `human` and `assistant`")
     # Exporters write a turn's absent keys as null, and templates test whether a key is there. Deeper nulls are data.
     given = {key: value for key, value in entry.items() if value is not None}
     role, content = str(_first_present(given, _ROLE_KEYS)), _first_present(given, _CONTENT_KEYS)

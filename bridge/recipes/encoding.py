@@ -21,7 +21,7 @@ from ..packing.tables import rows_of
 from ..ragged import Array, Ragged, ranges
 from ..reading.records import lookup
 from .conversations import VERDICT_FIELDS, verdicts_on
-from .rendering import UNWANTED, Record, Rendered, Template, check_length
+from .rendering import UNWANTED, Record, Rendered, Template, check_length, special_token_pattern
 
 # The tokenizer's results take about 100 bytes a token, so few are held at once.
 CHARACTERS_PER_CALL = 1 << 19
@@ -67,12 +67,22 @@ class Encoder:
 
     def _rendered(self, record: Record) -> Rendered:
         is_judged = not record.keys().isdisjoint(VERDICT_FIELDS)
-        verdicts = verdicts_on(record, self.template.reply) if is_judged and self.template.reply else set()
-        if "unwanted" in verdicts:
+        notes = verdicts_on(record, self.template.reply) if is_judged and self.template.reply else set()
+        if "unwanted" in notes:
             return UNWANTED
         item = self.template.render(record, self.tokenizer)
         check_length(item.text)
-        return replace(item, notes=item.notes | verdicts) if verdicts else item
+        # A chat template writes special tokens itself, so there `chat.py` looks at the turns instead.
+        if item.add_start and self._has_special_token(item.text):
+            notes.add("special_token")
+        return replace(item, notes=item.notes | notes) if notes else item
+
+    def _has_special_token(self, text: str) -> bool:
+        """Whether some of the text will become a special token, other than its own start and end tokens."""
+        tokens = self.tokenizer.special_tokens
+        text = text.removeprefix(tokens.get("bos_token", tokens.get("cls_token", "")))
+        text = text.rstrip().removesuffix(tokens.get("eos_token", tokens.get("sep_token", "")))
+        return not self.tokenizer.split_special_tokens and bool(special_token_pattern(self.tokenizer).search(text))
 
     def _tokenized(self, items: Sequence[Rendered]) -> tuple[Array, Array, Array]:
         """Give the ids and the labels of all the samples end to end, and each sample's length."""

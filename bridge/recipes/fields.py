@@ -8,17 +8,25 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from ..errors import DataError, SettingsError, argument, suggest, warn
+import numpy as np
+
+from ..errors import DataError, SettingsError, argument, counted, suggest, warn
 from ..packing.samples import TOKEN_COLUMNS
-from ..packing.tables import rows_of
+from ..packing.tables import count_records, rows_of
+from ..ragged import Array, owners
 from ..reading.records import Malformed, lookup
 from .conversations import VERDICT_FIELDS
 from .recipe import Options, Step
 from .rendering import Template
 
 _LIST_FIELDS = {"messages", "input_ids", "labels"}
+# Prose is three words in a row, or a run of a script that has no spaces. Ids, categories and addresses are neither.
+# Quotes and brackets do not count, since a column of objects is stored as JSON.
+_PROSE = r'[^\s"]\s+[^\s"]+\s+[^\s"]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{6}'
+_ANYTHING = r'[^\s"\[\]{}]'
 
 
 class FieldVocabulary:
@@ -82,14 +90,15 @@ def template_columns(dataset: Any, template: Template, renamed: Mapping[str, str
     optional = [field for field in (*template.optional, *verdicts) if field not in off]
     chosen = {field: name for field, name in {**aliases, **renamed}.items() if field not in off}
     columns = _find_columns(present, template.required, chosen, optional)
-    for name in template.left_out:
-        if name in present and name not in columns.values():
-            warn(f"the column {name!r} is left out, since the {template.name} layout has no place for it")
     for field, name in columns.items():
         if name not in present:
             tables = dataset.select_columns(top_column(name, present)).with_format("arrow").iter(256)
             if all(lookup(row, name) is None for table in tables for row in rows_of(table)):
                 raise DataError(f"no record has {name!r}; correct {argument('columns', {field: name})}")
+    used = {top_column(name, present) for name in columns.values()}
+    for name in present:
+        if name not in used and _plain(name) not in (*off, *VERDICT_FIELDS):
+            _warn_of_unused(dataset, name, template, [field for field in optional if field not in columns])
     return columns
 
 
@@ -122,14 +131,45 @@ def _find_columns(
     found |= {field: field for field in fields if field in present} | dict(renamed)
     for field in fields:
         column = found.get(field, field)
-        if top_column(column, present):
-            continue
-        if field in required or field in renamed:
+        if (field in required or field in renamed) and not top_column(column, present):
             raise DataError(_missing(field, column, present))
-        if near := difflib.get_close_matches(field, set(present) - set(found.values()), n=1, cutoff=0.75):
-            advice = argument("columns", {field: near[0]})
-            warn(f"the column {near[0]!r} is not used; if it is the {field}, pass {advice}")
     return {field: found[field] for field in fields if field in found}
+
+
+def _warn_of_unused(dataset: Any, name: str, template: Template, vacant: Sequence[str]) -> None:
+    """Count the records that lose text with this column, and say how to keep it. `vacant` are the unfilled fields."""
+    is_known = name in template.left_out
+    meant = difflib.get_close_matches(name, vacant, n=1, cutoff=0.75)
+    meant += [field for field in vacant if is_known and field in name]
+    if not (count := count_records(dataset, name, partial(_holds, _ANYTHING if is_known or meant else _PROSE))):
+        return
+    is_text = getattr(dataset.features[name], "dtype", None) in ("string", "large_string")
+    if meant or (is_text and not is_known and template.context_field in vacant):
+        field = meant[0] if meant else template.context_field
+        advice = f"to use it as the {field}, pass {argument('columns', {field: name})}"
+    else:
+        advice = f"the {template.name} layout has no place for it, so to keep it, join it to {template.required[0]!r}"
+    warn(f"the column {name!r} is left out of {count:,} of {counted(len(dataset), 'record')}; {advice}")
+
+
+def _holds(pattern: str, values: Any) -> Array:
+    """Flag the values of an Arrow array that match a pattern, at any depth. Any image or number is `_ANYTHING`."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    flags = np.zeros(len(values), bool)
+    if isinstance(values, pa.ExtensionArray | pa.DictionaryArray):
+        return _holds(pattern, values.storage if isinstance(values, pa.ExtensionArray) else values.dictionary_decode())
+    if isinstance(values, pa.StructArray):
+        for field in values.flatten():
+            flags |= _holds(pattern, field)
+    elif isinstance(values, pa.ListArray | pa.LargeListArray):
+        flags[owners(values.value_lengths().fill_null(0).to_numpy())[_holds(pattern, values.flatten())]] = True
+    elif isinstance(values, pa.StringArray | pa.LargeStringArray):
+        flags |= pc.match_substring_regex(values, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+    elif pattern == _ANYTHING:
+        flags |= values.is_valid().to_numpy(zero_copy_only=False)
+    return flags
 
 
 def _plain(name: str) -> str:

@@ -243,8 +243,10 @@ def _running_user_code(folder: str, tokenizer: Callable[[], Any]) -> Iterator[No
 def _for_transformers(tokenizer: TokenizerDefinition) -> Any:
     from transformers import PreTrainedTokenizerFast
 
+    templates = {"default": tokenizer.chat_template, "tool_use": tokenizer.tool_use_template}
+    chosen = templates if all(templates.values()) else tokenizer.chat_template
     return PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer.backend(), chat_template=tokenizer.chat_template, **tokenizer.special_tokens
+        tokenizer_object=tokenizer.backend(), chat_template=chosen, **tokenizer.special_tokens
     )
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -46,8 +48,10 @@ class Template:
     optional: tuple[str, ...] = ()
     aliases: tuple[tuple[str, str], ...] = ()
     """Pairs of a field and another name that its column often has."""
+    context_field: str | None = None
+    """The optional field that can take any further text, such as a passage."""
     left_out: tuple[str, ...] = ()
-    """Columns that such data often has, and for which the layout has no place."""
+    """Columns that such data often has, and whose loss is reported whatever they hold."""
     reply: str | None = None
     """The field that holds the reply, which preference data may mark as good or bad."""
     reader: Callable[..., Iterable[dict[str, Any]]] | None = None
@@ -72,6 +76,18 @@ def number_of(value: Any) -> float | None:
         return float({"true": "1", "false": "0"}.get(text, text))
     except ValueError:
         return None
+
+
+@functools.lru_cache(maxsize=8)
+def special_token_pattern(tokenizer: TokenizerDefinition) -> re.Pattern[str]:
+    """Matches the text of any of the tokenizer's special tokens."""
+    return re.compile("|".join(map(re.escape, special_tokens_of(tokenizer))) or "(?!)")
+
+
+def special_tokens_of(tokenizer: TokenizerDefinition) -> tuple[str, ...]:
+    """The texts of all the special tokens, longest first."""
+    added = {token.content for token in tokenizer.backend().get_added_tokens_decoder().values() if token.special}
+    return tuple(sorted(added | set(tokenizer.special_tokens.values()), key=len, reverse=True))
 
 
 def check_length(text: str) -> None:

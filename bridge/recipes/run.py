@@ -7,13 +7,17 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ..errors import DataError, SettingsError, argument, counted, require, warn
 from ..models.tokenizer_files import TokenizerDefinition, load_tokenizer
 from ..packing.samples import TOKEN_COLUMNS, Outcomes, count_notes, outcome_lines, total_outcomes
 from ..packing.settings import PackSettings
-from ..packing.tables import count_padded
+from ..packing.tables import count_records
 from ..packing.writer import Target, write_packed, write_records
+from ..ragged import Array
 from ..storage.atomic import check_target
+from ..storage.checksums import fingerprint_of
 from ..storage.manifest import Manifest
 from .encoding import Encoder
 from .fields import template_columns, token_columns, top_column
@@ -47,6 +51,8 @@ def run_recipe(recipe: Recipe, options: Options, target: Target) -> Manifest:
             details["mindformers"] = asdict(recipe.generation)
         if tokenizer:
             details |= {"tokenizer_sha256": tokenizer.fingerprint, "tokenizer_revision": tokenizer.revision}
+        if tokenizer and tokenizer.tool_use_template:
+            details["tool_use_template_sha256"] = fingerprint_of(tokenizer.tool_use_template)
         target = replace(target, details=details, tokenizer_json=tokenizer.backend_json if tokenizer else None)
         for step in earlier:
             before = len(dataset)
@@ -135,12 +141,23 @@ def _with_token_columns(dataset: Any, renamed: Mapping[str, str], settings: Pack
     columns = token_columns(dataset.column_names, renamed)
     if settings.mode == "single" and (others := set(dataset.column_names) - set(columns.values())):
         warn(f"only input_ids and labels are written, and not {', '.join(sorted(others))}")
-    if "attention_mask" in dataset.column_names and (padded := count_padded(dataset)):
+    has_mask = "attention_mask" in dataset.column_names
+    if has_mask and (padded := count_records(dataset, "attention_mask", _has_padding)):
         warn(
             f"attention_mask marks padding in {padded:,} of {counted(len(dataset), 'sample')}, and it is packed like "
             "any token; tokenize without padding"
         )
     return dataset, columns
+
+
+def _has_padding(masks: Any) -> Array:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    flags = np.zeros(len(masks), bool)
+    if hasattr(masks.type, "value_type") and pa.types.is_integer(masks.type.value_type):
+        flags[pc.list_parent_indices(masks).filter(pc.equal(masks.flatten(), 0)).drop_null().to_numpy()] = True
+    return flags
 
 
 def _tokenize_now(dataset: Any, encoder: Encoder) -> Any:

@@ -64,8 +64,10 @@ _instruction = partial(Template, required=("instruction", "output"), left_out=("
 _conversation = partial(Template, optional=CHAT_FIELDS, left_out=_LEFT_OUT)
 
 _BUILT_IN = (
-    _instruction("alpaca", "AlpacaInstructDataHandler", _alpaca, optional=("input",)),
-    _instruction("code-alpaca", "CodeAlpacaInstructDataHandler", _code_alpaca, optional=("input",)),
+    _instruction("alpaca", "AlpacaInstructDataHandler", _alpaca, optional=("input",), context_field="input"),
+    _instruction(
+        "code-alpaca", "CodeAlpacaInstructDataHandler", _code_alpaca, optional=("input",), context_field="input"
+    ),
     _instruction("deepseek-coder", None, _deepseek_coder, left_out=("input", "system", *_LEFT_OUT)),
     _conversation(
         "completion",
@@ -80,7 +82,8 @@ _BUILT_IN = (
         "ChatDataHandler",
         render_chat,
         ("messages",),
-        aliases=(("messages", "conversations"), ("tools", "functions")),
+        aliases=(("messages", "conversation"), ("messages", "conversations"), ("tools", "functions")),
+        context_field="system",
         reply="messages",
     ),
     Template("text", "TextDataHandler", _text, ("text",)),

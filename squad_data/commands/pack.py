@@ -141,7 +141,8 @@ def _say_how_to_train(manifest: dict[str, Any], folder: Path) -> None:
     if not (settings := manifest["settings"]):
         return
     known = manifest.get("mindformers")
-    say("To train, use this section. Keep your keys for shuffling and for the compressed mask, and no others.")
+    say("To train, remove `handler` from your data_loader, and every key that loads the old data, such as `path`,")
+    say("`data_files` and `split`. Keep the keys that steer training, such as `shuffle` and `create_*`, and set these:")
     for release in [known["release"]] if known else [EARLY, LATER]:
         keys = training_keys(release, str(folder), is_packed=settings["mode"] != "single")
         section = ", ".join(f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())
@@ -150,18 +151,20 @@ def _say_how_to_train(manifest: dict[str, Any], folder: Path) -> None:
 
 def summary_of(manifest: dict[str, Any]) -> list[tuple[str, object]]:
     """Give the report's lines, which say where every sample and token went."""
-    from bridge.packing.samples import OUTCOMES
-
     lines: list[tuple[str, object]] = [("records loaded", manifest["records"])]
     if known := manifest.get("mindformers"):
         reason = f"since {known['evidence']}" if known["evidence"] else "assumed; name yours with --mindformers"
         lines.append(("MindFormers", f"{known['release']}, {reason}"))
     if not (settings := manifest["settings"]):
         return lines
-    lines.append(("samples", _with_tokens(manifest["samples"], manifest["tokens"])))
-    for name, tally in manifest["outcomes"].items():
-        lost = f", losing {counted(tally['tokens_lost'], 'token')}" if tally["tokens_lost"] else ""
-        lines.append((OUTCOMES[name].partition(" (")[0], f"{tally['samples']:,}{lost}"))
+    samples, outcomes = manifest["samples"], manifest["outcomes"]
+    # These samples are dropped before they are tokenized, so the count of tokens stands after them.
+    untokenized = [name for name in ("empty", "unwanted") if name in outcomes]
+    if untokenized:
+        lines += [("samples", f"{samples:,}"), *(_outcome_line(name, outcomes[name]) for name in untokenized)]
+        samples -= sum(outcomes[name]["samples"] for name in untokenized)
+    lines.append(("tokenized" if untokenized else "samples", _with_tokens(samples, manifest["tokens"])))
+    lines += [_outcome_line(name, tally) for name, tally in outcomes.items() if name not in untokenized]
     if left_out := manifest["planned_rows"] - manifest["rows"]:
         tokens = manifest["planned_tokens"] - manifest["packed_tokens"]
         lines.append(("rows that later handlers left out", _with_tokens(left_out, tokens)))
@@ -174,6 +177,13 @@ def summary_of(manifest: dict[str, Any]) -> list[tuple[str, object]]:
         excess = f"{rows - bound:,} more ({rows / bound - 1:.2%})"
         lines.append(("lower bound", f"{counted(bound, 'row')}; this plan has {excess}"))
     return lines
+
+
+def _outcome_line(name: str, tally: dict[str, int]) -> tuple[str, str]:
+    from bridge.packing.samples import OUTCOMES
+
+    lost = f", losing {counted(tally['tokens_lost'], 'token')}" if tally["tokens_lost"] else ""
+    return OUTCOMES[name].partition(" (")[0], f"{tally['samples']:,}{lost}"
 
 
 def _with_tokens(count: int, tokens: int) -> str:

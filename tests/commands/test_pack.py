@@ -30,7 +30,8 @@ def test_the_report_accounts_for_every_sample_and_gives_the_fill_and_the_bound(c
     before = contents(Path("saved"))
     result = cli("pack", "saved", "--seq-length", 10, "--out", "out")
     report = " ".join(result.out.split())
-    assert "Wrote 2 rows to out" in report and "samples 6, with 37 tokens" in report
+    assert "Wrote 2 rows to out" in report and "samples 6 dropped: empty 1 tokenized 5, with 37 tokens" in report
+    assert "Keep the keys that steer training" in report and "no others" not in report
     assert "dropped: too long 1, losing 20 tokens written 3, with 16 tokens fill 80.00%" in report
     assert "lower bound 2 rows; this plan has 0 more" in report and "losing 1 token " in report
     assert [line.rpartition(" ")[2] for line in result.err.splitlines()] == ["2", "3", "5"]
@@ -113,6 +114,71 @@ def test_a_missing_column_is_an_error_until_it_is_named(pack):
 def test_context_that_a_layout_leaves_out_is_named(pack):
     write_jsonl("a.jsonl", [{**ALPACA[0], "history": [["Hello.", "Hello."]]}])
     assert "'history' is left out" in pack("a.jsonl", "alpaca").err
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_unused_text_is_counted_with_the_option_that_keeps_it_and_ids_are_not(pack, name):
+    labels = {"id": "q-1", "category": "Open QA", "url": "https://example.org/a", "rank": 3, "meta": {"by": "a b"}}
+    records = [
+        {"instruction": "When?", "response": "1874", "context": context, "notes": [{"text": context}], **labels}
+        for context in ("The mill opened in 1874.", "", "磨坊于一八七四年开业。", None)
+    ]
+    write_jsonl(name, records) if name == "a.jsonl" else datasets.Dataset.from_list(records).to_parquet(name)
+    context, notes = pack(name, "alpaca", "--column", "output=response").err.splitlines()
+    assert "'context' is left out of 2 of 4 records" in context and "--column input=context" in context
+    assert "'notes' is left out of 2 of 4 records" in notes and "join it to 'instruction'" in notes
+    assert "'context'" not in pack(name, "alpaca", "--column", "output=response", "--column", "input=context").err
+    assert "The mill opened in 1874." in texts("out")[0][0]
+
+
+def test_a_column_that_is_empty_or_switched_off_gets_no_notice(pack):
+    write_jsonl("a.jsonl", [{"instruction": "Add.", "input": "two and three", "output": "5", "history": []}])
+    assert pack("a.jsonl", "alpaca", "--column", "input=").err == ""
+
+
+@pytest.mark.parametrize(
+    ("template", "record"),
+    [
+        ("text", lambda text: {"text": f"<s>{text}</s>"}),
+        ("alpaca", lambda text: {"instruction": text, "output": "40</s>"}),
+        ("chat", lambda text: {"messages": [{"human": text, "assistant": "40"}]}),
+    ],
+)
+def test_text_that_becomes_a_special_token_is_counted(pack, template, record):
+    data = write_jsonl("a.jsonl", map(record, ["It is <b>40</b>.", "It is <s>50</s> 40."]))
+    assert pack(data, template, "--json").json["outcomes"] == {
+        "special_token": {"samples": 1, "tokens_lost": 0, "first_record": 2}
+    }
+
+
+def test_turns_saved_as_pairs(pack):
+    pairs = [
+        {"system": "Be brief.", "human": "Name a colour.", "assistant": "Red."},
+        {"assistant": "Loud.", "human": "Another.", "weight": 0},
+        {"user": "Again.", "assistant": "Blue."},
+    ]
+    write_jsonl("a.jsonl", [{"conversation": pairs}])
+    for options in (["--column", "messages=conversation"], []):
+        assert pack("a.jsonl", "chat", *options).err == ""
+        assert learned() == ["Red.<|im_end|>Blue.<|im_end|>"]
+        assert "user\nAnother.<|im_end|>\n<|im_start|>assistant\nLoud." in texts("out")[0][0]
+
+
+def test_a_record_with_tools_gets_the_tool_use_template_as_in_transformers(cli, tokenizer):
+    from transformers import AutoTokenizer
+
+    from bridge.models.tokenizer_files import load_tokenizer
+
+    peer = AutoTokenizer.from_pretrained(tokenizer)
+    peer.chat_template = {"default": peer.chat_template, "tool_use": "{{ tools | tojson }}" + peer.chat_template}
+    peer.save_pretrained("two")
+    turns = [{"role": "user", "content": "Time?"}, {"role": "assistant", "content": "Noon."}]
+    toolsets = [[{"name": "clock"}], None]
+    data = write_jsonl("a.jsonl", [{"messages": turns, "tools": tools} for tools in toolsets])
+    cli("pack", data, "--template", "chat", "--tokenizer", "two", "--seq-length", 999, "--planner", "in-order")
+    expected = [peer.apply_chat_template(turns, tools=tools, tokenize=False) for tools in toolsets]
+    assert [text for text, _ in texts("packed_data")] == expected and "clock" in expected[0]
+    assert load_tokenizer("two").fingerprint == load_tokenizer(tokenizer).fingerprint
 
 
 def test_padded_tokens_are_counted(cli):
