@@ -84,7 +84,9 @@ def convert(
         )
     else:
         onnx_runtime()
-        check_file_targets([path], [name] if name.endswith(".keras") else [], overwrite=overwrite)
+        # An ONNX file may go into the checkpoint's folder, but not over its weights.
+        inputs = [name] if name.endswith(".keras") else list(map(str, Path(name).glob("*.safetensors")))
+        check_file_targets([path], inputs, overwrite=overwrite)
 
     checkpoint, keras_model = _load(model, tokenizer)
     if checkpoint.preprocessing is None:

@@ -33,6 +33,7 @@ KIND = "model"
 """What the manifest of a saved folder calls it."""
 
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
+_ADVICE = f"give a Hugging Face name, or a folder with {_CONFIG} and {_WEIGHTS}"
 _OUR_ENTRY, _VERSION = "squad_data", 1
 # These describe the source's own head or storage. A classifier's three labels would give the span head three outputs.
 _NOT_SAVED = {"id2label", "label2id", "num_labels", "_num_labels", "problem_type", "finetuning_task", "auto_map"}
@@ -49,7 +50,8 @@ class CheckpointFiles:
         self.place = os.path.expanduser(self.name.removeprefix("hf://"))
         is_folder = os.path.isdir(self.place)
         if not is_folder and (os.path.exists(self.place) or self.name.startswith(("/", ".", "~"))):
-            raise DataError(f"the checkpoint {name} is not a folder; a .keras file is read by keras.saving.load_model")
+            advice = "read it with keras.saving.load_model" if self.name.endswith(".keras") else _ADVICE
+            raise DataError(f"the checkpoint {name} is not a folder; {advice}")
         self.is_on_hub = not is_folder and not _KERAS_HUB_NAME.fullmatch(self.place)
 
     def fetch(self, file: str) -> Path:
@@ -81,8 +83,7 @@ class CheckpointFiles:
             raise
         except Exception as error:  # the hub client, safetensors and keras-hub all raise their own
             raise DataError(
-                f"cannot load the checkpoint {self.name}: {first_line(error).rstrip('.')}; "
-                f"give a Hugging Face name, or a folder with {_CONFIG} and {_WEIGHTS}"
+                f"cannot load the checkpoint {self.name}: {first_line(error).rstrip('.')}; {_ADVICE}"
             ) from error
 
 

@@ -91,6 +91,11 @@ def test_weights_that_give_nan_replace_nothing(tmp_path):
     assert path.read_text() == "earlier"
 
 
+def test_the_checkpoints_own_weights_are_never_replaced(cli, tmp_path):
+    weights = changed_checkpoint(tmp_path) / "model.safetensors"
+    assert "is also an input" in cli("convert", tmp_path, "--out", weights, "--overwrite", status=2).err
+
+
 def test_a_transformers_folder_takes_window_settings_and_no_onnx_settings(cli, tmp_path):
     flags = ["convert", SAVED, "--out", tmp_path / "out", "--format", "transformers"]
     for flag in (["--pack"], ["--quantize", "int8"], ["--batch-size", 8]):
