@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from bridge.progress import show_progress
 
     from .conversion import convert
+    from .evaluation.classification import score_classes
     from .evaluation.export_scores import score_export
     from .evaluation.report import ScoreReport
     from .evaluation.scoring import Answer
@@ -25,6 +26,7 @@ __all__ = [
     "Synthetic",
     "convert",
     "run_export",
+    "score_classes",
     "score_export",
     "show_progress",
 ]
@@ -37,6 +39,7 @@ _HOMES = {
     "Synthetic": ".sources.synthetic",
     "convert": ".conversion",
     "run_export": ".reference_run",
+    "score_classes": ".evaluation.classification",
     "score_export": ".evaluation.export_scores",
     "show_progress": "bridge.progress",
 }

@@ -98,6 +98,15 @@ class ResultFiles:
                 )
         return cls(export, folder, paths, outputs, record if len(record) == outputs else [], is_foreign)
 
+    @classmethod
+    def find_reference(cls, export: Export, results: str | os.PathLike[str]) -> ResultFiles:
+        """Refuse a run of another export, whose low score would let any run retain enough of it."""
+        if (files := cls.find(export, results)).is_foreign:
+            raise DataError(
+                f"{results} is not a run of {export.path}, so it cannot be the reference; run the model again"
+            )
+        return files
+
     @property
     def device_seconds(self) -> float | None:
         """The time that the device computed for, if ais_bench's summary files came along."""

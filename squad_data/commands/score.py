@@ -1,4 +1,4 @@
-"""`score`: a device's results, or an answers file, to EM and F1."""
+"""`score`: a device's results, or an answers file, to EM and F1; or a classifier's results to its scores."""
 
 from __future__ import annotations
 
@@ -12,12 +12,14 @@ from click.core import ParameterSource
 from bridge.errors import counted
 
 from ..evaluation import ScoreOptions
+from ..evaluation.acceptance import Limits
 from ..settings import DEFAULT_MAX_ANSWER_LENGTH, ReadOptions
 from . import options
 from .compare import report_differences
 from .console import error, say, say_json, say_table, warning
 
 if TYPE_CHECKING:
+    from ..evaluation.classification import ClassScores
     from ..evaluation.export_scores import ExportScores
     from ..evaluation.report import ScoreReport
 
@@ -50,6 +52,26 @@ scoring_options = options.bundle(
         "--rules", type=click.Choice(["2.0", "1.1"]), default="2.0", help="The SQuAD script; MLQA and MRQA follow 1.1."
     ),
 )
+limit_options = options.bundle(
+    "limits",
+    Limits,
+    min_retained=click.option(
+        "--min-retained",
+        type=click.FloatRange(0, 1, min_open=True),
+        help="Exit with status 1 if a smaller share of the reference's F1, or accuracy, is retained, such as 0.99.",
+    ),
+    min_cosine=click.option(
+        "--min-cosine",
+        type=click.FloatRange(0, 1),
+        help="Exit with status 1 if the logits are less similar to the reference's, such as 0.9999.",
+    ),
+    max_changed=click.option(
+        "--max-changed",
+        metavar="SHARE",
+        type=click.FloatRange(0, 1),
+        help="Exit with status 1 if a larger share of the answers differ from the reference's, such as 0.02.",
+    ),
+)
 
 
 @click.command("score")
@@ -60,11 +82,7 @@ scoring_options = options.bundle(
     type=options.PATH,
     help="Compare with these results, such as `run` writes, or with --gold this answers file.",
 )
-@click.option(
-    "--min-retained",
-    type=click.FloatRange(0, 1, min_open=True),
-    help="Exit with status 1 if a smaller share of the reference's F1 is retained, such as 0.99.",
-)
+@limit_options
 @click.option("--report", type=options.PATH, help="Write a row for each question: .csv, .jsonl, or an .html page.")
 @click.option("--predictions", type=options.PATH, help="The official answers file: written, or read with --gold.")
 @click.option("--null-odds", type=options.PATH, help="The no-answer odds file: written, or read with --gold.")
@@ -81,7 +99,7 @@ def command(
     folder: Path | None,
     results: Path | None,
     reference: Path | None,
-    min_retained: float | None,
+    limits: Limits,
     report: Path | None,
     predictions: Path | None,
     null_odds: Path | None,
@@ -95,13 +113,18 @@ def command(
 ) -> int:
     """Turn a device's results into answers, EM and F1.
 
+    A classifier's export, which has a label column, gives accuracy, F1 and the Matthews correlation.
+
     \b
     squad-data score DIR RESULTS [--reference RESULTS]
     squad-data score --gold DATA --predictions FILE [--reference FILE]
     """
     from bridge.storage.atomic import atomic_files, check_file_targets
+    from bridge.storage.manifest import read_manifest
 
+    from ..device.folder import is_squad_export
     from ..evaluation.answer_files import score_answer_file, write_by_id, write_n_best
+    from ..evaluation.classification import score_classes
     from ..evaluation.export_scores import score_export
     from ..evaluation.report import check_report_path
     from ..sources import open_source
@@ -109,7 +132,7 @@ def command(
     if report:
         check_report_path(report)
     if gold and predictions and not folder:
-        _refuse_unused("with --gold", "n_best_file", "n_best", "max_answer_length", "min_retained")
+        _refuse_unused("with --gold", "n_best_file", "n_best", "max_answer_length", *vars(limits))
         _refuse_unused("with --gold", *file_format)
         if not report:
             _refuse_unused("with --gold but no --report", "overwrite")
@@ -127,14 +150,24 @@ def command(
         raise click.UsageError("give DIR and RESULTS, or else --gold DATA and --predictions FILE")
 
     _refuse_unused("without --gold", *vars(reading))
-    if not reference:
-        _refuse_unused("without --reference", "min_retained")
+    limits.require(reference)
     if not n_best_file:
         _refuse_unused("without --n-best-file", "n_best")
     targets = [path for path in (report, predictions, null_odds, n_best_file) if path]
     check_file_targets(targets, [folder], overwrite=overwrite)
+    # One bucket of a question-answering export has a length, and `score_export` says what is wrong with that.
+    if not is_squad_export(manifest := read_manifest(folder)) and "length" not in manifest:
+        _refuse_unused("without questions", "report", "predictions", "null_odds", "n_best_file", *vars(scoring))
+        _refuse_unused("without questions", "transposed", "overwrite")
+        del file_format["transposed"]
+        classes = score_classes(folder, results, reference=reference, **file_format, **asdict(limits))
+        if as_json:
+            say_json(classes.as_json())
+        else:
+            _say_classes(classes)
+        return _exit_status(classes.failures)
     scoring = replace(scoring, n_best=scoring.n_best if n_best_file else 1, probabilities=bool(report))
-    scored = score_export(folder, results, reference=reference, **file_format, **asdict(scoring))
+    scored = score_export(folder, results, reference=reference, **file_format, **asdict(scoring), **asdict(limits))
     found = scored.predictions
     with atomic_files(targets):
         if predictions:
@@ -153,10 +186,34 @@ def command(
     else:
         _say_scores(scored.report, scored.as_json(), report)
         _report_comparison(scored)
-    if min_retained is not None and not scored.retains(min_retained):
-        error(f"the results retain {scored.retained:.3%} of the reference's F1, under --min-retained {min_retained}")
-        return 1
-    return 0
+    return _exit_status(scored.failures)
+
+
+def _exit_status(failures: list[str]) -> int:
+    for failure in failures:
+        error(failure)
+    return 1 if failures else 0
+
+
+def _say_classes(scored: ClassScores) -> None:
+    def figures(run: ClassScores) -> list[tuple[str, str]]:
+        names = {"accuracy": "accuracy", "f1": "F1", "mcc": "Matthews correlation"}
+        return [(label, f"{run.scores[key]:.4f}") for key, label in names.items()]
+
+    say(f"Scored {counted(len(scored.labels), 'row')} in {scored.logits.shape[1]:,} classes")
+    say_table([*figures(scored), *_device_time(scored.as_json(), "rows")])
+    if scored.reference:
+        report_differences(scored.differences)
+        say("Against the reference")
+        rows = [("its scores", ", ".join(map(" ".join, figures(scored.reference))))]
+        rows += [] if scored.retained is None else [("accuracy retained", f"{scored.retained:.2%}")]
+        say_table([*rows, ("changed answers", len(scored.changed_rows))])
+
+
+def _device_time(scores: dict[str, Any], unit: str) -> list[tuple[str, str]]:
+    if not (device := scores.get("device")):
+        return []
+    return [("on the device", f"{device['seconds']:,.3f} s, {device[f'{unit}_per_second']:,.1f} {unit} a second")]
 
 
 def _report_comparison(scored: ExportScores) -> None:
@@ -210,6 +267,7 @@ def _say_scores(graded: ScoreReport, scores: dict[str, Any], report: Path | None
     for label, name in (("best EM", "exact"), ("best F1", "f1")):
         if f"best_{name}" in scores:
             rows.append((label, f"{scores[f'best_{name}']:.2f} with --null-threshold={graded.best_threshold(name)}"))
+    rows += _device_time(scores, "questions")
     say_table([*rows, *((name, both(figures)) for name, figures in scores.get("files", {}).items())])
     if report:
         say(f"Wrote the report to {report}")

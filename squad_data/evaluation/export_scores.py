@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from bridge.errors import DataError, argument
 from bridge.exports.comparison import Difference, DifferenceMeter
 from bridge.exports.results import ResultFiles
 
 from ..device.folder import SquadExport, named_outputs
-from ..settings import DEFAULT_MAX_ANSWER_LENGTH, check_share
+from ..settings import DEFAULT_MAX_ANSWER_LENGTH
 from . import Rules, ScoreOptions
+from .acceptance import Agreement, Limits
 from .grading import Grading
 from .logits import LogitFiles
 from .report import ScoreReport
@@ -49,10 +49,14 @@ class ExportScores(ScoredRun):
     Attributes:
         reference: The reference's own scores and predictions, if there is one.
         differences: How far the start and the end logits differ from the reference's, over the real tokens.
+        limits: The limits that `failures` checks.
+        device_seconds: The time that the device computed for, if ais_bench's summary files came along.
     """
 
     reference: ScoredRun | None = None
     differences: Sequence[Difference] = ()
+    limits: Limits = field(default_factory=Limits)
+    device_seconds: float | None = None
 
     @cached_property
     def report(self) -> ScoreReport:
@@ -75,14 +79,21 @@ class ExportScores(ScoredRun):
 
     def retains(self, min_retained: float) -> bool:
         """Whether at least this share of the reference's F1 is retained. MLPerf asks for 0.99 or 0.999."""
-        check_share(argument("min_retained"), min_retained)
-        if self.retained is None:
-            raise DataError(f"{argument('min_retained')} needs labelled data and a reference whose F1 is above 0")
-        return self.retained >= min_retained
+        return not self._agreement().failures(Limits(min_retained))
+
+    @property
+    def failures(self) -> list[str]:
+        """A sentence for each limit that the run breaks."""
+        return self._agreement().failures(self.limits) if self.reference else []
+
+    def _agreement(self) -> Agreement:
+        return Agreement("F1", self.retained, self.differences, len(self.changed_answers), len(self.grading.labelled))
 
     def as_json(self) -> dict[str, Any]:
         """Give the scores, with each source file's under `files` and the comparison under `reference`."""
         own = self.scores | self.report.as_json()
+        if seconds := self.device_seconds:
+            own["device"] = {"seconds": seconds, "questions_per_second": len(self.grading.labelled) / seconds}
         if self.reference is None:
             return own
         comparison = self.report.comparison | {
@@ -112,11 +123,14 @@ def score_export(
     language: str | None = None,
     rules: Rules = "2.0",
     probabilities: bool = True,
+    min_retained: float | None = None,
+    min_cosine: float | None = None,
+    max_changed: float | None = None,
 ) -> ExportScores:
     """Turn a runner's result files into answers and scores. Results that look broken get a warning with the cause.
 
-        scored = squad_data.score_export("inputs", "results", reference="reference")
-        print(scored.scores["f1"], scored.retained, scored.retains(0.99))
+        scored = squad_data.score_export("inputs", "results", reference="reference", min_cosine=0.9999)
+        print(scored.scores["f1"], scored.retained, scored.failures)
 
     Args:
         export: The folder that `export` wrote.
@@ -131,22 +145,27 @@ def score_export(
         language: A code such as "zh", to normalize answers as MLQA does.
         rules: Which official script's rules to follow.
         probabilities: Whether the answers get probabilities. Scores alone are quicker without them.
+        min_retained: The least share of the reference's F1. The result's `failures` names each limit that is broken.
+        min_cosine: The least cosine similarity of the start logits, and of the end logits, to the reference's.
+        max_changed: The largest share of answers that may differ from the reference's. Without this limit or the one
+            before, a run that strays from its reference gets a warning.
     """
     options = ScoreOptions(max_answer_length, null_threshold, language, rules, n_best, probabilities)
+    limits = Limits(min_retained, min_cosine, max_changed)
+    limits.require(reference)
     opened = SquadExport.open(export)
     logits = LogitFiles.of(opened, ResultFiles.find(opened.folder, results), outputs, dtype, transposed)
     if reference is None:
-        return ExportScores(*_scored(logits, options))
-    files = ResultFiles.find(opened.folder, reference)
-    if files.is_foreign:
-        # Its low F1 would let any run retain enough.
-        raise DataError(f"{reference} is not a run of {export}, so it cannot be the reference; run the model again")
+        return ExportScores(*_scored(logits, options), device_seconds=logits.files.device_seconds)
+    files = ResultFiles.find_reference(opened.folder, reference)
     # The options are for the device's files. A reference that `run_export` wrote says for itself what it holds.
     is_alike = files.outputs == logits.files.outputs
     chosen = named_outputs(files.own_record) or (outputs if is_alike else None)
     expected = LogitFiles.of(opened, files, chosen, dtype, transposed and is_alike and not files.own_record)
     scored, before = _scored(logits, options), ScoredRun(*_scored(expected, replace(options, n_best=1)))
-    return ExportScores(*scored, before, _differences(logits, expected))
+    result = ExportScores(*scored, before, _differences(logits, expected), limits, logits.files.device_seconds)
+    result._agreement().warn_if_unchecked(limits)
+    return result
 
 
 def _scored(logits: LogitFiles, options: ScoreOptions) -> tuple[Predictions, Grading]:
