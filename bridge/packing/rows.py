@@ -5,9 +5,7 @@ A piece is a whole sample or a part of one. It is three numbers, so no token mov
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
-from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +81,9 @@ def _read_tokens(pieces: Array, firsts: Array, folder: Path) -> Array:
     bounds, blocks = offsets_of(counts).tolist(), list[bytes]()
     for shard, low, high in zip(used.tolist(), bounds, bounds[1:], strict=False):
         with open(token_file(folder, shard), "rb", buffering=0) as file:
-            blocks += map(os.pread, repeat(file.fileno()), sizes[low:high], starts[low:high])
+            for start, size in zip(starts[low:high], sizes[low:high], strict=True):
+                file.seek(start)
+                blocks.append(file.read(size))
     content = b"".join(map(blocks.__getitem__, np.argsort(order).tolist()))
     if len(content) != sum(sizes):
         raise DataError(f"a file in {folder} was cut while it was in use; run again")

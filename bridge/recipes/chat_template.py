@@ -173,7 +173,7 @@ def _render_in_child(template: str, messages: list[dict[str, Any]], variables: M
     try:
         text, problem = _CHILDREN.call(template, json.dumps([messages, variables], default=_refuse), MAX_RENDER_SECONDS)
     except ProcessFailed as failure:
-        if failure.args[0] == -signal.SIGPROF:
+        if hasattr(signal, "SIGPROF") and failure.args[0] == -signal.SIGPROF:
             raise DataError(f"it ran past the limit of {MAX_RENDER_SECONDS} seconds") from None
         raise DataError(f"the process that renders it ended with status {failure}") from None
     if problem:
@@ -191,8 +191,7 @@ def _render_within_limits(template: str, conversation: str, seconds: float) -> t
 
     _limit_memory()
     messages, variables = json.loads(conversation)
-    # The timer's signal has no handler, and so ends the process even inside native code.
-    signal.setitimer(signal.ITIMER_PROF, seconds)
+    _limit_time(seconds)
     try:
         text = render_jinja_template([messages], chat_template=template, **variables)[0][0]
         check_length(text)
@@ -201,17 +200,25 @@ def _render_within_limits(template: str, conversation: str, seconds: float) -> t
     except Exception as error:  # a template can raise anything
         return "", first_line(error)
     finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
+        _limit_time(0)
     return text, ""
+
+
+def _limit_time(seconds: float) -> None:
+    """Windows has no such timer. Its signal has no handler, and so ends the process even inside native code."""
+    if hasattr(signal, "setitimer"):
+        signal.setitimer(signal.ITIMER_PROF, seconds)
 
 
 @functools.cache
 def _limit_memory() -> None:
-    import resource
+    """Windows has no `resource`, and macOS refuses the limit. Both go on without it."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
 
-    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    if soft == resource.RLIM_INFINITY or soft > MAX_RENDER_BYTES:
-        resource.setrlimit(resource.RLIMIT_DATA, (MAX_RENDER_BYTES, hard))
+        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        if soft == resource.RLIM_INFINITY or soft > MAX_RENDER_BYTES:
+            resource.setrlimit(resource.RLIMIT_DATA, (MAX_RENDER_BYTES, hard))
 
 
 _CHILDREN = ProcessPool(_render_within_limits)

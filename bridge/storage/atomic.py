@@ -78,7 +78,11 @@ class Stage:
         """Write the manifest of the noted files and move `out` into place. Gives the manifest without its files."""
         manifest = write_manifest(self.out, self.kind, details, self.noted())
         if not _needs_replacing(self.target, self.kind, self.overwrite):
-            os.rename(self.out, self.target)
+            try:
+                os.rename(self.out, self.target)
+            except FileExistsError:  # Windows does not rename over a folder, even an empty one.
+                self.target.rmdir()
+                os.rename(self.out, self.target)
             return manifest
         # An exchange with `out` itself would put the earlier output where the next run picks up.
         finished = self.out.rename(self.root.parent / uuid.uuid4().hex)

@@ -7,7 +7,6 @@ not let a folder with mapped files be moved.
 from __future__ import annotations
 
 import os
-import sys
 import weakref
 from contextlib import suppress
 from pathlib import Path
@@ -15,26 +14,23 @@ from pathlib import Path
 from ..errors import OutputError
 from .manifest import MANIFEST
 
-if sys.platform != "win32":
-    import fcntl
-
 
 def hold(folder: Path, reader: object) -> None:
-    """Hold a folder for as long as `reader` lives, where the file system can."""
-    if sys.platform != "win32":
-        with suppress(OSError):
-            descriptor = os.open(folder / MANIFEST, os.O_RDONLY)
-            weakref.finalize(reader, os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_SH)
+    """Hold a folder for as long as `reader` lives, where the system can."""
+    with suppress(ImportError, OSError):
+        import fcntl
+
+        descriptor = os.open(folder / MANIFEST, os.O_RDONLY)
+        weakref.finalize(reader, os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
 
 
 def require_unheld(folder: Path) -> None:
-    if sys.platform != "win32":
+    with suppress(ImportError, OSError):
+        import fcntl
+
         # NFS gives an exclusive lock only on a file that is open for writing.
-        with (
-            suppress(OSError),
-            open(folder / MANIFEST, "r+b" if os.access(folder / MANIFEST, os.W_OK) else "rb") as file,
-        ):
+        with open(folder / MANIFEST, "r+b" if os.access(folder / MANIFEST, os.W_OK) else "rb") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:

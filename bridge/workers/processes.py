@@ -82,8 +82,9 @@ def _start() -> subprocess.Popen[bytes]:
         stderr=subprocess.DEVNULL,
         # numpy would start a thread for each core, and set memory aside for it.
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-        # Ctrl-C reaches only the parent, so a child finishes its shard as a thread does.
+        # Ctrl-C reaches only the parent, so a child finishes its shard as a thread does. The flag is for Windows.
         start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )
 
 
@@ -107,13 +108,16 @@ def serve() -> None:
     # Whatever a library prints goes to standard error, and not among the results.
     results, messages = os.fdopen(os.dup(1), "wb"), queue.SimpleQueue[bytes]()
     os.dup2(2, 1)
+    # On Windows, loading a library such as numpy can hang while a thread waits on standard input itself.
+    requests = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     gc.set_threshold(100_000)
     keep_freed_memory()
 
     def listen() -> None:
         try:
             while True:
-                messages.put(pickle.load(sys.stdin.buffer))
+                messages.put(pickle.load(requests))
         finally:
             # The input ends when the parent does, even by SIGKILL, and no shard may be written after that.
             os._exit(0)
