@@ -129,34 +129,36 @@ class ResultFiles:
         """
         paths = [self.paths[bucket][batch, number] for batch in range(bucket.batches)]
         entry = record[number] if (record := self.record(bucket)) else {}
-        named: list[Any] = [entry["dtype"]] if self.own_record else [dtype, entry.get("dtype")]
-        dtypes = [*(each for each in named if each is not None), *([] if self.own_record else ["float32", "float16"])]
-        recorded = entry.get("shape") or [None]
-        recorded = [recorded[0] or bucket.batch_size, *recorded[1:]] if len(recorded) > 1 else recorded
-        expected = needed or (None if None in recorded else recorded)
-        dtype = dtypes[0]
-        if paths[0].suffix == ".bin":
-            size = _common_size(paths)
-            if expected:
-                dtype = next((each for each in dtypes if _stored(each).itemsize * math.prod(expected) == size), dtype)
-            shape: tuple[int, ...] = (size // _stored(dtype).itemsize,)
-            found, is_half = f"has {size:,} bytes", expected and size == math.prod(expected)
-            is_doubtful = not self.own_record and _stored(dtype).itemsize == 2 and (needed or dtype not in named)
-            if is_doubtful and _is_float32(_first_halves(paths)):
-                lone = "it is one output and its pair is missing, or else " if self.outputs == 1 else ""
-                raise DataError(f"{paths[0]} holds float32, half of a batch's values; {lone}{_halved(bucket)}")
-        else:
+        recorded = list(entry.get("shape") or [None])
+        if len(recorded) > 1:
+            recorded[0] = recorded[0] or bucket.batch_size
+        named = (
+            [entry["dtype"]] if self.own_record else [each for each in (dtype, entry.get("dtype")) if each is not None]
+        )
+        dtype = named[0] if named else "float32"
+
+        if paths[0].suffix != ".bin":
             shape = read_values(paths[0], dtype).shape
-            found, is_half = f"holds values of shape {shape}", False
+        else:
+            size, expected = _common_size(paths), needed or recorded
+            if not self.own_record and None not in expected:
+                dtype = _fitting_dtype([*named, "float32", "float16"], size, expected)
+                # Half of a batch in float32 has the size of a whole one in float16.
+                if (
+                    _stored(dtype).itemsize == 2
+                    and (needed or dtype not in named)
+                    and _is_float32(_first_halves(paths))
+                ):
+                    lone = "it is one output and its pair is missing, or else " if self.outputs == 1 else ""
+                    raise DataError(f"{paths[0]} holds float32, half of a batch's values; {lone}{_halved(bucket)}")
+            shape = (size // _stored(dtype).itemsize,)
+
         if needed and math.prod(shape) != math.prod(needed):
-            is_half = is_half or 2 * math.prod(shape) == math.prod(needed)
-            advice = "check the model's batch size, length and dtype, and that the file was copied whole"
-            advice = f"that is half, and {_halved(bucket)}" if is_half else advice
-            raise DataError(f"{paths[0]} {found}, and a batch has the shape {tuple(needed)}; {advice}")
+            raise _wrong_size(bucket, paths[0], shape, needed)
         if len(shape) > 1:
-            return Output(bucket, paths, dtype, shape, True)
+            return Output(bucket, paths, dtype, shape, is_certain=True)
         shape = _filled(recorded if entry.get("shape") else needed or recorded, math.prod(shape))
-        return Output(bucket, paths, dtype, shape, bool(self.own_record))
+        return Output(bucket, paths, dtype, shape, is_certain=bool(self.own_record))
 
 
 def read_results(
@@ -239,6 +241,21 @@ def _common_size(paths: Sequence[Path]) -> int:
     if sizes[cut] != sizes[whole]:
         raise DataError(f"{cut} has {sizes[cut]:,} bytes, and {whole} has {sizes[whole]:,}; one was cut")
     return sizes[whole]
+
+
+def _fitting_dtype(dtypes: Sequence[DTypeLike], size: int, shape: Sequence[int]) -> DTypeLike:
+    """Give the first dtype in which the shape takes `size` bytes, or else the first of all."""
+    return next((dtype for dtype in dtypes if _stored(dtype).itemsize * math.prod(shape) == size), dtypes[0])
+
+
+def _wrong_size(bucket: ExportFolder, path: Path, found: tuple[int, ...], needed: Sequence[int]) -> DataError:
+    size, count = path.stat().st_size, math.prod(needed)
+    # Half of a batch in float16 has one byte for each value that is needed.
+    is_half = size == count if path.suffix == ".bin" else 2 * math.prod(found) == count
+    held = f"has {size:,} bytes" if path.suffix == ".bin" else f"holds values of shape {found}"
+    advice = "check the model's batch size, length and dtype, and that the file was copied whole"
+    advice = f"that is half, and {_halved(bucket)}" if is_half else advice
+    return DataError(f"{path} {held}, and a batch has the shape {tuple(needed)}; {advice}")
 
 
 def _first_halves(paths: Sequence[Path]) -> Array:
