@@ -129,7 +129,7 @@ class ResultFiles:
         """
         paths = [self.paths[bucket][batch, number] for batch in range(bucket.batches)]
         entry = record[number] if (record := self.record(bucket)) else {}
-        recorded = list(entry.get("shape") or [None])
+        recorded: list[Any] = list(entry.get("shape") or [None])
         if len(recorded) > 1:
             recorded[0] = recorded[0] or bucket.batch_size
         named = (
