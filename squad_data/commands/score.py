@@ -33,24 +33,30 @@ def _numbers(_context: click.Context, _parameter: click.Parameter, value: str | 
         raise click.BadParameter(f"{value!r} is not of the form 0,1") from None
 
 
+max_answer_length_option = click.option(
+    "--max-answer-length", type=options.POSITIVE, default=DEFAULT_MAX_ANSWER_LENGTH, help="In tokens."
+)
+language_option = click.option(
+    "--language", metavar="CODE", help="Normalize answers as MLQA does for it, such as zh or ar."
+)
+rules_option = click.option(
+    "--rules", type=click.Choice(["2.0", "1.1"]), default="2.0", help="The SQuAD script; MLQA and MRQA follow 1.1."
+)
+report_option = click.option(
+    "--report", type=options.PATH, help="Write a row for each question: .xlsx, .csv, .jsonl, or an .html page."
+)
 scoring_options = options.bundle(
     "scoring",
     ScoreOptions,
     n_best=click.option("--n-best", type=options.POSITIVE, default=20, help="Spans a question in --n-best-file."),
-    max_answer_length=click.option(
-        "--max-answer-length", type=options.POSITIVE, default=DEFAULT_MAX_ANSWER_LENGTH, help="In tokens."
-    ),
+    max_answer_length=max_answer_length_option,
     null_threshold=click.option(
         "--null-threshold",
         type=float,
         help="Odds above this mean no answer. Default: 0 for data with unanswerable questions; 1 with --gold.",
     ),
-    language=click.option(
-        "--language", metavar="CODE", help="Normalize answers as MLQA does for it, such as zh or ar."
-    ),
-    rules=click.option(
-        "--rules", type=click.Choice(["2.0", "1.1"]), default="2.0", help="The SQuAD script; MLQA and MRQA follow 1.1."
-    ),
+    language=language_option,
+    rules=rules_option,
 )
 limit_options = options.bundle(
     "limits",
@@ -83,7 +89,7 @@ limit_options = options.bundle(
     help="Compare with these results, such as `run` writes, or with --gold this answers file.",
 )
 @limit_options
-@click.option("--report", type=options.PATH, help="Write a row for each question: .csv, .jsonl, or an .html page.")
+@report_option
 @click.option("--predictions", type=options.PATH, help="The official answers file: written, or read with --gold.")
 @click.option("--null-odds", type=options.PATH, help="The no-answer odds file: written, or read with --gold.")
 @click.option("--n-best-file", type=options.PATH, help="Write each question's best spans here.")
@@ -143,7 +149,7 @@ def command(
         if as_json:
             say_json(graded.as_json())
         else:
-            _say_scores(graded, graded.as_json(), report)
+            say_scores(graded, graded.as_json(), report)
             _say_comparison(graded.comparison)
         return 0
     if gold or not (folder and results):
@@ -184,7 +190,7 @@ def command(
     if as_json:
         say_json(scored.as_json())
     else:
-        _say_scores(scored.report, scored.as_json(), report)
+        say_scores(scored.report, scored.as_json(), report)
         _report_comparison(scored)
     return _exit_status(scored.failures)
 
@@ -253,7 +259,7 @@ def _refuse_unused(when: str, *names: str) -> None:
             raise click.UsageError(f"{option.opts[0]} does nothing {when}")
 
 
-def _say_scores(graded: ScoreReport, scores: dict[str, Any], report: Path | None) -> None:
+def say_scores(graded: ScoreReport, scores: dict[str, Any], report: Path | None) -> None:
     def both(figures: dict[str, float], prefix: str = "") -> str:
         return f"EM {figures[f'{prefix}exact']:.2f}, F1 {figures[f'{prefix}f1']:.2f} on {figures[f'{prefix}total']:,}"
 

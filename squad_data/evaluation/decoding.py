@@ -83,6 +83,23 @@ class Decoded:
         return list(map(str.rstrip, texts)), spans[:, 1] - np.fromiter(map(len, texts), np.int64, len(texts))
 
 
+@dataclass(frozen=True, eq=False)
+class WindowSpans:
+    """Each window's best spans, before the windows of a question are compared."""
+
+    features: Features
+
+    # One entry a span, in no order
+    windows: Array
+    characters: Array
+    scores: Array
+
+    # One entry a window
+    null_scores: Array
+    log_totals: Array | None
+    """Taking this from a score gives the logarithm of its probability."""
+
+
 def decode(
     rows: Rows,
     blocks: Iterable[LogitBlock],
@@ -91,7 +108,14 @@ def decode(
     *,
     probabilities: bool = True,
 ) -> Decoded:
-    """Find each question's best spans. `blocks` must cover every row once, in any order, and hold no NaN.
+    """Find each question's best spans."""
+    return ranked(window_spans(rows, blocks, max_answer_length, n_best, probabilities), n_best)
+
+
+def window_spans(
+    rows: Rows, blocks: Iterable[LogitBlock], max_answer_length: int, n_best: int, probabilities: bool = True
+) -> WindowSpans:
+    """Find each window's best spans. `blocks` must cover every row once, in any order, and hold no NaN.
 
     A probability is that of the start times that of the end, each a softmax over one window's context and its
     no-answer position. Scores alone do not need them.
@@ -119,8 +143,7 @@ def decode(
     if flat_rows:
         warn(f"{flat_rows:,} of {len(rows):,} rows have the same start logit everywhere; check that the model ran")
     windows, characters, scores = map(np.concatenate, zip(*found, strict=True))
-    del found
-    return _ranked(features, windows, characters, scores, null_scores, log_totals if probabilities else None, n_best)
+    return WindowSpans(features, windows, characters, scores, null_scores, log_totals if probabilities else None)
 
 
 def _context_logits(sides: Iterable[Array], starts: Array, lengths: Array) -> Iterator[Array]:
@@ -174,10 +197,10 @@ def _log_total(context: Array, null: Array) -> Array:
     return log_total
 
 
-def _ranked(
-    features: Features, windows: Array, spans: Array, scores: Array, null: Array, log_totals: Array | None, n_best: int
-) -> Decoded:
-    """Keep each question's `n_best` best candidates. `null` and `log_totals` have one entry a window."""
+def ranked(found: WindowSpans, n_best: int) -> Decoded:
+    """Keep each question's `n_best` best candidates."""
+    features, windows, spans, scores = found.features, found.windows, found.characters, found.scores
+    null, log_totals = found.null_scores, found.log_totals
     window_questions, count = features.columns["window_question"], features.account.questions
     questions = window_questions[windows]
     order = np.lexsort((-scores, spans[:, 1], spans[:, 0], questions))

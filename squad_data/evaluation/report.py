@@ -1,12 +1,10 @@
-"""The score report: a row for each question as CSV or JSON Lines, or a page of the worst answers in context."""
+"""The score report: a row for each question as a table, or a page of the worst answers in context."""
 
 from __future__ import annotations
 
-import csv
-import io
-import json
 import os
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,18 +16,17 @@ from bridge.errors import SettingsError
 from bridge.storage.atomic import atomic_file
 
 from ..display import framed, render
+from ..display.tables import TABLE_ENDINGS, write_table
 from ..normalization import normalize
 from .grading import Grading, Passage
 from .scoring import warn_of_repeated_ids
 
-_ENDINGS = (".csv", ".jsonl", ".html")
+_ENDINGS = (*TABLE_ENDINGS, ".html")
 _MAX_SHOWN = 100
 _MARGIN_CHARACTERS = 160
 _CURVE_POINTS = 200
 # The page groups questions by the words in their gold answer. Each group has the most words that it takes.
 _LENGTHS = {"no answer": 0, "1 word": 1, "2 words": 2, "3 to 5 words": 5, "6 to 10 words": 10, "longer": np.inf}
-# A spreadsheet takes a cell that starts with one of these for a formula.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 class ScoreReport:
@@ -118,23 +115,19 @@ class ScoreReport:
         """Write the report, whole or not at all. An earlier file is replaced.
 
         Args:
-            path: Its ending chooses the form: .csv, .jsonl or .html.
+            path: Its ending chooses the form: .xlsx, .csv, .jsonl or .html.
         """
-        text = {".csv": self._table, ".jsonl": self._json_lines, ".html": self._page}[check_report_path(path)]()
-        with atomic_file(as_path(path)) as file:
-            file.write(text.encode("utf-8", "backslashreplace"))
+        if (ending := check_report_path(path)) == ".html":
+            with atomic_file(as_path(path)) as file:
+                file.write(self._page().encode())
+            return
+        rows: Iterable[dict[str, Any]] = self.rows
+        if ending != ".jsonl":
+            rows = (row | {"gold": " | ".join(dict.fromkeys(row["gold"]))} for row in rows)
+        write_table(as_path(path), list(self.rows[0]), (list(row.values()) for row in rows))
 
     def _file_names(self) -> list[str]:
         return [name for name, count in self._grading.key.files for _ in range(count)]
-
-    def _json_lines(self) -> str:
-        return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in self.rows)
-
-    def _table(self) -> str:
-        table = io.StringIO()
-        csv.writer(table).writerows([self.rows[0], *(map(_cell, row.values()) for row in self.rows)])
-        # Without the byte order mark, Excel reads the file in the system's own encoding.
-        return f"\ufeff{table.getvalue()}"
 
     def _page(self) -> str:
         grading, reference, rows = self._grading, self._reference, self.rows
@@ -180,12 +173,6 @@ def _column(grading: Grading, name: str) -> list[float | None]:
     scores = grading.by_question[name].astype(object) if grading.scores else np.empty(len(grading.labelled), object)
     scores[~grading.labelled] = None
     return list(scores)
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, list):
-        value = " | ".join(dict.fromkeys(value))
-    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
 
 
 class Excerpt(NamedTuple):

@@ -61,10 +61,10 @@ class Predictions:
         return self.decoded.features.ragged("id_text").texts()
 
     def texts(self) -> list[str]:
-        return self._submission.final_texts
+        return self.submission.final_texts
 
     def answers(self) -> list[Answer]:
-        ids, given, answers = self.ids(), self._submission, []
+        ids, given, answers = self.ids(), self.submission, []
         warn_of_repeated_ids(ids)
         probabilities = given.probabilities or [None] * len(ids)
         columns = given.declined.tolist(), self.decoded.null_odds.tolist(), self.decoded.candidates(0, len(ids))
@@ -74,10 +74,10 @@ class Predictions:
         return answers
 
     def graded(self) -> Grading:
-        return Grading(AnswerKey.of_features(self.decoded.features), self._submission, self.options)
+        return Grading(AnswerKey.of_features(self.decoded.features), self.submission, self.options)
 
     @cached_property
-    def _submission(self) -> Submission:
+    def submission(self) -> Submission:
         """Without a threshold, a model may decline only where the data has unanswerable questions."""
         decoded, threshold = self.decoded, self.options.null_threshold
         may_decline = threshold is not None or decoded.features.account.unanswerable

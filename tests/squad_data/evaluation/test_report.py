@@ -71,8 +71,8 @@ def test_the_files_hold_the_same_rows_and_no_formula(tmp_path):
         table = list(csv.DictReader(file))
     assert [row["prediction"] for row in table] == [row["prediction"] for row in report.rows]
     assert (table[1]["question"], table[1]["gold"]) == (f"'{ROWS[1]['question']}", "Ghent")
-    with pytest.raises(SettingsError, match=r"must end in one of \.csv"):
-        report.save(tmp_path / "rows.xlsx")
+    with pytest.raises(SettingsError, match=r"must end in one of \.xlsx"):
+        report.save(tmp_path / "rows.pdf")
 
 
 def test_the_page_marks_the_copy_that_was_meant_and_runs_nothing(tmp_path):

@@ -1,0 +1,196 @@
+"""Write rows as a workbook, CSV or JSON Lines, whole or not at all. Text stays text: no cell becomes a formula.
+
+A cell that a format cannot hold as it is gets counted, and the counts come as warnings.
+"""
+
+from __future__ import annotations
+
+import csv
+import datetime
+import io
+import json
+import math
+import pickle
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from pathlib import Path
+from typing import IO, Any
+
+from bridge.errors import OutputError, warn
+from bridge.storage.atomic import atomic_file
+
+Rows = Iterable[Sequence[Any]]
+
+# A spreadsheet that opens a CSV file takes such a cell for a formula, unless it is only a negative number.
+_FORMULA = re.compile(r" *(?!-[\d.,]+(?:[eE][-+]?\d+)?%?\Z)[-=+@\t\r\n]")
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# These are Excel's limits. It counts a cell's length in UTF-16 units.
+_CELL_LENGTH, _SHEET_ROWS, _SHEET_COLUMNS, _DIGITS, _FIRST_YEAR = 32_767, 1_048_576, 16_384, 15, 1900
+_TIME_FORMATS = {
+    datetime.datetime: "yyyy-mm-dd hh:mm:ss",
+    datetime.date: "yyyy-mm-dd",
+    datetime.time: "hh:mm:ss",
+    datetime.timedelta: "[h]:mm:ss",
+}
+_COLUMN_WIDTH = 20
+_CHANGES = {
+    "formula": "cells with a ' put in front, so that a spreadsheet does not run them (.xlsx and .jsonl need none)",
+    "control": "cells with control characters, which a workbook stores as escapes such as _x001B_",
+    "long": f"cells cut to a workbook's limit of {_CELL_LENGTH:,} characters (.csv and .jsonl have none)",
+    "surrogate": "cells with half of a surrogate pair, written as its escape",
+    "sheets": f"further sheets, since one holds {_SHEET_ROWS:,} rows",
+}
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Rows) -> None:
+    """Write one row at a time, in the format that the path's ending names. Each row has a value for each column."""
+    changes = Counter[str]()
+    with atomic_file(path) as file:
+        _WRITERS[path.suffix.lower()](file, columns, rows, changes)
+    for change, count in changes.items():
+        warn(f"{path}: {_CHANGES[change]}: {count:,}")
+
+
+class SpooledRows:
+    """Rows that wait in a temporary file, since a table's header needs the columns of all of them.
+
+    Only the context manager's block may use it.
+    """
+
+    def __init__(self) -> None:
+        self._places: dict[str, int] = {}
+        self._count = 0
+
+    def __enter__(self) -> SpooledRows:
+        self._file = tempfile.TemporaryFile()
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self._file.close()
+
+    @property
+    def columns(self) -> list[str]:
+        """Every row's keys, in the order in which they first came."""
+        return list(self._places)
+
+    def add(self, row: Mapping[str, Any], last_cells: Sequence[Any]) -> None:
+        """Keep a row, and cells that are to follow all the columns."""
+        cells = {self._places.setdefault(name, len(self._places)): value for name, value in row.items()}
+        pickle.dump((cells, last_cells), self._file)
+        self._count += 1
+
+    def rows(self) -> Iterator[list[Any]]:
+        self._file.seek(0)
+        for _ in range(self._count):
+            cells, last_cells = pickle.load(self._file)
+            yield [*map(cells.get, range(len(self._places))), *last_cells]
+
+
+def _write_json_lines(file: IO[bytes], columns: Sequence[str], rows: Rows, _changes: Counter[str]) -> None:
+    for row in rows:
+        # Half of a surrogate pair has no UTF-8 form, and Python's escape for it is also JSON's.
+        line = json.dumps(dict(zip(columns, map(_plain, row), strict=True)), ensure_ascii=False, default=str)
+        file.write(f"{line}\n".encode("utf-8", "backslashreplace"))
+
+
+def _write_csv(file: IO[bytes], columns: Sequence[str], rows: Rows, changes: Counter[str]) -> None:
+    def cell(value: Any) -> Any:
+        if not isinstance(value := _flat(value, changes), str) or not _FORMULA.match(value):
+            return value
+        changes["formula"] += 1
+        return f"'{value}"
+
+    # Without the byte order mark, Excel reads the file in the system's own encoding.
+    with io.TextIOWrapper(file, "utf-8-sig", newline="") as text:
+        writer = csv.writer(text)
+        writer.writerow(map(cell, columns))
+        writer.writerows(map(cell, row) for row in rows)
+
+
+def _write_workbook(file: IO[bytes], columns: Sequence[str], rows: Rows, changes: Counter[str]) -> None:
+    import xlsxwriter
+
+    if len(columns) > _SHEET_COLUMNS:
+        raise OutputError(f"a workbook holds {_SHEET_COLUMNS:,} columns, not {len(columns):,}; write .csv or .jsonl")
+    with tempfile.TemporaryDirectory() as scratch:
+        book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True})
+        # The date is fixed, so that the same rows give the same bytes.
+        book.set_properties({"created": datetime.datetime(2000, 1, 1)})
+        formats = {kind: book.add_format({"num_format": form}) for kind, form in _TIME_FORMATS.items()}
+        # In Excel's text format, a cell such as =1+1 stays text even after it is edited.
+        formats[str], heading = book.add_format({"num_format": "@"}), book.add_format({"bold": True})
+        for number, row in enumerate(rows):
+            if (line := number % (_SHEET_ROWS - 1) + 1) == 1:
+                sheet = book.add_worksheet()
+                sheet.freeze_panes(1, 0)
+                sheet.set_column(0, len(columns) - 1, _COLUMN_WIDTH)
+                changes.update(["sheets"] if number else [])
+                for column, name in enumerate(columns):
+                    _write_text(sheet, 0, column, _flat(name, changes), heading, changes)
+            for column, value in enumerate(row):
+                _write_cell(sheet, line, column, _flat(value, changes), formats, changes)
+        try:
+            book.close()
+        except xlsxwriter.exceptions.FileCreateError as error:
+            raise error.args[0] from None
+
+
+def _write_cell(
+    sheet: Any, line: int, column: int, value: Any, formats: Mapping[type, Any], changes: Counter[str]
+) -> None:
+    """Numbers, dates and truth values keep their type, unless a workbook would change them. Those become text."""
+    kind = next((kind for kind in _TIME_FORMATS if isinstance(value, kind)), None)
+    if isinstance(value, bool):
+        sheet.write_boolean(line, column, value)
+    elif isinstance(value, float) or (isinstance(value, int | Decimal) and _digits(value) <= _DIGITS):
+        sheet.write_number(line, column, value)
+    elif kind and not getattr(value, "tzinfo", None) and getattr(value, "year", _FIRST_YEAR) >= _FIRST_YEAR:
+        sheet.write_datetime(line, column, value, formats[kind])
+    elif text := "" if value is None else str(value):
+        _write_text(sheet, line, column, text, formats[str] if _FORMULA.match(text) else None, changes)
+
+
+def _digits(number: int | Decimal) -> int:
+    return len(Decimal(number).as_tuple().digits)
+
+
+def _write_text(sheet: Any, line: int, column: int, text: str, style: Any, changes: Counter[str]) -> None:
+    if len(text) > _CELL_LENGTH // 2 and len(units := text.encode("utf-16-le")) > 2 * _CELL_LENGTH:
+        text = units[: 2 * _CELL_LENGTH].decode("utf-16-le", "ignore")
+        changes["long"] += 1
+    if _CONTROL.search(text):
+        changes["control"] += 1
+    sheet.write_string(line, column, text, style)
+
+
+def _flat(value: Any, changes: Counter[str]) -> Any:
+    """Give a value as one cell. A list or an object becomes JSON."""
+    value = _plain(value)
+    if isinstance(value, list | dict):
+        value = json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, str) and _SURROGATE.search(value):
+        changes["surrogate"] += 1
+        return value.encode("utf-8", "backslashreplace").decode()
+    return value
+
+
+def _plain(value: Any) -> Any:
+    """Give Python's own types in place of numpy's and of bytes. NaN is a missing value, and infinity becomes text."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "backslashreplace")
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
+_WRITERS = {".xlsx": _write_workbook, ".csv": _write_csv, ".jsonl": _write_json_lines}
+TABLE_ENDINGS = tuple(_WRITERS)
