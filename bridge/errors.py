@@ -108,7 +108,7 @@ def with_flags(message: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     """A number with its noun, for a message: "1 batch", "1,200 batches"."""
-    ending = "" if count == 1 else "es" if noun.endswith(("ch", "sh", "s", "x")) else "s"
+    ending = "" if count == 1 else "es" if noun.endswith(("tch", "sh", "s", "x")) else "s"
     return f"{count:,} {noun}{ending}"
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 from bridge.arguments import check_choice, check_whole, settle_whole
 from bridge.errors import SettingsError, argument
@@ -19,6 +20,7 @@ Order = Literal["question-first", "context-first"]
 AlignmentMode = Literal["repair", "confident", "strict"]
 BlankAnswer = Literal["unanswerable", "unlabelled"]
 OnError = Literal["raise", "skip"]
+Precision = Literal["auto", "bfloat16", "float16"]
 Remainder = Literal["drop", "pad"]
 SplitBy = Literal["context", "title"]
 
@@ -169,3 +171,31 @@ class BatchSettings:
             object.__setattr__(self, "windows_per_row", windows_per_row)
         if self.windows_per_row and self.buckets:
             raise SettingsError("packed rows are all full length, so pack and buckets do not go together")
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    """How a model is fine-tuned. `fine_tune` documents each field."""
+
+    VALIDATION_SHARE: ClassVar[float] = 0.1
+
+    epochs: int = 2
+    batch_size: int = 8
+    learning_rate: float = 3e-5
+    negative_rate: float = BatchSettings.negative_rate
+    mixed_precision: Precision | None = None
+    seed: int = BatchSettings.seed
+    save_seconds: float = 300.0
+
+    def __post_init__(self) -> None:
+        settle_whole(self, "epochs", 1)
+        settle_whole(self, "batch_size", 1)
+        settle_whole(self, "seed", 0)
+        for name in ("learning_rate", "negative_rate", "save_seconds"):
+            if not isinstance(value := getattr(self, name), Real) or not 0 <= float(value) < math.inf:
+                raise SettingsError(f"{argument(name)} must be a number that is not negative, not {value!r}")
+            object.__setattr__(self, name, float(value))
+        if not self.learning_rate:
+            raise SettingsError(f"nothing is learnt with {argument('learning_rate', 0)}; the usual is 3e-5")
+        if self.mixed_precision is not None:
+            check_choice("mixed_precision", self.mixed_precision, get_args(Precision))

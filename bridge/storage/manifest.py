@@ -32,6 +32,7 @@ FORMAT_VERSIONS = {
     "results": 1,
     "tfrecord": 1,
     "tokenizer": 1,
+    "training": 1,
 }
 MAX_MANIFEST_BYTES = 1 << 30
 _LINES_A_BLOCK = 1000

@@ -24,6 +24,7 @@ COMMANDS = (
     "run",
     "score",
     "compare",
+    "train",
     "convert",
     "prepare",
     "audit",
@@ -76,7 +77,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
         problem.show()
         return problem.exit_code
     except (click.Abort, KeyboardInterrupt) as problem:
-        error("interrupted; run the same command again, which reuses any shards that were finished")
+        error("interrupted; run the same command again, which picks up any work that was saved")
         cause = problem.__cause__ or problem
         return SIGNALLED + int(cause.args[0] if isinstance(cause, _Stopped) else signal.SIGINT)
     except BrokenPipeError:

@@ -48,10 +48,9 @@ class SquadScores(keras.callbacks.Callback):  # type: ignore[misc]
         # Whatever would stop the scoring is found now, not after an epoch of training.
         max_answer_length = check_whole("max_answer_length", max_answer_length, 1)
         check_language(language)
-        account = module.account("validation")
-        if account.unlabelled == account.questions:
-            raise DataError("the validation data has no answers, so there is nothing to score against")
-        self._module, self._name, self._has_unanswerable = module, name, account.unanswerable > 0
+        check_scorable(module)
+        self._module, self._name = module, name
+        self._has_unanswerable = module.account("validation").unanswerable > 0
         self._score = partial(
             module.score, max_answer_length=max_answer_length, null_threshold=null_threshold, language=language
         )
@@ -89,6 +88,12 @@ class SquadScores(keras.callbacks.Callback):  # type: ignore[misc]
     def _keeps_length(self, batch: Any) -> bool:
         """Whether the logits are as long as the input. Padded to full length, bucketed rows would be misordered."""
         return bool(keras.tree.flatten(self.model(batch))[0].shape[1] == keras.tree.flatten(batch)[0].shape[1])
+
+
+def check_scorable(module: SquadDataModule) -> None:
+    account = module.account("validation")
+    if account.unlabelled == account.questions:
+        raise DataError("the validation data has no answers, so there is nothing to score against")
 
 
 def _is_bucketed(dataset: Any) -> bool:

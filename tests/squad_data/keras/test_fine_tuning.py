@@ -1,0 +1,231 @@
+"""`train` and `fine_tune`, on tiny models. tests/faults kills the real command at each kind of write."""
+
+import json
+import math
+import shutil
+import warnings
+from dataclasses import replace
+
+import keras
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import bridge
+from squad_data.checkpoints.folders import read_checkpoint
+from squad_data.keras import SpanModel, fine_tune, fine_tuning
+from squad_data.keras.weights import arrays_of, config_of
+from squad_data.settings import TrainingSettings
+from tests.helpers import CHECKOUT, question, squad_file, tree
+from tests.squad_data.checkpoints.support import FAMILIES, STORED, changed_checkpoint, letters
+from tests.squad_data.keras.support import save_checkpoint, stored_model
+
+pytestmark = pytest.mark.filterwarnings("ignore::bridge.DataWarning")
+
+# A BERT with dropout and a trained head, whose rows have at most 32 tokens.
+CHECKPOINT = STORED / "checkpoints/bert"
+ROWS = [question(f"{a} is {b}.", None if a == b else b, "who?", id=a + b) for a in "abcd" for b in "abcd"]
+STORED_RUN = CHECKOUT / "tests/stored/training-v1"
+
+
+def train(out, rows=ROWS[:11], validation=ROWS[11:], **options):
+    """Three epochs of two steps, the second of which has filler."""
+    defaults = {"model": CHECKPOINT, "tokenizer": letters(), "epochs": 3, "batch_size": 4, "learning_rate": 0.01}
+    return fine_tune(rows, validation, out=out, **defaults | {"stride": 4} | options)
+
+
+def train_and_copy(folder, **options):
+    """Keep a copy of the folder after every step, which is what a kill at that moment would leave."""
+
+    def copy(run):
+        if run.step:
+            shutil.copytree(folder / "out", folder / f"step-{run.step}")
+
+    return train(folder / "out", save_seconds=0, on_progress=copy, **options)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", bridge.DataWarning)
+        return train_and_copy(tmp_path_factory.mktemp("unbroken"))
+
+
+def saved_at(run, step, folder):
+    return shutil.copytree(run.folder.with_name(f"step-{step}"), folder / "out")
+
+
+def test_the_command_trains_a_model_that_the_other_commands_take(tmp_path, cli):
+    checkpoint, out, dev = tmp_path / "checkpoint", tmp_path / "out", tmp_path / "dev.json"
+    save_checkpoint(checkpoint)
+    cli("synth", "--out", dev, "--count", 60, "--seed", 1, "--max-words", 90, "--unanswerable", 0.2)
+    data = "synthetic:count=400,min_words=10,max_words=40,unanswerable=0.2"
+    command = ["train", data, dev, "--model", checkpoint, "--out", out, "--learning-rate", 0.03, "--epochs", 3]
+    printed = cli(*command).out
+    assert "3 epochs of" in printed and "Epoch 3" in printed and "Before training" not in printed
+    assert "finished already" in cli(*command).out
+    best = cli(*command, "--json").json["best"]
+    assert best["f1"] > 25 and f"with F1 {best['f1']:.2f}" in printed
+
+    # From here on, the tokenizer and the threshold can only come from the trained model's folder.
+    checkpoint.rename(tmp_path / "gone")
+    assert read_checkpoint(out).preprocessing.null_threshold == best["null_threshold"] != 0
+    model, inputs, results = tmp_path / "model.onnx", tmp_path / "inputs", tmp_path / "results"
+    cli("convert", out, "--out", model)
+    cli("export", dev, "--model", model, "--out", inputs)
+    cli("run", inputs, "--model", model, "--out", results)
+    scores = cli("score", inputs, results, "--null-threshold", best["null_threshold"], "--json").json
+    assert scores["f1"] == pytest.approx(best["f1"]) == scores["best_f1"]
+
+
+def test_a_finished_folder_has_the_model_and_its_reports_and_no_optimizer(unbroken):
+    model = {"config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}
+    assert tree(unbroken.folder).keys() == model | {"scores.json", "settings.json", "errors.html", "manifest.json"}
+    assert json.loads((unbroken.folder / "scores.json").read_text()) == unbroken.as_json()
+    assert bridge.verify(unbroken.folder) == []
+    assert (unbroken.step, unbroken.counts["trained_windows"], unbroken.counts["windows"]) == (6, 11, 11)
+    assert not list(unbroken.folder.parent.glob(".*"))
+
+
+@pytest.mark.parametrize("step", [1, 4, 5])
+def test_a_resumed_run_ends_with_the_bytes_of_an_unbroken_one(unbroken, tmp_path, step):
+    steps = []
+    run = train(saved_at(unbroken, step, tmp_path), on_progress=lambda run: steps.append(run.step))
+    assert steps[0] == step
+    assert run.epochs == unbroken.epochs
+    assert tree(run.folder) == tree(unbroken.folder)
+
+
+def test_a_run_that_this_format_stored_resumes(tmp_path):
+    out = shutil.copytree(STORED_RUN, tmp_path / "out")
+    stored = json.loads((out / "scores.json").read_text())
+    run = train(out)
+    assert (stored["step"], run.step, run.as_json()["epochs"][0]) == (3, 6, stored["epochs"][0])
+    assert run.epochs[-1].loss == pytest.approx(2.3756, abs=1e-3)
+
+
+def test_a_worse_epoch_never_replaces_a_better_one_even_after_resuming(unbroken, tmp_path, monkeypatch):
+    out, validate = saved_at(unbroken, 3, tmp_path), fine_tuning._Training._validate
+
+    def worse(training):
+        scores, report = validate(training)
+        return replace(scores, f1=-1.0), report
+
+    monkeypatch.setattr(fine_tuning._Training, "_validate", worse)
+    first = tree(out)
+    assert train(out).best == unbroken.epochs[0]
+    assert all(tree(out)[name] == first[name] for name in ("model.safetensors", "config.json", "errors.html"))
+
+
+def test_it_says_when_training_made_the_model_worse(tmp_path):
+    # The checkpoint's own answers are the gold, and training teaches it to give none.
+    contexts = [row["context"] for row in ROWS]
+    answers = stored_model("bert").answer("who?", contexts)
+    gold = [question(text, own.text, "who?", text, own.start) for text, own in zip(contexts, answers, strict=True)]
+    with pytest.warns(bridge.DataWarning, match=r"made the model worse: .* had F1 100\.00"):
+        run = train(tmp_path / "out", [question("a b.", None, "who?")], gold, epochs=2, learning_rate=0.5)
+    assert run.made_worse
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"epochs": 4, "stride": 2}, "`epochs=3`, `stride=4`, and this one has `epochs=4`, `stride=2`"),
+        ({"mixed_precision": "auto"}, "no `mixed_precision=`, and this one has"),
+        ({"rows": ROWS[1:11]}, "a different set of training questions"),
+        ({"validation": ROWS[12:]}, "a different set of validation questions"),
+        ({"model": STORED / "checkpoints/electra"}, "a different checkpoint"),
+        ({"tokenizer": letters(lowercase=False)}, "a different tokenizer"),
+    ],
+)
+@pytest.mark.parametrize("step", [3, 6])
+def test_other_settings_or_data_are_refused_by_name(unbroken, tmp_path, change, named, step):
+    out = saved_at(unbroken, step, tmp_path)
+    before = tree(out)
+    with pytest.raises(bridge.OutputError, match=named):
+        train(out, **change)
+    assert tree(out) == before
+
+
+def test_overwrite_replaces_only_another_run_and_a_checkpoint_may_move(unbroken, tmp_path):
+    out, steps = saved_at(unbroken, 6, tmp_path), []
+    moved = shutil.copytree(CHECKPOINT, tmp_path / "moved")
+    train(out, model=moved, overwrite=True, on_progress=lambda run: steps.append(run.step))
+    assert steps == [6]
+    assert train(out, epochs=1, overwrite=True).step == 2
+    assert bridge.verify(out) == []
+
+
+def test_a_folder_that_is_damaged_or_holds_something_else_is_left_alone(unbroken, tmp_path):
+    out = saved_at(unbroken, 3, tmp_path)
+    (out / "resume.bin").write_bytes(b"cut")
+    with pytest.raises(bridge.OutputError, match=r"resume\.bin is cut"):
+        train(out)
+    (out / "notes.txt").write_text("mine")
+    with pytest.raises(bridge.OutputError, match=r"also holds notes\.txt"):
+        train(out, overwrite=True)
+    with pytest.raises(bridge.OutputError, match="holds other files"):
+        train(tmp_path, overwrite=True)
+    with pytest.raises(bridge.SettingsError, match="also the checkpoint"):
+        train(unbroken.folder, model=unbroken.folder, overwrite=True)
+
+
+@pytest.mark.parametrize(("batch_size", "finding"), [(1, "the loss is nan"), (8, "logits are not all numbers")])
+def test_a_run_that_diverges_stops_and_saves_no_model(tmp_path, batch_size, finding):
+    with pytest.raises(bridge.DataError, match=f"stopped at step .*{finding}; try a lower `learning_rate=`"):
+        train(tmp_path / "out", epochs=1, batch_size=batch_size, learning_rate=1e30)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_mixed_precision_trains_as_float32_does_and_resumes(unbroken, tmp_path, precision, monkeypatch):
+    models, fit = [], SpanModel.fit
+    monkeypatch.setattr(SpanModel, "fit", lambda model, *a, **k: models.append(model) or fit(model, *a, **k))
+    run = train_and_copy(tmp_path, mixed_precision=precision, epochs=1)
+    assert (models[0].backbone.compute_dtype, keras.config.dtype_policy().name) == (precision, "float32")
+    assert isinstance(models[0].optimizer, keras.optimizers.LossScaleOptimizer) == (precision == "float16")
+    assert run.epochs[0].loss == pytest.approx(unbroken.epochs[0].loss, rel=0.2)
+    assert {array.dtype for array in load_file(run.folder / "model.safetensors").values()} == {np.dtype("float32")}
+    assert tree(train(tmp_path / "step-1", mixed_precision=precision, epochs=1).folder) == tree(run.folder)
+
+
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family not in ("camembert", "xlm-roberta")])
+def test_every_weight_decays_but_biases_and_norms(family):
+    model = fine_tuning._compiled_model(STORED / "checkpoints" / family, letters(), TrainingSettings(), 1)
+    config = config_of(model.backbone, family)
+    model.optimizer.weight_decay = 1000.0
+    before = arrays_of(model.backbone, model.head, config)
+    model.optimizer.apply([np.zeros(each.shape, np.float32) for each in model.trainable_variables])
+    after = arrays_of(model.backbone, model.head, config)
+    used = {name for name in before if before[name].any()}
+    decayed = {name for name in used if (after[name] != before[name]).any()}
+    # In transformers' layout, a bias or a norm's scale is exactly a tensor of one axis.
+    assert decayed == {name for name in used if before[name].ndim == 2} != used
+
+
+@pytest.mark.parametrize("steps", [1, 2, 25])
+def test_the_rate_peaks_after_a_tenth_and_no_step_is_wasted(steps):
+    rates = np.array(fine_tuning._WarmUpAndDecay(2.0, steps)(np.arange(steps + 1)))
+    assert (rates.argmax() + 1, rates.max(), rates[-1]) == (math.ceil(steps / 10), 2.0, 0.0)
+    assert rates[:-1].min() > 0
+
+
+def test_the_example_spreadsheet_is_less_than_a_batch_and_trains(tmp_path, cli):
+    save_checkpoint(tmp_path / "checkpoint")
+    data = [CHECKOUT / "examples/help_desk.csv", "--column", "context=Article", "--batch-size", 16]
+    done = cli("train", *data, "--model", tmp_path / "checkpoint", "--out", tmp_path / "out")
+    assert "26 of the 27 windows of 27 questions" in done.out and "2 epochs of 1 step;" in done.out
+    assert "only 3 questions" in done.err and "leaves out" not in done.err
+
+
+def test_mistakes_are_found_before_training(tmp_path, cli):
+    out, data = ["--out", tmp_path / "out"], squad_file(tmp_path / "data.json", ROWS)
+    model = ["--model", changed_checkpoint(tmp_path / "no-tokenizer")]
+    assert "name it with --tokenizer" in cli("train", data, *model, *out, status=2).err
+    assert "leave out VALIDATION" in cli("train", data, data, *model, *out, "--validation-share", 0.2, status=2).err
+    assert "--learning-rate must be" in cli("train", data, *model, *out, "--learning-rate", "nan", status=2).err
+    with pytest.raises(bridge.SettingsError, match="positions for at most `max_length=32`"):
+        train(tmp_path / "out", max_length=64)
+    with pytest.raises(bridge.DataError, match="validation data has no answers"):
+        train(tmp_path / "out", validation=[{"context": "a", "question": "who?"}])
+    assert not (tmp_path / "out").exists()
