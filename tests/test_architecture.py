@@ -34,23 +34,21 @@ SOURCES = {
 
 
 def imports(module):
-    """The project's modules that this one imports at run time, at its top or inside functions."""
+    """The project's modules that this one imports: at its top, inside functions or only for type checking."""
     package = module if SOURCES[module].name == "__init__.py" else module.rpartition(".")[0]
-    pending, found = [ast.parse(SOURCES[module].read_text())], set()
-    while pending:
-        node = pending.pop()
+    found = set()
+    for node in ast.walk(ast.parse(SOURCES[module].read_text())):
         if isinstance(node, ast.ImportFrom):
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             found |= {name if (name := f"{base}.{alias.name}") in SOURCES else base for alias in node.names}
         elif isinstance(node, ast.Import):
             found |= {alias.name for alias in node.names}
-        elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-            pending += ast.iter_child_nodes(node)
     return found & SOURCES.keys()
 
 
 def test_imports_go_one_way():
-    graph = {module: imports(module) for module in SOURCES}
+    # A package's own `__init__` names its public objects for type checkers, and loads them only when they are used.
+    graph = {module: imports(module) for module in SOURCES if "." in module}
     assert "bridge.stream" in graph["squad_data.batching.rows"]
     graphlib.TopologicalSorter(graph).prepare()
     upward = [(module, name) for module in graph for name in graph[module] if layer(name) > layer(module)]

@@ -14,11 +14,19 @@ from typing import Any
 from ..arguments import as_path
 from ..errors import DataError, SettingsError, argument, counted, require, warn
 from ..ordering import draws
-from ..reading.huggingface import has_saved_splits, hub_name, is_repository, is_saved, open_saved, saved_files
 from ..reading.inputs import InputFile, unchanged
 from ..reading.parts import parts_of
 from ..reading.paths import data_files, expand, input_file
-from ..reading.splits import choose_split, refuse_split
+from ..reading.splits import (
+    choose_split,
+    has_saved_splits,
+    hub_name,
+    is_repository,
+    is_saved,
+    open_saved,
+    refuse_split,
+    saved_files,
+)
 from .builders import LOADER_OPTIONS, Builder, explained
 from .fields import FieldVocabulary, fields_by_column
 from .handlers import ADGEN, ROW_METHODS

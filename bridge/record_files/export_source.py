@@ -17,8 +17,8 @@ from ..exports.layouts import DEFAULT_LAYOUT, layout_for, numbered_destinations
 from ..exports.plan import ExportOptions, ExportPlan, plan_export
 from ..exports.writer import write_export
 from ..ordering import draws
-from ..reading.huggingface import has_saved_splits, is_saved, open_saved, saved_files
 from ..reading.inputs import InputFile, unchanged
+from ..reading.splits import has_saved_splits, is_saved, open_saved, saved_files
 from ..storage.atomic import check_target
 from ..storage.manifest import MANIFEST, Manifest, read_manifest, require_intact
 from ..stream import Arrays, Batch, BatchStream

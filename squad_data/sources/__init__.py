@@ -16,11 +16,10 @@ from typing import Any
 
 from bridge.errors import SettingsError
 from bridge.reading.arrow_files import ArrowRows
-from bridge.reading.huggingface import has_saved_splits, hub_name, is_repository, is_saved, saved_files
 from bridge.reading.parts import FilePart, parts_of
 from bridge.reading.paths import data_files, expand, has_split_files, input_file
 from bridge.reading.records import Record
-from bridge.reading.splits import UnnamedSplitError
+from bridge.reading.splits import UnnamedSplitError, has_saved_splits, hub_name, is_repository, is_saved, saved_files
 
 from ..settings import ReadOptions
 from .dialects import fields_for

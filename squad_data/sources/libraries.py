@@ -10,9 +10,8 @@ from typing import Any
 
 from bridge.adapters.pipelines import tf_is_endless
 from bridge.errors import DataError, SettingsError, first_line, require, warn
-from bridge.reading.huggingface import hub_name
 from bridge.reading.records import Record, numbered
-from bridge.reading.splits import choose_split
+from bridge.reading.splits import choose_split, hub_name
 
 from .fields import Fields
 from .origins import Origin
