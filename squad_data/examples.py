@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from itertools import chain
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -41,6 +42,8 @@ class Question(msgspec.Struct, gc=False):
     textless: Sequence[int] = ()
     """Which of its answers came as a span with no text."""
     part: int = 0
+    rows: Sequence[Mapping[str, Any]] = ()
+    """The source's own rows that it was read from, where the reader was asked to keep them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +74,8 @@ class Examples:
     textless: Sequence[int] = ()
     """The indices of the answers that came as a span with no text. Reading has converted their offsets to characters
     and cut their texts from the context, so that a text standing at its offset proves nothing."""
+    rows: Sequence[Sequence[Mapping[str, Any]]] = ()
+    """Each question's own rows, in a shard from `Source.shards_with_rows`. An annotation tool may give it several."""
 
     @classmethod
     def of(cls, rows: Sequence[Question], contexts: list[str], context_index: Sequence[int]) -> Examples:
@@ -89,6 +94,7 @@ class Examples:
             answer_texts=list(chain.from_iterable(texts)),
             answer_starts=np.fromiter(chain.from_iterable([row.answer_starts for row in rows]), np.int64),
             textless=[first + own for row, first in zip(rows, firsts, strict=False) for own in row.textless],
+            rows=[row.rows for row in rows] if rows and rows[0].rows else (),
         )
 
     def __len__(self) -> int:

@@ -22,7 +22,7 @@ BRIDGE = (
 )
 SQUAD_DATA = (
     "settings notes examples normalization display sources alignment tokenization features batching "
-    "checkpoints device evaluation audit module keras graphcore reference_run conversion commands"
+    "checkpoints device evaluation audit answering module keras graphcore reference_run conversion inference commands"
 )
 LAYERS = [*(f"bridge.{name}" for name in BRIDGE.split()), *(f"squad_data.{name}" for name in SQUAD_DATA.split())]
 BOTTOM = {"bridge": "errors", "squad_data": "settings"}

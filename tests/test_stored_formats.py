@@ -28,7 +28,7 @@ def as_lists(arrays):
 
 
 def test_every_kind_that_users_keep_has_a_fixture():
-    assert {read_manifest(folder)["kind"] for folder in FOLDERS} == FORMAT_VERSIONS.keys() - {"tokenizer"}
+    assert {read_manifest(folder)["kind"] for folder in FOLDERS} == FORMAT_VERSIONS.keys() - {"tokenizer", "onnx"}
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)

@@ -21,6 +21,8 @@ class Vocabulary(Protocol):
     """Whether a list under `data` may hold further lists of records, under `data` or `paragraphs`."""
     all_text: bool
     """Whether every cell of a table is text. Otherwise an empty cell is None, and a workbook's numbers are numbers."""
+    keeps_rows: bool
+    """Whether the caller will write the rows back, and so needs a table's records to be `TableRow`s."""
 
     @property
     def keys(self) -> Callable[[tuple[Any, ...]], object]:
@@ -81,6 +83,17 @@ class WithRepeatedKeys(dict[Any, Any]):
         for key in among:
             if key in self.repeated:
                 raise Malformed(repeats(key))
+
+
+class TableRow(dict[str, Any]):
+    """A table's record, which also knows its whole row: a workbook's dates as dates, and columns that have no name."""
+
+    stored: dict[str, Any]
+
+
+def own_columns(record: Mapping[Any, Any]) -> dict[str, Any]:
+    """Give all that a record's row held, for writing it back."""
+    return record.stored if isinstance(record, TableRow) else {str(key): value for key, value in record.items()}
 
 
 def repeats(key: object) -> str:

@@ -9,16 +9,16 @@ from __future__ import annotations
 import csv
 import re
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 from ..errors import DataError, SettingsError, argument, counted, first_line, suggest
 from . import limits
 from .json_files import is_json
-from .records import Malformed, Record, Vocabulary
+from .records import Malformed, Record, TableRow, Vocabulary
 from .streams import Content
 
 _SEPARATORS = ",\t;|"
@@ -151,8 +151,8 @@ def workbook_records(content: Content, fields: Vocabulary) -> Iterator[Record]:
             f"{counted(len(dates), 'cell')} stored as a date or time, and read as in {dates[0]}; "
             "to keep what was typed, format such cells as text"
         )
-    values = ([_value(cell, fields.all_text) for cell in row] for row in body)
-    return _table_records(header, ((_place(sheet, at), row) for at, row in enumerate(values, start + 1)), fields)
+    placed = ((_place(sheet, at), row) for at, row in enumerate(body, start + 1))
+    return _table_records(header, placed, fields, lambda row: [_value(cell, fields.all_text) for cell in row])
 
 
 def _sheets(content: Content) -> tuple[_Sheets, _Sheets]:
@@ -221,7 +221,12 @@ def _report_titles(content: Content, titles: Sequence[str]) -> None:
         content.warn(f"left out {counted(len(titles), 'line')} above the header, such as {titles[0].strip()[:60]!r}")
 
 
-def _table_records(header: list[str], rows: Iterable[tuple[str, list[Any]]], fields: Vocabulary) -> Iterator[Record]:
+def _table_records(
+    header: list[str],
+    rows: Iterable[tuple[str, list[Any]]],
+    fields: Vocabulary,
+    values_of: Callable[[list[Any]], list[Any]] = list,
+) -> Iterator[Record]:
     """Each row under the header's names. Empty rows are passed over."""
     names = [cell.strip() for cell in header]
     fields.keys(tuple(names))
@@ -230,7 +235,9 @@ def _table_records(header: list[str], rows: Iterable[tuple[str, list[Any]]], fie
     needed = [
         at for at, name in enumerate(names) if name and (blank is None or fields.field_of(name) in fields.required)
     ]
-    for place, cells in rows:
+    own_names, named = _distinct(names), max((at + 1 for at, name in enumerate(names) if name), default=0)
+    for place, stored in rows:
+        cells = values_of(stored)
         first = str(cells[0]) if cells else ""
         if not first.strip() and not any(str(cell).strip() for cell in cells):
             continue
@@ -240,13 +247,35 @@ def _table_records(header: list[str], rows: Iterable[tuple[str, list[Any]]], fie
         if len(cells) <= max(needed, default=0) or any(cells[len(names) :]):
             fault = f"{counted(len(cells), 'cell')} under a header of {len(names)}"
             yield place, "", Malformed(f"{fault}; check the row's quotes and separators")
-        else:
-            cells += [""] * (len(names) - len(cells))
-            yield (
-                place,
-                "",
-                {name: blank if cell == "" else cell for name, cell in zip(names, cells, strict=False) if name},
-            )
+            continue
+        cells += [""] * (len(names) - len(cells))
+        record = {name: blank if cell == "" else cell for name, cell in zip(names, cells, strict=False) if name}
+        if fields.keeps_rows:
+            record = TableRow(record)
+            record.stored = _stored_row(own_names, named, stored)
+        yield place, "", record
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Give a column that has no name, or an earlier column's, a name that ends in its number."""
+    distinct: list[str] = []
+    for number, name in enumerate(names, 1):
+        own = name
+        while not own or own in distinct or (own != name and own in names):
+            own = f"{own or 'column'}_{number}"
+        distinct.append(own)
+    return distinct
+
+
+def _stored_row(names: list[str], named: int, cells: list[Any]) -> dict[str, Any]:
+    """Name the cells, up to the last that has a name or a value. A workbook stores even a whole number as a float."""
+    width = max([named, *(at + 1 for at, cell in enumerate(cells) if cell != "")])
+    values = (
+        int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else cell for cell in cells
+    )
+    return {
+        name: None if cell == "" else cell for name, cell in zip(names[:width], chain(values, repeat("")), strict=False)
+    }
 
 
 def _fields_in(cells: list[str], fields: Vocabulary) -> set[str | None]:

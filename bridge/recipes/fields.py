@@ -32,7 +32,7 @@ _ANYTHING = r'[^\s"\[\]{}]'
 class FieldVocabulary:
     """The readers' `Vocabulary`. `names` gives each one's field; `container` is the key above the records."""
 
-    nests, all_text = False, True
+    nests, all_text, keeps_rows = False, True, False
 
     def __init__(self, names: Mapping[str, str], required: Sequence[str], container: str | None) -> None:
         self._fields = {_plain(part): field for name, field in names.items() for part in (name.split(".")[0], name)}

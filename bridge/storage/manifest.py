@@ -28,6 +28,7 @@ FORMAT_VERSIONS = {
     "features": 1,
     "graphcore": 1,
     "model": 1,
+    "onnx": 1,
     "pack": 1,
     "results": 1,
     "tfrecord": 1,

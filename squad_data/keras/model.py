@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import ops
 
-from bridge.arguments import as_path, check_whole
+from bridge.arguments import as_path
 from bridge.errors import SettingsError, argument, warn
 from bridge.ragged import Array
 from bridge.stream import Arrays
 
+from ..answering import LoadedModel, Texts
 from ..batching.rows import LABELS, PACKED_INPUTS
 from ..checkpoints.checkpoint import (
     MASKED_LOGIT,
@@ -31,9 +34,9 @@ from ..checkpoints.checkpoint import (
 from ..checkpoints.families import HEAD
 from ..checkpoints.folders import CheckpointFiles, read_checkpoint, save_checkpoint
 from ..checkpoints.onnx_file import Reference, write_onnx
-from ..features.preprocessing import Preprocessing
+from ..evaluation import ScoreOptions
+from ..features.preprocessing import Choices, Preprocessing
 from ..settings import DEFAULT_MAX_ANSWER_LENGTH, FeatureSettings
-from .answering import Forward, Texts, answers_of, paired
 from .backbones import BackboneLayers, keras_hub, model_type_of
 from .loss import window_logits
 from .weights import arrays_of, as_array, backbone_from, config_of, fill
@@ -75,7 +78,7 @@ class SpanModel(keras.Model):  # type: ignore[misc]
         outputs = [_Logits(index, name)(both, inputs["attention_mask"]) for index, name in enumerate(LABELS)]
         super().__init__(inputs=inputs, outputs=outputs, **kwargs)
         self.backbone, self.head, self.packed = backbone, head, packed
-        self._forward = Forward()
+        self._forward = _Forward()
         if is_new_head:
             head.squad_data_untrained = head_digest(as_array(head.kernel).T)
 
@@ -158,7 +161,7 @@ class SpanModel(keras.Model):  # type: ignore[misc]
             question: A question, or a list of them.
             context: A context, or a list of them. One text goes with every entry of the other list.
             null_threshold: Answer "" where the no-answer odds are above this; 0 suits a model trained on SQuAD 2.0.
-                By default the best span is always the answer.
+                The default is the model's own. If it has none, the best span is always the answer.
             max_answer_length: The most tokens in an answer.
             n_best: How many spans to keep in each answer's `candidates`.
             batch_size: The windows to run at once.
@@ -168,17 +171,11 @@ class SpanModel(keras.Model):  # type: ignore[misc]
             print(answer.text, answer.start, answer.end, answer.probability)
         """
         self._warn_if_untrained()
-        answers = answers_of(
-            self,
-            self._forward,
-            known(self.preprocessing),
-            paired(question, context),
-            batch_size=check_whole("batch_size", batch_size, 1),
-            max_answer_length=max_answer_length,
-            n_best=n_best,
-            null_threshold=null_threshold,
+        model = LoadedModel(
+            partial(self._forward, self), list(self.input), Choices().resolve(known(self.preprocessing))
         )
-        return answers[0] if isinstance(question, str) and isinstance(context, str) else answers
+        options = ScoreOptions(max_answer_length, null_threshold, n_best=n_best)
+        return model.answer(question, context, options, batch_size)
 
     def to_onnx(
         self,
@@ -359,6 +356,24 @@ def keras_reference(model: SpanModel, packed: bool) -> Reference:
             return np.stack(list(map(as_array, model(rows))))
 
     return Reference("Keras", logits, _HALF_PRECISION_TOLERANCES.get(model.backbone.compute_dtype, Reference.tolerance))
+
+
+class _Forward:
+    """A model's forward pass, traced once for all shapes. `predict` traces each anew, and an eager call is slow."""
+
+    def __init__(self) -> None:
+        self._weights: list[int] = []
+        self._traced: Callable[[Arrays], Any]
+
+    def __call__(self, model: Any, inputs: Arrays) -> list[Array]:
+        if keras.backend.backend() != "tensorflow":
+            return list(map(ops.convert_to_numpy, model(inputs)))
+        # LoRA and quantizing give a model other weights, which an earlier trace would not read.
+        if self._weights != (weights := list(map(id, model.weights))):
+            specs = dict.fromkeys(inputs, tf.TensorSpec((None, None), tf.int32))
+            self._traced = tf.function(lambda rows: model(rows), autograph=False).get_concrete_function(specs)
+            self._weights = weights
+        return list(map(ops.convert_to_numpy, self._traced(tf.nest.map_structure(tf.constant, inputs))))
 
 
 class _Encoder(keras.layers.Layer):  # type: ignore[misc]

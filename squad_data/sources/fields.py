@@ -64,6 +64,7 @@ class Fields:
     leaves: tuple[str, ...] = ("context", "question", "qas")
     nests = True
     all_text = False
+    keeps_rows = False
 
     def __init__(self, columns: Mapping[str, str], tools: Sequence[Naming]) -> None:
         for field in columns:
@@ -94,7 +95,7 @@ class Fields:
         """The columns of a table that are worth reading; all of them if a message will have to list them."""
         every = list(keys)
         known = [key for key in every if self.field_of(key)]
-        return known if self.is_header(known) else every
+        return known if self.is_header(known) and not self.keeps_rows else every
 
     def is_header(self, keys: Iterable[str]) -> bool:
         found = {field for key in keys for field in self.keys((key,))}

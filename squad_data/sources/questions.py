@@ -15,12 +15,13 @@ from typing import Any
 
 from bridge.errors import DataError, argument, warn
 from bridge.reading import limits
-from bridge.reading.records import Malformed, RawRecords, Record, decoded, inside, shown
+from bridge.reading.records import Malformed, RawRecords, Record, decoded, inside, own_columns, shown
 
 from ..examples import Gold, Question
 from ..settings import ReadOptions
 from .answers import EMPTY, AnswerReader
 from .dialects import DIALECTS, fields_for, translate
+from .dialects.contract import Joined
 from .fast_path import Decoded, plain_questions
 from .meaning import apply_marker
 from .origins import Part
@@ -39,9 +40,12 @@ class Piece:
     """The user's columns that were not met while cutting, which alone sees the keys around the records."""
 
 
-def read_questions(part: Part | Piece, number: int, options: ReadOptions, notes: Counter[str]) -> Iterator[Question]:
+def read_questions(
+    part: Part | Piece, number: int, options: ReadOptions, notes: Counter[str], keep_rows: bool = False
+) -> Iterator[Question]:
     """The questions of a source's part `number`. An empty answer is "unanswerable" only if the part has labels."""
     reader = _Reader(part, options, notes)
+    reader.fields.keeps_rows = keep_rows
     labelled = True if options.blank_answer == "unanswerable" or reader.is_cut else None
     for question in reader.questions():
         question.part = number
@@ -125,8 +129,8 @@ class _Reader:
             )
 
     def _decoded(self, records: Iterable[Record]) -> Iterator[Record]:
-        # The fast path knows only the usual names, and the usual meaning of a blank answer.
-        is_usual = not (self.options.columns or self.options.blank_answer)
+        # The fast path knows only the usual names and the usual meaning of a blank answer, and it keeps no rows.
+        is_usual = not (self.options.columns or self.options.blank_answer or self.fields.keeps_rows)
         for place, title, value in records:
             if is_usual and (questions := plain_questions(value, title)):
                 yield place, title, questions
@@ -150,7 +154,10 @@ class _Reader:
                     for number, child in enumerate(_children(found[field], field)):
                         yield from self._record(inside(place, f"{field}[{number}]"), title, child, depth + 1)
             else:
-                yield self._question(title, self._text("context", found, record), record, found)
+                question = self._question(title, self._text("context", found, record), record, found)
+                if self.fields.keeps_rows:
+                    question.rows = [*map(own_columns, record.rows if isinstance(record, Joined) else [record])]
+                yield question
         except Malformed as fault:
             self._refuse(place, fault)
 
@@ -163,9 +170,18 @@ class _Reader:
             return
         for number, entry in enumerate(entries):
             try:
-                yield self._question(title, context, entry, self._fields(entry, context=context))
+                question = self._question(title, context, entry, self._fields(entry, context=context))
+                if self.fields.keeps_rows:
+                    question.rows = [self._nested_row("" if "title" in found else title, record, entry)]
+                yield question
             except Malformed as fault:
                 self._refuse(inside(place, f"qas[{number}]"), fault)
+
+    def _nested_row(self, title: str, paragraph: Mapping[str, Any], entry: Mapping[str, Any]) -> dict[str, Any]:
+        """Give a question of a paragraph as one flat row, after its article's title and the paragraph's own fields."""
+        outer = ({"title": title} if title else {}) | own_columns(paragraph)
+        kept = (name for name in outer if self.fields.field_of(name) != "qas")
+        return {f"paragraph_{name}" if name in entry else name: outer[name] for name in kept} | own_columns(entry)
 
     def _question(self, title: str, context: str, record: Any, found: dict[str, Any]) -> Question:
         text = self._text("question", found, record)

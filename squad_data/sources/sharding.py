@@ -52,11 +52,13 @@ def named(ids: Sequence[str], first: int) -> list[str]:
     return [own or f"row-{position}" for position, own in enumerate(ids, first)]
 
 
-def read_shards(parts: Iterable[tuple[int, Part | Piece]], options: ReadOptions, most: int) -> Iterator[Examples]:
+def read_shards(
+    parts: Iterable[tuple[int, Part | Piece]], options: ReadOptions, most: int, keep_rows: bool = False
+) -> Iterator[Examples]:
     """Read numbered parts into shards of about `most` characters. With no question, one empty shard has the notes."""
     notes: Counter[str] = Counter()
     questions: Iterator[Question]
-    questions = (question for number, part in parts for question in read_questions(part, number, options, notes))
+    questions = (one for number, part in parts for one in read_questions(part, number, options, notes, keep_rows))
     if options.sample or options.limit:
         questions = _selected(questions, options, notes)
     rows: list[Question] = []
@@ -91,6 +93,8 @@ def read_shards(parts: Iterable[tuple[int, Part | Piece]], options: ReadOptions,
         rows.append(row)
         context_index.append(index)
         characters += len(row.text)
+        if keep_rows:
+            characters += sum(len(cell) for own in row.rows for cell in own.values() if isinstance(cell, str | bytes))
     if rows or notes:
         yield close()
 

@@ -89,10 +89,13 @@ class Source:
 
     def shards(self, advance: progress.Advance = lambda _amount: None) -> Iterator[Examples]:
         """The questions in file order. A reading fails if their content differs from the fingerprint's."""
-        first = 0
-        for shard in self._read(advance):
-            yield replace(shard, ids=sharding.named(shard.ids, first))
-            first += len(shard)
+        return _with_ids(self._read(advance))
+
+    def shards_with_rows(self) -> Iterator[Examples]:
+        """The same questions, each with the source's own rows, for a caller that writes those back."""
+        with unchanged((file for origin in self._origins for file in origin.files), finished=True):
+            shards = sharding.read_shards(enumerate(self._parts), self._options, sharding.SHARD_CHARACTERS, True)
+            yield from _with_ids(filter(len, shards))
 
     def shown_shards(self, label: str) -> Iterator[Examples]:
         """The same, under a progress bar."""
@@ -161,6 +164,13 @@ class Source:
                     "pass data that is not shuffled, and leave it unchanged while it is in use"
                 )
             yield shard
+
+
+def _with_ids(shards: Iterable[Examples]) -> Iterator[Examples]:
+    first = 0
+    for shard in shards:
+        yield replace(shard, ids=sharding.named(shard.ids, first))
+        first += len(shard)
 
 
 def _digest(shard: Examples) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,14 @@ from ..answers import AnswerReader
 from ..fields import Fields, Naming
 
 
+class Joined(dict[str, Any]):
+    """A record that `regroup` made of a table's rows. It keeps them, so that `predict` can write each one back."""
+
+    def __init__(self, record: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> None:
+        super().__init__(record)
+        self.rows = rows
+
+
 @dataclass(frozen=True, kw_only=True)
 class Dialect(Naming):
     """One tool's rules. They keep no state, so a file may be read in pieces. Their notes go in `notes.NOTES`."""
@@ -21,6 +29,6 @@ class Dialect(Naming):
     """Rewrites a record's fields in place as plain ones, and leaves other tools' records alone. Answers that it reads
     itself go under `ANSWERS_READ`. It is not called for a row of single values that has no dialect's fields."""
     regroup: Callable[[Iterator[Record], Fields], Iterator[Record]] = lambda records, _fields: records
-    """Joins neighbouring records that are one question, and leaves out those that are none."""
+    """Joins neighbouring records that are one question, as a `Joined`, and leaves out those that are none."""
     mend: Callable[[Examples], Mapping[str, int]] = lambda _examples: {}
     """Mends a shard in place, for faults that remain after users convert the tool's files to SQuAD. Gives its notes."""

@@ -19,7 +19,7 @@ from ...examples import NO_OFFSET
 from ..answers import ANSWERS_READ, AnswerReader, GivenAnswer, character_span, refuse_location
 from ..fields import Fields
 from ..values import is_structured, listed, offset_of, opened, parse_cell, plain, plain_key, text_of
-from .contract import Dialect
+from .contract import Dialect, Joined
 
 _SHORT_FORM_FIELDS = {"annotation_id", "annotator"}
 
@@ -200,7 +200,7 @@ def _flat(row: Mapping[str, Any], fields: Fields) -> Mapping[str, Any]:
 def _task(rows: list[Mapping[str, Any]], fields: Fields) -> dict[str, Any]:
     # A task that nobody has annotated has a row too, with no annotation's id.
     annotated = [row for row in rows if plain(fields.of(row)["annotation_id"]) is not None]
-    return {"data": rows[0], "annotations": [{"result": list(_results(row, fields))} for row in annotated]}
+    return Joined({"data": rows[0], "annotations": [{"result": [*_results(row, fields)]} for row in annotated]}, rows)
 
 
 def _results(row: Mapping[str, Any], fields: Fields) -> Iterator[dict[str, Any]]:

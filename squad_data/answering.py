@@ -1,0 +1,170 @@
+"""Texts in, answers out, over any model's forward function. `Answerer` and `SpanModel.answer` both work through this.
+
+All of it happens in memory. Windows are sorted by length, so that a batch needs next to no padding.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from bridge.arguments import check_whole
+from bridge.errors import DataError, counted, warn
+from bridge.progress import Advance
+from bridge.ragged import Array
+from bridge.stream import Arrays
+
+from .alignment import align
+from .batching.rows import FILLER, Rows
+from .evaluation import ScoreOptions
+from .evaluation.decoding import LogitBlock, WindowSpans, ranked, window_spans
+from .evaluation.model_outputs import usable
+from .evaluation.scoring import Answer, Predictions
+from .examples import Examples, Gold, Question
+from .features.build import featurize, template_for, tokenize_examples
+from .features.pair_template import PairTemplate
+from .features.preprocessing import Preprocessing
+from .features.windows import with_room
+from .settings import DEFAULT_MAX_WINDOWS_PER_ROW
+
+Texts = str | Sequence[str]
+
+_QUESTIONS_PER_SHARD = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedModel:
+    """A model that is ready to run. It keeps nothing between calls, so threads may share it.
+
+    Attributes:
+        forward: Gives the start and the end logits of a batch of rows.
+        inputs: The columns that `forward` takes.
+        preprocessing: How texts become its rows.
+        batch_size: The rows in a batch, unless the caller chooses.
+        fixed_batch: Whether the model takes only batches of that size.
+        fixed_length: Whether it takes only rows of full length.
+        runs_at_once: How many batches run at the same time, each in a thread.
+    """
+
+    forward: Callable[[Arrays], Sequence[Array]]
+    inputs: Collection[str]
+    preprocessing: Preprocessing
+    batch_size: int = 8
+    fixed_batch: bool = False
+    fixed_length: bool = False
+    runs_at_once: int = 1
+
+    def answer(self, question: Texts, context: Texts, options: ScoreOptions, batch_size: int | None) -> Any:
+        """Give one `Answer` for two texts, and otherwise a list. An answer's id is its place in that list."""
+        if options.null_threshold is None:
+            options = replace(options, null_threshold=self.preprocessing.null_threshold)
+        answers: list[Answer] = []
+        for _, spans in self.spans_of_texts(question, context, options, batch_size):
+            answers += Predictions(ranked(spans, options.n_best), options).answers()
+        return answers[0] if isinstance(question, str) and isinstance(context, str) else answers
+
+    def spans_of_texts(
+        self, question: Texts, context: Texts, options: ScoreOptions, batch_size: int | None
+    ) -> Iterator[tuple[Examples, WindowSpans]]:
+        """Pair the texts, and give each shard of the pairs with its windows' best spans."""
+        pairs, cut = _paired(question, context), 0
+        for first in range(0, len(pairs), _QUESTIONS_PER_SHARD):
+            examples = _examples(pairs[first : first + _QUESTIONS_PER_SHARD], first)
+            spans = self.spans(examples, options, batch_size)
+            cut += spans.features.account.questions_cut
+            yield examples, spans
+        self.warn_of_cut_questions(cut)
+
+    def spans(
+        self, examples: Examples, options: ScoreOptions, batch_size: int | None, advance: Advance = lambda _done: None
+    ) -> WindowSpans:
+        """Run the model on a shard, and give each window's best spans. `advance` counts questions."""
+        size = self.batch_size if batch_size is None or self.fixed_batch else check_whole("batch_size", batch_size, 1)
+        rows = self._rows(examples)
+        with closing(self._logits(rows, size, advance)) as blocks:
+            return window_spans(rows, blocks, options.max_answer_length, options.n_best)
+
+    def warn_of_cut_questions(self, count: int) -> None:
+        if count:
+            warn(f"questions cut to the model's {self.preprocessing.settings.max_question_length} tokens: {count:,}")
+
+    @cached_property
+    def template(self) -> PairTemplate:
+        return template_for(self.preprocessing.tokenizer, self.preprocessing.settings)
+
+    def _rows(self, examples: Examples) -> Rows:
+        # The model never sees the labels, so no time goes into placing them.
+        nothing = np.zeros(len(examples), np.int64)
+        unlabelled = replace(
+            examples, gold=nothing, answer_counts=nothing, answer_texts=[], answer_starts=nothing[:0], textless=()
+        )
+        tokens = tokenize_examples(unlabelled, self.preprocessing.tokenizer)
+        build = partial(featurize, unlabelled, align(unlabelled), tokens, template=self.template)
+        features = with_room(build, self.preprocessing.settings)
+        if "sequence_ids" not in self.inputs:
+            return Rows(features)
+        # Attention costs the square of a row's length, so windows share a row only where it cannot be cut short.
+        if self.fixed_length:
+            return Rows.of(features, windows_per_row=DEFAULT_MAX_WINDOWS_PER_ROW)
+        return Rows(features, windows_per_row=1)
+
+    def _logits(self, rows: Rows, size: int, advance: Advance) -> Generator[LogitBlock, None, None]:
+        numbers = np.arange(len(rows))
+        lengths = np.full(len(rows), rows.length) if self.fixed_length else rows.features.lengths(numbers)
+        # The longest go first, so that the runtime's memory is allocated once and no thread ends long after another.
+        order = np.argsort(-lengths, kind="stable")
+        batches = [order[first : first + size] for first in range(0, len(order), size)]
+
+        def run(batch: Array) -> LogitBlock:
+            filled = np.pad(batch, (0, size - len(batch)), constant_values=FILLER) if self.fixed_batch else batch
+            logits = self.forward(rows.gather(filled, list(self.inputs), int(lengths[batch[0]])))
+            start, end = (usable(side[: len(batch)], "the model's logits") for side in logits)
+            return batch, start, end
+
+        pool = ThreadPoolExecutor(self.runs_at_once)
+        questions, shown = rows.features.account.questions, 0
+        try:
+            blocks = pool.map(run, batches) if min(self.runs_at_once, len(batches)) > 1 else map(run, batches)
+            for done, block in enumerate(blocks, 1):
+                yield block
+                advance((reached := questions * done // len(batches)) - shown)
+                shown = reached
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _paired(question: Texts, context: Texts) -> list[tuple[str, str]]:
+    """Pair two lists of one length, or one text with each of a list."""
+    questions, contexts = _texts("question", question), _texts("context", context)
+    if isinstance(question, str):
+        questions *= len(contexts)
+    elif isinstance(context, str):
+        contexts *= len(questions)
+    if len(questions) != len(contexts):
+        raise DataError(
+            f"got {counted(len(questions), 'question')} and {counted(len(contexts), 'context')}; "
+            "give lists of one length, or one text for all"
+        )
+    return list(zip(questions, contexts, strict=True))
+
+
+def _texts(name: str, values: Any) -> list[str]:
+    texts = list(values) if np.iterable(values) and not isinstance(values, str | bytes | dict) else [values]
+    for text in texts:
+        if not isinstance(text, str):
+            raise DataError(f"a {name} must be text, not {type(text).__name__}")
+    return list(map(str, texts))
+
+
+def _examples(pairs: Sequence[tuple[str, str]], first: int) -> Examples:
+    """Make a shard of pairs, whose ids count on from `first`."""
+    contexts: dict[str, int] = {}
+    context_index = [contexts.setdefault(context, len(contexts)) for _, context in pairs]
+    questions = [Question(str(number), "", "", text, Gold.UNLABELLED) for number, (text, _) in enumerate(pairs, first)]
+    return Examples.of(questions, list(contexts), context_index)

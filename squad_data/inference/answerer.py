@@ -1,0 +1,173 @@
+"""`Answerer`: a model's name in, answers out."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal
+
+from bridge.arguments import as_path, check_choice, check_whole
+from bridge.errors import DataError, SettingsError, argument
+from bridge.models.runtimes import onnx_runtime
+from bridge.models.signature import read_signature
+
+from ..answering import Texts
+from ..evaluation import ScoreOptions
+from ..features.preprocessing import Choices, Preprocessing
+from ..settings import DEFAULT_MAX_ANSWER_LENGTH, DEFAULT_SETTINGS, DEFAULT_TOKENIZER, Order
+from .model_cache import converted
+from .onnx_model import load_model
+from .pipeline import ranked_results, spans_per_window
+
+
+class Answerer:
+    """Answers questions with a trained model. It needs only the `onnx` extra, and threads may share it.
+
+    Args:
+        model: A Hugging Face name with an optional `@REVISION`, a transformers folder or, with Keras installed, a
+            .keras file. These are converted once, and kept in the cache. An ONNX file is used as it is.
+        tokenizer: The model's tokenizer, where it does not carry one, as in an ONNX file from another tool.
+        quantize: "int8" is several times as fast on a CPU, and changes some answers.
+        provider: ONNX Runtime's execution provider, such as "cuda". The default is the CPU.
+        max_length: The tokens in a window. This and the next three default to the model's own.
+        stride: The tokens that neighbouring windows share.
+        max_question_length: Longer questions are cut, and counted.
+        order: Whether the model was trained with the question or the context first.
+        cache_dir: Where converted models are kept. The default is $SQUAD_DATA_CACHE, ./data_cache or the user's cache.
+
+    Example:
+        answerer = Answerer("deepset/roberta-base-squad2")
+        answerer.answer("Where is the Louvre?", "The Louvre is a museum in Paris.").text
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        tokenizer: Any = None,
+        quantize: Literal["int8"] | None = None,
+        provider: str | None = None,
+        max_length: int | None = None,
+        stride: int | None = None,
+        max_question_length: int | None = None,
+        order: Order | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if not isinstance(model, str | os.PathLike):
+            raise SettingsError(f"{argument('model')} is a Hugging Face name or a path, not a {type(model).__name__}")
+        if quantize is not None:
+            check_choice("quantize", quantize, ["int8"])
+        self._name, path = os.fspath(model), as_path(model)
+        settings = _settings(max_length=max_length, stride=stride, max_question_length=max_question_length, order=order)
+        onnx_runtime()
+        if not (path.suffix == ".onnx" or (path.is_file() and path.suffix != ".keras")):
+            path, tokenizer = converted(self._name, quantize, tokenizer, cache_dir, self), None
+        elif quantize:
+            raise SettingsError(f"{argument('quantize')} needs the checkpoint that {model} was converted from")
+        self._signature = read_signature(path)
+        choices = Choices(DEFAULT_TOKENIZER if tokenizer is None else tokenizer, settings)
+        self._model = load_model(self._signature, self._name, choices, provider)
+
+    def __repr__(self) -> str:
+        return f"Answerer({self._name!r})"
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        """The tokenizer and window settings in use, and the model's own no-answer threshold if it has one."""
+        return self._model.preprocessing
+
+    def answer(
+        self,
+        question: Texts,
+        context: Texts,
+        *,
+        null_threshold: float | None = None,
+        max_answer_length: int = DEFAULT_MAX_ANSWER_LENGTH,
+        n_best: int = 1,
+        batch_size: int | None = None,
+    ) -> Any:
+        """Give the `Answer` to a question, from a context of any length. Lists give a list of answers.
+
+        Args:
+            question: A question, or a list of them.
+            context: A context, or a list of them. One text goes with every entry of the other list.
+            null_threshold: Answer "" where the no-answer odds are above this; 0 suits a model trained on SQuAD 2.0.
+                The default is the model's own. If it has none, the best span is always the answer.
+            max_answer_length: The most tokens in an answer.
+            n_best: How many spans to keep in each answer's `candidates`.
+            batch_size: The windows to run at once, unless the model fixes that. The default is 1 on a CPU, and else 8.
+
+        Example:
+            answer = answerer.answer("Where is the Louvre?", "The Louvre is a museum in Paris.")
+            print(answer.text, answer.start, answer.end, answer.probability)
+        """
+        options = ScoreOptions(max_answer_length, null_threshold, n_best=n_best)
+        return self._model.answer(question, context, options, batch_size)
+
+    def __call__(
+        self,
+        question: Any,
+        context: Texts | None = None,
+        *,
+        top_k: int = 1,
+        handle_impossible_answer: bool = False,
+        max_answer_len: int = 15,
+        align_to_words: bool = True,
+        max_seq_len: int | None = None,
+        doc_stride: int | None = None,
+        max_question_len: int | None = None,
+        batch_size: int | None = None,
+    ) -> Any:
+        """Answer as the question-answering pipeline of transformers did, with dicts of score, start, end and answer.
+
+        As there, a list that would have one entry is given as that entry.
+
+        Args:
+            question: A question or a list of them. Alone, it is a dict of `question` and `context`, or a list of such.
+            context: A context, or a list of them.
+            top_k: How many results to give for each question.
+            handle_impossible_answer: Whether "no answer" is a result too. Its text is "", and its start and end are 0.
+            max_answer_len: The most tokens in an answer.
+            align_to_words: Whether an answer grows to whole words.
+            max_seq_len: The `max_length` for this call.
+            doc_stride: The `stride` for this call.
+            max_question_len: The `max_question_length` for this call.
+            batch_size: As for `answer`.
+
+        Example:
+            answerer(question="Where is the Louvre?", context="The Louvre is a museum in Paris.")["answer"]
+        """
+        if context is None:
+            question, context = _from_dicts(question)
+        model = self._model
+        if (max_seq_len, doc_stride, max_question_len) != (None, None, None):
+            chosen = Choices(
+                settings=_settings(max_length=max_seq_len, stride=doc_stride, max_question_length=max_question_len)
+            )
+            limits = {"fixed_length": self._signature.fixed_size(1), "positions": self._signature.positions}
+            model = replace(model, preprocessing=chosen.resolve(model.preprocessing, self._name, **limits))
+        count = spans_per_window(check_whole("top_k", top_k, 1), align_to_words)
+        options = ScoreOptions(check_whole("max_answer_len", max_answer_len, 1), n_best=count)
+        backend = model.preprocessing.tokenizer.backend() if align_to_words else None
+        found = [
+            _unwrapped(results[:top_k])
+            for examples, spans in model.spans_of_texts(question, context, options, batch_size)
+            for results in ranked_results(examples, spans, backend, handle_impossible_answer)
+        ]
+        return _unwrapped(found)
+
+
+def _settings(**given: Any) -> Any:
+    return replace(DEFAULT_SETTINGS, **{name: value for name, value in given.items() if value is not None})
+
+
+def _from_dicts(given: Any) -> tuple[list[str], list[str]]:
+    pairs: list[Any] = [given] if isinstance(given, Mapping | str) else list(given)
+    if not all(isinstance(pair, Mapping) and {"question", "context"} <= pair.keys() for pair in pairs):
+        raise DataError("give question= and context=, or dicts that have both")
+    return [pair["question"] for pair in pairs], [pair["context"] for pair in pairs]
+
+
+def _unwrapped(results: list[Any]) -> Any:
+    return results[0] if len(results) == 1 else results

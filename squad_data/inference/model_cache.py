@@ -1,0 +1,103 @@
+"""Checkpoints that were converted to ONNX, kept in the cache.
+
+A model's name has one entry for each precision and tokenizer. The entry records what it was made from: a hub
+repository's commit, or the hashes of local files. When that changes, the entry is replaced, so a folder that was
+trained again neither gives stale answers nor fills the disk with its earlier versions.
+"""
+
+from __future__ import annotations
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+from bridge.arguments import as_path
+from bridge.errors import DataError, DataWarning, OutputError, argument, warn
+from bridge.models.tokenizer_files import load_tokenizer
+from bridge.models.tokenizer_names import TokenizerName
+from bridge.reading.inputs import InputFile
+from bridge.storage.atomic import claimed
+from bridge.storage.checksums import fingerprint_of, record_of
+from bridge.storage.holds import hold
+from bridge.storage.manifest import NewerFormatError, read_manifest, require_intact
+
+from ..checkpoints.folders import CheckpointFiles
+from ..conversion import convert
+from ..features.cache import cache_folder
+
+_GRAPH_VERSION = 1
+"""Raise it whenever the same checkpoint would give a graph with other logits, so that old ones are not reused."""
+_KIND, _FILE = "onnx", "model.onnx"
+_WEIGHTS = ("model*.safetensors*", "model*.weights.*")
+
+
+def converted(
+    model: str, quantize: Any, tokenizer: Any, cache_dir: str | os.PathLike[str] | None, reader: object
+) -> Path:
+    """Give a checkpoint's ONNX file, after converting it if need be. `cache clear` spares it while `reader` lives."""
+    tokenizer = None if tokenizer is None else load_tokenizer(tokenizer)
+    place = str(as_path(model).resolve()) if as_path(model).exists() else model
+    slot = fingerprint_of([place, quantize, tokenizer and tokenizer.fingerprint])
+    folder, key = cache_folder(cache_dir) / "models" / slot[:32], _content_key(model)
+    # The first look takes no lock, so that a read-only cache serves what it has.
+    if _state(folder, key, reader) != "ready":
+        try:
+            _build(model, quantize, tokenizer, folder, key, reader)
+        except OutputError as error:
+            raise OutputError(f"{error}; {argument('cache_dir')} chooses another place for the cache") from error
+    return folder / _FILE
+
+
+def _build(model: str, quantize: Any, tokenizer: Any, folder: Path, key: str, reader: object) -> None:
+    with claimed(folder, wait=True) as claim:
+        # Another run may have converted it while this one waited.
+        if (state := _state(folder, key, reader)) == "ready":
+            return
+        if state == "damaged":
+            warn(f"the cache is damaged, and is being rebuilt: {folder}")
+        claim.remove_target()
+        with claim.stage(_KIND) as stage, warnings.catch_warnings():
+            # The file says so itself, each time that it is loaded.
+            warnings.filterwarnings("ignore", ".* span head ", DataWarning)
+            convert(model, stage.out / _FILE, quantize=quantize, pack=False, tokenizer=tokenizer)
+            if _content_key(model) != key:
+                raise DataError(f"{model} changed while it was being converted; run again once it is complete")
+            stage.note({path.name: record_of(path) for path in sorted(stage.out.iterdir())})
+            stage.publish({"key": key, "name": model, "quantize": quantize})
+        hold(folder, reader)
+
+
+def _state(folder: Path, key: str, reader: object) -> str:
+    if not folder.exists():
+        return "missing"
+    try:
+        manifest = read_manifest(folder, _KIND)
+        if manifest.get("key") != key:
+            return "stale"
+        hold(folder, reader)
+        require_intact(folder, manifest, {_FILE, *manifest["files"]})
+    except NewerFormatError:
+        raise
+    except DataError:
+        return "damaged"
+    return "ready"
+
+
+def _content_key(model: str) -> str:
+    """Identify the weights, the config and the tokenizer that a name stands for now."""
+    content: Any
+    if model.endswith(".keras"):
+        content = InputFile.of(as_path(model)).digest()
+    else:
+        files = CheckpointFiles(model)
+        with files.explaining_errors():
+            # The hub client asks for the newest commit, and offline takes the last that it saw.
+            config = files.fetch("config.json")
+        if os.path.isdir(files.place):
+            paths = [*TokenizerName.parse(files.place).files(None).values()]
+            paths += [path for pattern in _WEIGHTS for path in Path(files.place).glob(pattern)]
+            content = {path.name: InputFile.of(path).digest() for path in paths}
+        else:
+            content = config.parent.name
+    return fingerprint_of([_GRAPH_VERSION, content])
