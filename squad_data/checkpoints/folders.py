@@ -18,9 +18,10 @@ from typing import Any
 
 import numpy as np
 
-from bridge.errors import BridgeError, DataError, SettingsError, first_line, require, warn
+from bridge.errors import BridgeError, DataError, MissingExtraError, SettingsError, first_line, require, warn
 from bridge.models.tokenizer_files import TokenizerDefinition, load_tokenizer
 from bridge.models.tokenizer_names import split_revision
+from bridge.ordering import natural_key
 from bridge.ragged import Array
 from bridge.storage.atomic import staged
 
@@ -34,6 +35,8 @@ KIND = "model"
 
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 _ADVICE = f"give a Hugging Face name, or a folder with {_CONFIG} and {_WEIGHTS}"
+_IF_MISSING = "only safetensors weights are read, so if it has a pytorch_model.bin, save it again with transformers"
+_IF_DAMAGED = "a weights file is cut short, or is only a Git LFS pointer; copy it again, or run `git lfs pull`"
 _OUR_ENTRY, _VERSION = "squad_data", 1
 # These describe the source's own head or storage. A classifier's three labels would give the span head three outputs.
 _NOT_SAVED = {"id2label", "label2id", "num_labels", "_num_labels", "problem_type", "finetuning_task", "auto_map"}
@@ -63,27 +66,41 @@ class CheckpointFiles:
             return Path(hf_hub_download(repository, file, revision=revision))
         if os.path.isdir(self.place):
             return Path(self.place, file).resolve(strict=True)
-        # keras-hub has no public way to read one file from Kaggle or ModelScope.
-        return Path(require("keras_hub.src.utils.preset_utils", "keras").get_file(self.place, file))
+        try:
+            # keras-hub has no public way to read one file from Kaggle or ModelScope.
+            presets = require("keras_hub.src.utils.preset_utils", "keras")
+        except MissingExtraError as error:
+            raise MissingExtraError(f"there is no folder {self.name}; if it is a keras-hub preset, {error}") from None
+        return Path(presets.get_file(self.place, file))
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        with self.explaining_errors():
+        with self.explaining_errors(self._advice_for_config()):
             return dict(json.loads(self.fetch(_CONFIG).read_bytes()))
+
+    def _advice_for_config(self) -> str:
+        """Training in PyTorch leaves two kinds of folder that look like a model and have no config."""
+        folder = Path(self.place)
+        if (folder / _CONFIG).exists():
+            return _ADVICE
+        if (folder / "adapter_config.json").exists():
+            return "it is a PEFT adapter, so merge it into its model with merge_and_unload(), and save that"
+        inner = sorted(folder.glob(f"*/{_CONFIG}"), key=natural_key)
+        return f"name one of the models inside it, such as {inner[-1].parent}" if inner else _ADVICE
 
     @property
     def is_keras_preset(self) -> bool:
         return "class_name" in self.config and "model_type" not in self.config
 
     @contextmanager
-    def explaining_errors(self) -> Iterator[None]:
+    def explaining_errors(self, advice: str = _ADVICE) -> Iterator[None]:
         try:
             yield
         except BridgeError:
             raise
         except Exception as error:  # the hub client, safetensors and keras-hub all raise their own
             raise DataError(
-                f"cannot load the checkpoint {self.name}: {first_line(error).rstrip('.')}; {_ADVICE}"
+                f"cannot load the checkpoint {self.name}: {first_line(error).rstrip('.')}; {advice}"
             ) from error
 
 
@@ -115,8 +132,20 @@ def read_checkpoint(source: CheckpointFiles | str | os.PathLike[str], tokenizer:
         except BridgeError as error:
             warn(f"the model has no tokenizer to check its data against, since {error}")
             return Checkpoint(config, arrays, None, head_trained)
-    preprocessing = preprocessing_for(config, tokenizer, settings, ours.get("null_threshold"))
-    return Checkpoint(config, arrays, preprocessing, head_trained)
+    threshold = _null_threshold(ours, arrays[f"{HEAD}.weight"], files.name)
+    return Checkpoint(config, arrays, preprocessing_for(config, tokenizer, settings, threshold), head_trained)
+
+
+def _null_threshold(ours: dict[str, Any], head: Array, name: str) -> float | None:
+    """Give the saved threshold, unless it is outdated. Training in PyTorch changes the weights, and keeps our entry."""
+    threshold: float | None = ours.get("null_threshold")
+    if threshold is not None and ours.get("null_threshold_head") not in (None, head_digest(head)):
+        warn(
+            f"the weights of {name} have changed since its no-answer threshold of {threshold:.3g} was chosen, so that "
+            f"is not used; to use it all the same, delete null_threshold_head from its {_CONFIG}"
+        )
+        return None
+    return threshold
 
 
 def _read_arrays(files: CheckpointFiles, config: ModelConfig) -> dict[str, Array]:
@@ -146,12 +175,14 @@ def _stored_tensors(files: CheckpointFiles) -> dict[str, tuple[Any, str]]:
     try:
         paths = [files.fetch(_WEIGHTS)]
     except Exception as missing:
-        try:
-            index = json.loads(files.fetch(f"{_WEIGHTS}.index.json").read_bytes())
-        except Exception:
-            raise missing from None
+        with files.explaining_errors(_IF_MISSING):
+            try:
+                index = json.loads(files.fetch(f"{_WEIGHTS}.index.json").read_bytes())
+            except Exception:
+                raise missing from None
         paths = [files.fetch(shard) for shard in sorted(set(index["weight_map"].values()))]
-    opened: list[Any] = [safe_open(path, framework="np") for path in paths]
+    with files.explaining_errors(_IF_DAMAGED):
+        opened: list[Any] = [safe_open(path, framework="np") for path in paths]
     stored = {key: file for file in opened for key in file.keys()}  # noqa: SIM118
     prefix = next((key.removesuffix(f"{WORDS}.weight") for key in stored if key.endswith(f"{WORDS}.weight")), "")
 
@@ -182,10 +213,11 @@ def transformers_files(checkpoint: Checkpoint) -> dict[str, bytes]:
             f"always uses {DEFAULT_EPSILON:g}, so its logits would change; convert it to ONNX instead"
         )
     ours: dict[str, Any] = {"version": _VERSION, "settings": asdict(preprocessing.settings)}
+    head = head_digest(checkpoint.arrays[f"{HEAD}.weight"])
     if preprocessing.null_threshold is not None:
-        ours["null_threshold"] = float(preprocessing.null_threshold)
+        ours |= {"null_threshold": float(preprocessing.null_threshold), "null_threshold_head": head}
     if not checkpoint.head_trained:
-        ours["untrained_head"] = head_digest(checkpoint.arrays[f"{HEAD}.weight"])
+        ours["untrained_head"] = head
     values = {key: value for key, value in config.values.items() if key not in _NOT_SAVED}
     values |= {"architectures": [family.architecture], "dtype": "float32", _OUR_ENTRY: ours}
     tensors = {

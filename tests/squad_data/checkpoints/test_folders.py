@@ -3,13 +3,14 @@
 import json
 import os
 import shutil
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from bridge import DataError, DataWarning, OutputError, SettingsError
+from bridge import DataError, DataWarning, MissingExtraError, OutputError, SettingsError
 from bridge.models.tokenizer_files import load_tokenizer
 from squad_data import convert
 from squad_data.checkpoints import families, folders
@@ -46,8 +47,8 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
     for damage, cause in [
         (lambda: changed_checkpoint(tmp_path, num_hidden_layers=3), "no tensor encoder.layer.2"),
         (lambda: changed_checkpoint(tmp_path, tensors=lambda tensors: tensors | wrong_head), "qa_outputs.weight"),
-        (lambda: weights.write_bytes(weights.read_bytes()[:-9]), "header"),
-        (weights.unlink, "No such file"),
+        (lambda: weights.write_bytes(weights.read_bytes()[:-9]), "header.* cut short, or is only a Git LFS pointer"),
+        (weights.unlink, "No such file.* if it has a pytorch_model.bin, save it again"),
     ]:
         damage()
         with pytest.raises(DataError, match=f"cannot load the checkpoint {tmp_path}: .*{cause}"):
@@ -55,6 +56,22 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
     for path in (tmp_path / "config.json", tmp_path / "missing"):
         with pytest.raises(DataError, match="is not a folder"):
             read_checkpoint(path)
+
+
+def test_the_folders_that_training_in_pytorch_leaves_are_told_what_to_name(tmp_path):
+    for step in (500, 1000):
+        changed_checkpoint(tmp_path / f"checkpoint-{step}")
+    with pytest.raises(DataError, match=r"one of the models inside it, such as .*checkpoint-1000$"):
+        read_checkpoint(tmp_path)
+    (tmp_path / "adapter_config.json").write_text("{}")
+    with pytest.raises(DataError, match="is a PEFT adapter, so merge it"):
+        read_checkpoint(tmp_path)
+
+
+def test_a_mistyped_folder_is_not_only_told_to_install_keras(monkeypatch):
+    monkeypatch.setitem(sys.modules, "keras_hub", None)
+    with pytest.raises(MissingExtraError, match="there is no folder my_model; if it is a keras-hub preset"):
+        read_checkpoint("my_model")
 
 
 def test_a_config_without_a_model_type_is_told_so(cli, tmp_path):
@@ -102,6 +119,16 @@ def test_the_stored_folder_gives_its_logits_settings_and_threshold_to_an_onnx_fi
     found = carried(tmp_path / "model.onnx")
     assert (found.settings.max_length, found.settings.stride, found.settings.order) == (28, 3, "context-first")
     assert found.null_threshold == -1.5
+
+
+def test_training_elsewhere_outdates_the_saved_threshold(tmp_path):
+    save_checkpoint(read_checkpoint(STORED / "saved-roberta-v1"), tmp_path)
+    assert read_checkpoint(tmp_path, letters()).preprocessing.null_threshold == -1.5
+    weights = tmp_path / "model.safetensors"
+    save_file({name: array * 2 for name, array in load_file(weights).items()}, weights)
+    with pytest.warns(DataWarning, match="have changed since its no-answer threshold of -1.5 was chosen"):
+        found = read_checkpoint(tmp_path, letters()).preprocessing
+    assert (found.null_threshold, found.settings.stride) == (None, 3)
 
 
 def test_a_newer_releases_folder_is_refused_by_name(tmp_path):
