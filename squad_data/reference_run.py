@@ -1,4 +1,8 @@
-"""`squad_data.run_export`: the bridge's run, which here also loads a `SpanModel` and checks its preprocessing."""
+"""`squad_data.run_export`: run a model over an export's files on this machine, as a reference for a device's results.
+
+`bridge.run_export` does the running. This adds loading a saved `SpanModel`, and warnings for a model whose span head is
+untrained, or whose tokenizer or order is not the export's.
+"""
 
 from __future__ import annotations
 
@@ -6,19 +10,26 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bridge.arguments import as_path
-from bridge.errors import argument, require, warn
+from bridge.errors import DataError, argument, require, warn
 from bridge.exports import running
 from bridge.exports.reader import Export
 from bridge.models.runtimes import load_keras_file
 from bridge.models.signature import read_signature
+from bridge.models.tokenizer_files import TokenizerDefinition
 from bridge.storage.atomic import check_target
 from bridge.storage.manifest import trusting_manifest
 
 from .checkpoints.checkpoint import warn_untrained
 from .checkpoints.onnx_file import carried_by
-from .device.folder import is_squad_export
+from .device.folder import SquadExport, is_squad_export
+from .features.pair_template import PairTemplate
 from .features.preprocessing import Preprocessing
+from .tokenization import tokenize
+
+_CONTEXTS_COMPARED = 100
 
 
 def run_export(
@@ -75,7 +86,20 @@ def _check_preprocessing(carried: Preprocessing, export: Export) -> None:
     """Warn of an export with another tokenizer or order than the model's. It would run, and lose most of its F1."""
     with trusting_manifest(export.path):
         made, tokenizer, order = export.manifest["details"]["squad"], carried.tokenizer, carried.settings.order
-        if made.get("tokenizer_fingerprint", tokenizer.fingerprint) != tokenizer.fingerprint:
+        is_same = made.get("tokenizer_fingerprint", tokenizer.fingerprint) == tokenizer.fingerprint
+        if not is_same and not _gives_the_same_rows(tokenizer, export):
             warn(f"the model's tokenizer is {tokenizer.name}, and {export.path} was made with {made['tokenizer']}")
         if made["settings"]["order"] != order:
             warn(f"the model was made for {argument('order', order)}, and {export.path} has the other order")
+
+
+def _gives_the_same_rows(tokenizer: TokenizerDefinition, export: Export) -> bool:
+    """Try a tokenizer on the export's first contexts. A saved copy has another fingerprint, and tokenizes alike."""
+    try:
+        features = SquadExport.of(export).rows.features
+    except DataError:  # A run needs no scoring files, so they may have been left behind.
+        return False
+    texts, ids = features.ragged("context_text"), features.ragged("context_ids")
+    first = np.arange(min(len(texts), _CONTEXTS_COMPARED))
+    same_ids = np.array_equal(tokenize(tokenizer, texts.take(first).texts()).ids, ids.take(first).values)
+    return same_ids and PairTemplate.of(tokenizer, features.settings.order) == features.template

@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -123,6 +124,15 @@ def test_a_model_that_carries_its_preprocessing_needs_nothing_more(cli):
     warnings = cli("run", "other", *MODEL, "--out", "wrong").err
     assert f"was made with {BERT}" in warnings
     assert "--order context-first" in warnings
+
+
+def test_a_saved_copy_of_a_tokenizer_stands_for_the_original(cli):
+    # Saving a SentencePiece tokenizer moves its scores in the last digit, which likewise changes only the bytes.
+    original = load_tokenizer(BERT)
+    copy = replace(original, name="saved", backend_json=original.backend_json + b"\n")
+    save_model("model.onnx", metadata={METADATA_KEY: Preprocessing(copy, FeatureSettings(64, 8, 16)).as_json()})
+    cli("export", SOURCE, "--out", "in", *SMALL, "--inputs", ",".join(NAMES), "--dtype", "int64")
+    assert cli("run", "in", *MODEL, "--out", "results").err == ""
 
 
 def test_a_model_without_an_answer_head_gets_a_warning(cli):
