@@ -79,3 +79,15 @@ def test_read_results_reads_the_dtype_that_the_run_recorded_or_the_models_shape_
     expected = np.array(numpy_logits(rows["input_ids"], rows["attention_mask"]), "f2")
     for export, results in (("inputs", "reference"), ("shaped", "device")):
         np.testing.assert_array_equal(np.array(bridge.read_results(export, results)), expected, strict=True)
+
+
+def test_read_results_takes_int32_from_the_model_although_float32_has_the_same_size(cli, tmp_path):
+    model = onnx.load("model.onnx")
+    for output in model.graph.output:
+        output.type.tensor_type.elem_type = onnx.TensorProto.INT32
+    onnx.save(model, "whole.onnx")
+    cli("export", SOURCE, "--model", "whole.onnx", "--out", "inputs", *SMALL)
+    run_device(tmp_path / "inputs", tmp_path / "device", lambda ids, mask: [ids.astype("i4"), mask.astype("i4")])
+    ids = bridge.read_export("inputs")["input_ids"].astype("i4")
+    np.testing.assert_array_equal(bridge.read_results("inputs", "device")[0], ids, strict=True)
+    assert bridge.read_results("inputs", "device", dtype="float32")[0].dtype == "float32"
