@@ -161,7 +161,7 @@ def claimed(target: str | os.PathLike[str], *, wait: bool = False) -> Iterator[C
     import filelock
 
     claim = Claim(as_path(target).resolve())
-    if claim.target == Path.cwd() or os.path.ismount(claim.target):
+    if (os.path.isdir(claim.target) and claim.target.samefile(os.curdir)) or os.path.ismount(claim.target):
         raise OutputError(
             f"{claim.target} is the working folder or a mount point, which cannot be replaced in one step; "
             "name a folder inside it"
@@ -218,11 +218,21 @@ def atomic_files(paths: Iterable[str | os.PathLike[str]]) -> Iterator[list[Path]
         drafts = {**outer, **own}
         stack.callback(_drafts.reset, _drafts.set(drafts))
         yield [drafts.get(target.resolve(), target) for target in targets]
-        # The first rename turns the set from old to new. A kill here leaves files missing, which any reader notices.
-        for real in list(own)[1:]:
-            real.unlink(missing_ok=True)
-        for real, draft in own.items():
-            os.replace(draft, real)
+        try:
+            _replace_together(own)
+        except KeyboardInterrupt:
+            # Some earlier files of a set may be gone already, so the only way to a whole set is to finish.
+            if len(own) > 1:
+                _replace_together({real: draft for real, draft in own.items() if draft.exists()})
+            raise
+
+
+def _replace_together(drafts: Mapping[Path, Path]) -> None:
+    """Move drafts to their targets. A kill on the way leaves files missing, but never old ones beside new ones."""
+    for target in list(drafts)[1:]:
+        target.unlink(missing_ok=True)
+    for target, draft in drafts.items():
+        os.replace(draft, target)
 
 
 def check_target(target: str | os.PathLike[str], kind: str, *, overwrite: bool = False) -> None:

@@ -1,5 +1,7 @@
+import itertools
 import json
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -197,6 +199,26 @@ def test_files_that_belong_together_are_never_of_two_runs(tmp_path, monkeypatch)
     monkeypatch.setattr(os, "replace", look_and_replace)
     write_set(paths, b"new")
     assert seen == [{b"old"}, {b"new"}, {b"new"}]
+    assert tree(tmp_path) == dict.fromkeys("abc", b"new")
+
+
+@pytest.mark.parametrize("step", range(5))
+def test_ctrl_c_among_the_last_renames_leaves_the_whole_set(tmp_path, monkeypatch, step):
+    paths, steps = [tmp_path / name for name in "abc"], itertools.count()
+    write_set(paths, b"old")
+
+    def interrupt_after(change):
+        def interrupted(*arguments, **options):
+            change(*arguments, **options)
+            if arguments[-1] in paths and next(steps) == step:
+                raise KeyboardInterrupt
+
+        return interrupted
+
+    monkeypatch.setattr(os, "replace", interrupt_after(os.replace))
+    monkeypatch.setattr(Path, "unlink", interrupt_after(Path.unlink))
+    with pytest.raises(KeyboardInterrupt):
+        write_set(paths, b"new")
     assert tree(tmp_path) == dict.fromkeys("abc", b"new")
 
 
