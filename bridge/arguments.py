@@ -8,14 +8,24 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from .errors import SettingsError, suggest
+from .errors import DataError, SettingsError, suggest
 
 
 def as_path(name: object) -> Path:
     """Give the path that a caller's name for a file or a folder stands for, with any `~` expanded."""
     if not isinstance(name, str | os.PathLike) or "\0" in str(name):
         raise SettingsError(f"{name!r:.60} is not a path")
-    return Path(os.path.expanduser(name))
+    path = Path(os.path.expanduser(name))
+    if not path.is_absolute():
+        check_working_folder()
+    return path
+
+
+def check_working_folder() -> None:
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise DataError("the working folder has been deleted or replaced; change to a folder that exists") from None
 
 
 def check_choice(name: str, value: str, choices: Collection[str]) -> None:

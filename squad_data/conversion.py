@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from bridge.arguments import as_path, check_choice
-from bridge.errors import DataError, SettingsError, argument, require
+from bridge.errors import DataError, SettingsError, argument
 from bridge.models.runtimes import load_keras_file, onnx_runtime
 from bridge.storage.atomic import check_file_targets, check_target
 
@@ -135,7 +135,6 @@ def _load(source: Any, tokenizer: Any) -> tuple[Checkpoint, Any]:
 
 
 def _keras() -> Any:
-    require("tensorflow", "keras")
     from .keras import model
 
     return model

@@ -2,7 +2,7 @@
 
 from bridge.errors import require
 
-require("tensorflow", "tf")
+require("tensorflow", "keras")
 
 from .callback import SquadScores  # noqa: E402
 from .fine_tuning import fine_tune  # noqa: E402

@@ -1,0 +1,45 @@
+"""What all commands share: the list in `--help`, and the messages for faults of the machine."""
+
+import sys
+
+import pytest
+
+import bridge
+
+DELETED = "the working folder has been deleted"
+
+
+@pytest.fixture
+def in_deleted_folder(tmp_path, monkeypatch):
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+
+
+@pytest.mark.parametrize("arguments", ["synth --out data.json", "audit data.json", "verify inputs"])
+def test_a_relative_path_in_a_deleted_working_folder(cli, in_deleted_folder, arguments):
+    assert DELETED in cli(*arguments.split(), status=1).err
+
+
+def test_the_library_needs_the_working_folder_only_for_relative_paths(in_deleted_folder, tmp_path):
+    with pytest.raises(bridge.DataError, match=DELETED):
+        bridge.export(bridge.from_numpy([1]), "out")
+    bridge.export(bridge.from_numpy([1]), tmp_path / "out")
+    assert bridge.verify(tmp_path / "out") == []
+
+
+def test_without_tensorflow_all_that_needs_a_span_model_names_the_keras_extra(cli, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    for name in [name for name in sys.modules if name.startswith("squad_data.keras")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "best.keras").touch()
+    with pytest.raises(bridge.MissingExtraError, match=r"\[keras\]"):
+        from squad_data.keras import SpanModel  # noqa: F401
+    cli("export", "synthetic:count=2", "--out", "inputs")
+    for arguments in (
+        "train synthetic:count=9 --model any --out trained",
+        "convert best.keras --out best.onnx",
+        "run inputs --model best.keras --out results",
+    ):
+        assert "[keras]" in cli(*arguments.split(), status=1).err
