@@ -128,8 +128,11 @@ def _started_together(first: Path, second: Path) -> bool:
 
 
 def _folders_in(folder: Path) -> list[Path]:
+    """A link to the folder itself or to one beside it, as in `latest`, is no further run."""
     with os.scandir(folder) as entries:
-        return sorted((folder / entry.name for entry in entries if entry.is_dir()), key=natural_key)
+        found = sorted((folder / entry.name for entry in entries if entry.is_dir()), key=natural_key)
+    here = folder.resolve()
+    return [path for path in found if not (path.is_symlink() and here in (path.resolve(), path.resolve().parent))]
 
 
 def _files_in(bucket: ExportFolder, folder: Path) -> ResultPaths:

@@ -51,8 +51,11 @@ def refuse_split(name: str, split: str | None, usual: str | None = None) -> None
 def split_words(files: list[str]) -> dict[str, frozenset[str]]:
     """The splits that each file's name mentions, below the folder that they all share."""
     shared_folder = posixpath.commonpath([posixpath.dirname(file).lstrip("/") for file in files] or [""])
-    spaced = [re.sub("(?<=[a-z])(?=[A-Z])", " ", file.removeprefix(shared_folder)).lower() for file in files]
-    return {file: frozenset(_SPLIT_WORD.findall(text)) for file, text in zip(files, spaced, strict=True)}
+    return {file: splits_named(file.removeprefix(shared_folder)) for file in files}
+
+
+def splits_named(name: str) -> frozenset[str]:
+    return frozenset(_SPLIT_WORD.findall(re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def files_of_split(name: str, files: list[str], split: str | None, usual: str | None) -> tuple[list[str], list[str]]:

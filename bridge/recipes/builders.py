@@ -15,7 +15,7 @@ from ..arguments import as_path
 from ..errors import BridgeError, DataError, counted, first_line, require, warn
 from ..reading.inputs import InputFile, unchanged
 from ..reading.limits import MAX_RECORD_CHARACTERS
-from ..reading.paths import data_files
+from ..reading.paths import data_files, matches_of
 from ..storage.checksums import fingerprint_of
 
 LOADER_OPTIONS = (
@@ -107,13 +107,15 @@ def explained(source: str) -> Iterator[None]:
 def _report_selection(arguments: Mapping[str, Any], splits: Mapping[str, Sequence[InputFile]]) -> None:
     """`datasets` passes in silence over a folder's other files and a pattern that matches none, and repeats files."""
     for files in splits.values():
-        if repeated := [path for path, count in Counter(file.path for file in files).items() if count > 1]:
+        if repeated := [path for path, count in Counter(file.path.resolve() for file in files).items() if count > 1]:
             warn(f"data_files names {counted(len(repeated), 'file')} more than once, such as {repeated[0]}")
     root = arguments["path"] if os.path.isdir(arguments["path"]) else ""
     folder = as_path(Path(root, arguments.get("data_dir") or ""))
     if "data_files" in arguments:
         for pattern in _patterns(arguments["data_files"]):
-            if "://" not in pattern and not glob.glob(os.path.expanduser(pattern), root_dir=folder, recursive=True):
+            if "://" not in pattern and not matches_of(
+                os.path.join(glob.escape(str(folder)), os.path.expanduser(pattern))
+            ):
                 warn(f"{pattern} in data_files matches no file")
     # A name chooses some of a folder's files, through its README.md.
     elif not arguments.get("name"):

@@ -16,7 +16,7 @@ from ..errors import DataError, SettingsError, argument, counted, require, warn
 from ..ordering import draws
 from ..reading.inputs import InputFile, unchanged
 from ..reading.parts import parts_of
-from ..reading.paths import data_files, expand, input_file
+from ..reading.paths import Visits, data_files, expand, input_file
 from ..reading.splits import (
     choose_split,
     has_saved_splits,
@@ -106,17 +106,18 @@ class _Loader:
             if not is_saved(path):
                 return self.from_builder({"path": path, "name": config}, split)
             names = [path]
-        paths = [path for name in names for path in expand(name)]
+        paths = Visits().first(path for name in names for path in expand(name))
         if len(paths) == 1 and is_saved(paths[0]):
             return _read_split(split or _TRAIN, partial(_open_saved_split, paths[0]))
 
         def one_split(name: str) -> Any:
             files: list[tuple[InputFile, str | None]] = []
-            for path in paths:
+            visits = Visits()
+            for path in visits.first(paths):
                 if is_saved(path):
                     files += [(input_file(file), None) for file in saved_files(path, name)[1]]
                 elif path.is_dir():
-                    chosen = data_files(path, name if split else None, _TRAIN)
+                    chosen = visits.first(data_files(path, name if split else None, _TRAIN))
                     files += [(input_file(file), None) for file in chosen]
                 else:
                     files.append((input_file(path), name if split else None))

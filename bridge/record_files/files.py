@@ -14,7 +14,7 @@ from ..arguments import as_path
 from ..errors import DataError, SettingsError, first_line
 from ..ordering import natural_key
 from ..reading.inputs import InputFile, PathName
-from ..reading.paths import expand
+from ..reading.paths import Visits, expand
 from ..storage.checksums import fingerprint_of
 from ..storage.manifest import MANIFEST, read_manifest, require_intact
 
@@ -52,7 +52,7 @@ def expanded(names: PathNames) -> list[Path]:
 
 def input_files(names: PathNames) -> list[InputFile]:
     """Give the record files that these files, folders and patterns stand for, in natural order."""
-    paths = [file for path in expanded(names) for file in _whole_records_in(path)]
+    paths = Visits().first(file for path in expanded(names) for file in _whole_records_in(path))
     files = [InputFile.of(path) for path in sorted(paths, key=lambda path: natural_key(os.path.abspath(path)))]
     seen: dict[Path, InputFile] = {}
     for file in files:
@@ -68,7 +68,7 @@ def records_in(path: Path) -> list[Path]:
     files = [file for file in path.iterdir() if "record" in file.name and file.suffix != ".db" and file.name[0] != "."]
     if not files:
         raise DataError(f"{path} holds no file with 'record' in its name; name the files themselves")
-    return files
+    return Visits().first(files)
 
 
 def _whole_records_in(path: Path) -> list[Path]:

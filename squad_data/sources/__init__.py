@@ -17,7 +17,7 @@ from typing import Any
 from bridge.errors import SettingsError
 from bridge.reading.arrow_files import ArrowRows
 from bridge.reading.parts import FilePart, parts_of
-from bridge.reading.paths import data_files, expand, has_split_files, input_file
+from bridge.reading.paths import Visits, data_files, expand, has_split_files, input_file
 from bridge.reading.records import Record
 from bridge.reading.splits import UnnamedSplitError, has_saved_splits, hub_name, is_repository, is_saved, saved_files
 
@@ -43,8 +43,9 @@ def open_source(source: Any, options: ReadOptions = _DEFAULT_OPTIONS) -> Source:
     if isinstance(source, Source):
         return source
     fields_for(options.columns)  # A wrong column is refused before anything is read or downloaded.
+    visits = Visits()
     try:
-        return Source([origin for one in _listed(source) for origin in _origins(one, options)], options)
+        return Source([origin for one in _listed(source) for origin in _origins(one, options, visits)], options)
     except UnnamedSplitError as error:
         raise SettingsError(f"{error} (SquadDataModule takes splits=)") from None
 
@@ -76,7 +77,7 @@ def _is_source(item: Any) -> bool:
     return isinstance(item, os.PathLike | Synthetic) or is_data_set(item)
 
 
-def _origins(source: Any, options: ReadOptions) -> list[Origin]:
+def _origins(source: Any, options: ReadOptions, visits: Visits) -> list[Origin]:
     if isinstance(source, str) and source.partition(":")[0] == "synthetic":
         source = parse_synthetic(source)
     if isinstance(source, Synthetic):
@@ -88,11 +89,11 @@ def _origins(source: Any, options: ReadOptions) -> list[Origin]:
             return [hub_origin(source, options.split)]
         source = hub_name(source)[0]
     if isinstance(source, str | os.PathLike):
-        return [_path_origin(path, options) for path in expand(source)]
+        return [_path_origin(path, options, visits) for path in visits.first(expand(source))]
     return [object_origin(source, options.split)]
 
 
-def _path_origin(path: Path, options: ReadOptions) -> Origin:
+def _path_origin(path: Path, options: ReadOptions, visits: Visits) -> Origin:
     paths, split = [path], options.split
     if is_saved(path):
         (path, paths), split = saved_files(path, split), None
@@ -101,7 +102,7 @@ def _path_origin(path: Path, options: ReadOptions) -> Origin:
     elif is_repository(path):
         return hub_origin(f"hf:{path}", split)
     elif path.is_dir():
-        paths, split = data_files(path, split), None
+        paths, split = visits.first(data_files(path, split)), None
     files = [input_file(one) for one in paths]
     parts = [part for file in files for part in parts_of(file, split, encoding=options.encoding, sheet=options.sheet)]
     if is_saved(path):

@@ -135,6 +135,8 @@ def test_a_bucket_that_is_run_again_counts_by_its_latest_run(cli, buckets):
     ais_bench(buckets[0], wrong)
     ais_bench(buckets[1])
     ais_bench(buckets[0], name=LATER)
+    os.symlink(LATER, "results/latest")
+    os.symlink(".", "results/here")
     assert f"was run 2 times; using results/{LATER}" in agreed(cli).err
     os.rename(f"results/{LATER}", "results/again")
     assert "move all but one elsewhere" in cli("score", "in", "results", status=1).err
