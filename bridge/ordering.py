@@ -1,4 +1,4 @@
-"""Orders and samples that are the same on every machine."""
+"""Seeded shuffles and samples that are the same on every machine, and the natural sort order of file names."""
 
 from __future__ import annotations
 

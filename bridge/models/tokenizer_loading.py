@@ -1,4 +1,7 @@
-"""The slow way to a tokenizer: have transformers read its files, and settle what they leave unsaid."""
+"""Load a tokenizer through transformers, and work out what its files leave unsaid, such as its case and token types.
+
+Importing transformers takes seconds, so `tokenizer_files` calls this once for each tokenizer and caches the result.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Everything that decides the packed rows, apart from the samples."""
+"""The options of packing, such as the row length and what to do with a sample that is too long, and their checks."""
 
 from __future__ import annotations
 

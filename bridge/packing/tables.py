@@ -1,4 +1,4 @@
-"""A Hugging Face data set as a run of small Arrow tables, read in flat memory."""
+"""Read a Hugging Face data set in small Arrow slices, which can be hashed or sent to workers in flat memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Users' input files, and the one rule for whether they changed while they were in use."""
+"""Hash users' input files, and fail if one changes while it is read, so that no output mixes two versions of it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The most that the readers take. Each is far above real data, and stops a hostile file early."""
+"""Size limits for the file readers. Each is far above real data, and stops a damaged or hostile file early."""
 
 MAX_RECORD_CHARACTERS = 64 << 20
 """One paragraph with its questions, one line, or one cell."""

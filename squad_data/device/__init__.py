@@ -1,1 +1,1 @@
-"""Rows on disk: a device's input folders, TFRecord files, and a row shown as text."""
+"""Hand questions to a device: write them as input folders or TFRecord files, and read back or show what was written."""

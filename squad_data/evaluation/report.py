@@ -175,7 +175,7 @@ def _column(grading: Grading, name: str) -> list[float | None]:
     return list(scores)
 
 
-class Excerpt(NamedTuple):
+class AnswerInContext(NamedTuple):
     """An answer with the text around it. One that is not in its context has nothing around it."""
 
     before: str
@@ -183,28 +183,28 @@ class Excerpt(NamedTuple):
     after: str
 
 
-def _predicted(run: Grading, at: int, passage: Passage) -> Excerpt | None:
+def _predicted(run: Grading, at: int, passage: Passage) -> AnswerInContext | None:
     near = passage.gold_start if run.submission.starts is None else int(run.submission.starts[at])
     return _excerpt(passage.context, run.submission.final_texts[at], near)
 
 
-def _gold(answers: list[str], passage: Passage) -> Excerpt | None:
+def _gold(answers: list[str], passage: Passage) -> AnswerInContext | None:
     texts = [text for text in answers if text.strip()]
     text = next((text for text in texts if text in passage.context), texts[0] if texts else "")
     return _excerpt(passage.context, text, passage.gold_start)
 
 
-def _excerpt(context: str, text: str, near: int) -> Excerpt | None:
+def _excerpt(context: str, text: str, near: int) -> AnswerInContext | None:
     """Cut out the copy of the text that is nearest to an offset."""
     if not text:
         return None
     copies = [copy.start() for copy in re.finditer(f"(?={re.escape(text)})", context)]
     if not copies:
-        return Excerpt("", text, "")
+        return AnswerInContext("", text, "")
     start = min(copies, key=lambda copy: abs(copy - near))
     first, last = max(start - _MARGIN_CHARACTERS, 0), start + len(text) + _MARGIN_CHARACTERS
     before, after = context[first:start], context[start + len(text) : last]
-    return Excerpt("…" * (first > 0) + before, text, after + "…" * (last < len(context)))
+    return AnswerInContext("…" * (first > 0) + before, text, after + "…" * (last < len(context)))
 
 
 def _scores_by_length(grading: Grading) -> dict[str, dict[str, float]]:

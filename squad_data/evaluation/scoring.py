@@ -1,4 +1,7 @@
-"""A model's final answers: each question's best span, or "no answer" where the odds pass the threshold."""
+"""A model's final answers: each question's best span, or "no answer" where the odds pass the threshold.
+
+`Predictions` holds them for a whole data set, and hands them to `grading`, which computes EM and F1.
+"""
 
 from __future__ import annotations
 

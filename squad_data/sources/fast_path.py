@@ -24,7 +24,7 @@ _ESCAPED_QUOTE = re.compile(rb"\\u0022")
 _Start = Annotated[int, msgspec.Meta(ge=-1, lt=MAX_OFFSET)]
 
 
-class Decoded(list[Question]):
+class PlainQuestions(list[Question]):
     """Finished questions. They take the place of their record, so that the general reader passes them on in order."""
 
 
@@ -99,7 +99,7 @@ class _Row(_Exact):
 _DECODERS = [msgspec.json.Decoder(kind) for kind in (_Row, _Paragraph, _Article)]
 
 
-def plain_questions(record: Any, title: str) -> Decoded | None:
+def plain_questions(record: Any, title: str) -> PlainQuestions | None:
     """Return None unless the record, a chunk of JSON or a flat row, is plain SQuAD."""
     try:
         if isinstance(record, RawRecords):
@@ -109,7 +109,7 @@ def plain_questions(record: Any, title: str) -> Decoded | None:
             typed = [msgspec.convert(record, _Row)]
         else:
             return None
-        questions = Decoded([question for one in typed for question in one.questions(title)])
+        questions = PlainQuestions([question for one in typed for question in one.questions(title)])
     except (ValueError, msgspec.DecodeError):
         return None
     texts = [question.text for question in questions] + [question.context for question in questions]

@@ -1,4 +1,8 @@
-"""What a source is made of. An origin is one thing that a user names, such as a folder, and its parts hold records."""
+"""The two levels inside a source: `Origin` and `Part`.
+
+An origin is one thing that the user named, such as a folder or a DataFrame. A part is records of it that are read
+together, usually one file's.
+"""
 
 from __future__ import annotations
 

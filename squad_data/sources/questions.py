@@ -22,7 +22,7 @@ from ..settings import ReadOptions
 from .answers import EMPTY, AnswerReader
 from .dialects import DIALECTS, fields_for, translate
 from .dialects.contract import Joined
-from .fast_path import Decoded, plain_questions
+from .fast_path import PlainQuestions, plain_questions
 from .meaning import apply_marker
 from .origins import Part
 from .values import LIST_OPENINGS, label_of, listed, opened, plain, printed_texts, text_of
@@ -106,11 +106,13 @@ class _Reader:
             records = self._decoded(part.records if isinstance(part, Piece) else part.records(self.fields))
             if self.is_cut:
                 # Dialects decide by the first record whether to join rows, and `can_be_cut` found that they do not.
-                records = chain([("", "", Decoded())], records)
+                records = chain([("", "", PlainQuestions())], records)
             for dialect in DIALECTS:
                 records = dialect.regroup(records, self.fields)
             for place, title, record in records:
-                for question in record if type(record) is Decoded else self._record(place, title, record, depth=0):
+                for question in (
+                    record if type(record) is PlainQuestions else self._record(place, title, record, depth=0)
+                ):
                     any_read = True
                     yield question
         except Malformed as fault:

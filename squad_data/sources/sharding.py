@@ -1,8 +1,10 @@
-"""Cut a source into shards, and into jobs for workers. Where either ends depends on the data, never on the workers.
+"""Cut a source into shards of questions, and into jobs for workers. The cuts never depend on the number of workers.
 
-`read_shards` is the one way from records to shards. Decoding is the slow step, so for large files the main process only
-finds where records end, and leaves `read_shards` to the workers: that job is `Pieces`. Where questions cannot be read
-apart from those before them, the main process calls `read_shards` itself, and the job is the finished shard.
+`read_shards` is the one way from records to shards, and a job is of one of two kinds:
+
+- `Pieces`, which are undecoded records. Decoding is the slow step, so the main process only finds where records end,
+  and a worker calls `read_shards`.
+- A finished shard. Where a question cannot be read without those before it, the main process calls `read_shards`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""DROP, whose answers are spans, a number or a date. A number is mostly worked out, and so is no span."""
+"""The DROP data set, whose answer is a list of spans, a number or a date.
+
+Its numbers and dates are mostly computed and not quoted, so a question with no span is read as unlabelled.
+"""
 
 from __future__ import annotations
 

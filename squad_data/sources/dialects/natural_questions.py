@@ -1,4 +1,7 @@
-"""Natural Questions and TyDi QA's primary task, which are refused. Like Label Studio, they have `annotations`."""
+"""Refuse Natural Questions and TyDi QA's primary task, with a message that names a copy that we can read.
+
+Their records have `annotations`, and would otherwise be mistaken for Label Studio's.
+"""
 
 from __future__ import annotations
 
