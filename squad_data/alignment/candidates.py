@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .approximate import may_be_another_fact, nearly_at
-from .matching import Context, Span
+from .matching import Context, Span, without_emphasis
 from .reasons import NOWHERE, Placement, Reason
 from .units import Unit, character_starts, word_spans
 
@@ -35,6 +35,8 @@ def copies_of(context: Context, text: str, around: int, each_way: int) -> dict[S
                 copies.setdefault(span, fit)
             elif is_phrase:
                 copies.setdefault(span, fit * _PARTIAL_WORD_FIT)
+    if not copies and (bare := without_emphasis(text)) != text:
+        return copies_of(context, bare, around, each_way)
     return copies
 
 

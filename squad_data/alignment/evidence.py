@@ -45,6 +45,8 @@ _ENCODING_PRIOR, _DRIFT_PRIOR = 3, 0.05
 _REACH, _REACH_FROM_ZERO = 200, 16
 # Drift changes a little from one answer to the next; over a wider range, looking would be searching.
 _DRIFT_SLACK, _WIDEST_DRIFT = 2, 32
+# Chance makes a few drifted offsets look like those of escaped text, but not so many or so large a share.
+_FEWEST_ESCAPED, _ESCAPED_SHARE = 2, 0.1
 
 
 def weigh(paragraphs: Sequence[Sequence[Misplaced]]) -> Mapping[Cause, float]:
@@ -189,6 +191,8 @@ def _reason(answer: Misplaced, best: Candidate, counts: Mapping[Cause, float], *
     units = {cause: share for cause, share in best.shares.items() if isinstance(cause, Unit)}
     if sum(units.values()) > best.probability / 2:
         unit = max(units, key=units.__getitem__)
+        if unit.reason == Reason.MARKUP_OFFSET and not _shows_markup(answer, best, counts):
+            return Reason.DRIFTED
         # A small offset is the number of some word, so it takes another answer to show that words were counted.
         if unit.reason not in (Reason.WORDS, Reason.END) or counts[unit] - units[unit] > 1 - _SURE:
             return unit.reason
@@ -203,3 +207,17 @@ def _reason(answer: Misplaced, best: Candidate, counts: Mapping[Cause, float], *
     if is_shown or not alone or abs(best.shift) <= (_REACH if answer.offset else _REACH_FROM_ZERO):
         return Reason.DRIFTED
     return Reason.FOUND if answer.context.is_whole_word(best.span) else Reason.GUESSED
+
+
+def _shows_markup(answer: Misplaced, best: Candidate, counts: Mapping[Cause, float]) -> bool:
+    """Whether there is a sign of HTML in the context, or in the offsets of many other answers.
+
+    One shift is no sign, since a drift of 5 after an "ü" is also what `&uuml;` would give.
+    """
+
+    def share(of: Mapping[Cause, float]) -> float:
+        return sum(of[cause] for cause in of if isinstance(cause, Unit) and cause.reason == Reason.MARKUP_OFFSET)
+
+    if any(sign in answer.context.alphabet for sign in "&<>"):
+        return True
+    return share(counts) - share(best.shares) > max(_FEWEST_ESCAPED, _ESCAPED_SHARE * sum(counts.values()))

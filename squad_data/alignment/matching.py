@@ -46,6 +46,15 @@ def without_markup(text: str) -> str:
     return MARKUP.sub(shown, text)
 
 
+# The stars in "2*3*4" are not Markdown's.
+_EMPHASIS = re.compile(r"(?<![0-9A-Za-z*`])[*`]{1,4}(?![\s*`])([^*`]+)(?<!\s)[*`]{1,4}(?![0-9A-Za-z*`])")
+
+
+def without_emphasis(text: str) -> str:
+    """Take out the pairs of stars and backticks that a language model puts around the words of its answer."""
+    return _EMPHASIS.sub(r"\1", text)
+
+
 Span = tuple[int, int]
 
 # Korean has spaces, but joins particles to the words that answers name.
@@ -228,7 +237,7 @@ def _split_punctuation(text: str) -> tuple[str, str, str]:
 
 
 def _is_outer(character: str) -> bool:
-    return character.isspace() or is_punctuation(character)
+    return character.isspace() or is_punctuation(character) or character == "`"
 
 
 def _agreeing(marks: str, beside: str) -> int:

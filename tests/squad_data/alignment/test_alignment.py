@@ -36,6 +36,16 @@ def aligned(context, *answers, strict=False):
         ("我住在北京市", "北京。", -1, (3, 5), Reason.FOUND),
         ("ha ha", "ha", -1, (0, 2), Reason.GUESSED),
         ("ha ha", "ha", 999_999, (0, 2), Reason.GUESSED),
+        ("opened in 1874.", "**1874**", -1, (10, 14), Reason.FOUND),
+        ("opened in 1874.", "in *1874*", -1, (7, 14), Reason.FOUND),
+        ("in Tilden now", "`Tilden`", -1, (3, 9), Reason.FOUND),
+        ("in Tilden now", "`Tilden`", 3, (3, 9), Reason.PUNCTUATION),
+        ("50 of them, or 50%", "**`50%`**", -1, (15, 18), Reason.FOUND),
+        ("建于1874年。", "于**1874年**", -1, (1, 7), Reason.FOUND),
+        ("a, or *a* here", "*a*", -1, (6, 9), Reason.FOUND),
+        ("room 234", "2*3*4", -1, (-1, -1), Reason.UNPLACED),
+        ("grade A", "A*", -1, (-1, -1), Reason.UNPLACED),
+        ("written in C", "**C#**", -1, (-1, -1), Reason.UNPLACED),
         ("written in C", "C#", -1, (-1, -1), Reason.UNPLACED),
         ("in order", "no", -1, (-1, -1), Reason.UNPLACED),
         ("by AT&T now", "AT&amp;T", 3, (3, 7), Reason.MARKUP),
@@ -150,6 +160,14 @@ def test_a_placeholder_of_0_does_not_point_at_a_similar_word():
     file = [question(f"Bees kept hive {number} very warm.", "warm", start=0) for number in range(80)]
     result = align(*open_source([question("Many of them came in May.", "May", start=0), *file]).shards())
     assert result.starts[0] == 21
+
+
+def test_entities_are_blamed_only_where_something_shows_them():
+    file = [question(f"In Zürich, hive {number} is warm.", "hive", start=16) for number in range(6)]
+    assert set(align(*open_source(file).shards()).reasons) == {Reason.MARKUP_OFFSET}
+    assert align(*open_source(file[:1]).shards()).reasons.tolist() == [Reason.DRIFTED]
+    (drifted,) = open_source("synthetic:count=3000,wrong_offsets=0.5").shards()
+    assert Reason.MARKUP_OFFSET not in align(drifted).reasons
 
 
 def test_offsets_of_the_end():
