@@ -32,6 +32,10 @@ NOTES = {
     "beside_empty_ignored": "answer texts beside an empty list of answers and not in the context, ignored",
     "separate": "questions with separate answers that differ (only the first is trained on)",
     "yes_or_no": "yes or no answers that no offset points at (trained on that word if the context has it)",
+    "maybe_positions": (
+        "questions answered by numbers that mostly are not in the context (if they number lines or choices, "
+        f"name the answers' text with {argument('columns', {'answer_text': 'NAME'})})"
+    ),
     # The dialects
     "not_a_span": "questions answered by a number or a date and no span, read as unlabelled",
     "rejected": "labels marked as a wrong answer, read as unlabelled",

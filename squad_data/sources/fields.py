@@ -17,8 +17,8 @@ Names = Mapping[str, tuple[str, ...]]
 
 _RECORD_NAMES: Names = {
     "context": ("context", "passage", "paragraph", "contexttext", "document"),
-    "question": ("question", "questiontext", "query"),
-    "id": ("id", "questionid", "qid", "qasid", "qaid", "uid"),
+    "question": ("question", "questiontext", "query", "querytext"),
+    "id": ("id", "questionid", "qid", "qasid", "qaid", "uid", "queryid"),
     "title": ("title",),
     "answers": ("answers",),
     "answer_text": ("answertext", "answerstext", "answertexts", "answer"),

@@ -1,8 +1,10 @@
-"""Answers that may not be spans at all: markers for "no answer", yes and no, and several answers that differ."""
+"""Answers that may not be spans at all: markers for "no answer", yes and no, line numbers, or several that differ."""
 
 from __future__ import annotations
 
+import re
 from collections import Counter
+from functools import cache
 
 import numpy as np
 
@@ -18,6 +20,8 @@ _WORDS = (
     *("no answer", "<no answer>", "no answer present.", "noanswer", "no_answer", "unanswerable", "not found"),
     *("unknown", "none", "null", "n/a", "na", "-", "?"),
 )
+_NUMBERS = re.compile(r"\[?\d+(?:[,; ]+\d+)*\]?")
+_DIGITS = re.compile(r"\d+")
 
 
 def _in_any_case(*words: str) -> set[str]:
@@ -58,7 +62,26 @@ def doubtful_answers(examples: Examples) -> Counter[str]:
                 found["yes_or_no" if text in _YES_OR_NO else f"maybe_marker:{text}"] += 1
     if examples.answer_counts.max(initial=0) > 1 and (count := _count_separate(examples, questions)):
         found["separate"] = count
+    if (examples.answer_starts < 0).any() and (count := _count_positions(examples, questions)):
+        found["maybe_positions"] = count
     return found
+
+
+def _count_positions(examples: Examples, questions: Array) -> int:
+    """Count the questions answered by bare numbers, in each file where most questions have one that the context lacks.
+
+    Such numbers count lines, sentences or choices, so even those that are in the context are there by chance.
+    """
+    texts = examples.answer_texts
+    numbers_in = cache(lambda context: set(_DIGITS.findall(examples.contexts[context])))
+    has_numbers, has_misfit = np.zeros((2, len(examples)), bool)
+    for at in np.flatnonzero(examples.answer_starts < 0).tolist():
+        if _NUMBERS.fullmatch(texts[at]):
+            question = questions[at]
+            has_numbers[question] = True
+            has_misfit[question] |= not numbers_in(examples.context_index[question]) >= {*_DIGITS.findall(texts[at])}
+    misfits, answered = (np.bincount(examples.parts, which) for which in (has_misfit, examples.answer_counts > 0))
+    return int(has_numbers[(2 * misfits > answered)[examples.parts]].sum())
 
 
 def _count_separate(examples: Examples, questions: Array) -> int:

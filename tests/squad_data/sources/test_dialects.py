@@ -292,6 +292,24 @@ def test_separate_answers_are_counted(pairs, count):
     assert (read(records)[2].answers, notes(records)["separate"]) == (pairs, count)
 
 
+@pytest.mark.parametrize("save", SAVES)
+def test_line_numbers_get_a_notice_and_numbers_that_fit_do_not(save, tmp_path):
+    def counted(*answers):
+        path = saved(tmp_path, save([row("At Mill Road 2.\nOpen from 9.\nShut at 17.", answers=one) for one in answers]))
+        return notes(path)["maybe_positions"]
+
+    assert counted([2, 3], [1], [2]) == 3
+    assert counted([2], [9, 17], [3]) == counted([3], ["Mill Road"], ["Open"]) == 0
+
+
+def test_the_ids_and_questions_of_cmrc_and_drop():
+    cmrc = {"context_id": "c", "context_text": CONTEXT, "qas": [{"query_id": "c_0", "query_text": "Who?"}]}
+    assert read([cmrc])[0][:4] == ("c_0", "", CONTEXT, "Who?")
+    drop = {"passage": CONTEXT, "qa_pairs": [{"question": "Who?", "query_id": "f37e"}]}
+    assert read([drop], columns={"qas": "qa_pairs"})[0].id == "f37e"
+    assert read([row(query_id="other")])[0].id == "1"
+
+
 DROP_COLUMNS = {"qas": "qa_pairs", "answers": "answer", "answer_text": "spans"}
 NESTED_COLUMNS = {"context": "text", "question": "meta.question", "answers": "spans"}
 
