@@ -295,7 +295,9 @@ def test_separate_answers_are_counted(pairs, count):
 @pytest.mark.parametrize("save", SAVES)
 def test_line_numbers_get_a_notice_and_numbers_that_fit_do_not(save, tmp_path):
     def counted(*answers):
-        path = saved(tmp_path, save([row("At Mill Road 2.\nOpen from 9.\nShut at 17.", answers=one) for one in answers]))
+        path = saved(
+            tmp_path, save([row("At Mill Road 2.\nOpen from 9.\nShut at 17.", answers=one) for one in answers])
+        )
         return notes(path)["maybe_positions"]
 
     assert counted([2, 3], [1], [2]) == 3
