@@ -41,10 +41,11 @@ test-faults: $(VENV)/dev
 	$(BIN)/python -m pytest -q -n 2 -m slow tests/faults
 
 test-models: $(VENV)/dev
-	$(BIN)/python -m pytest -q -m slow tests/squad_data/checkpoints tests/squad_data/keras tests/test_docs.py
+	$(BIN)/python -m pytest -q -m slow tests/squad_data/checkpoints tests/squad_data/inference tests/squad_data/keras tests/test_docs.py
 
 test-pytorch: $(VENV)/dev $(VENV)-torch/installed
-	TORCH_PYTHON=$(abspath $(VENV))-torch/bin/python $(BIN)/python -m pytest -q -m slow tests/squad_data/keras/test_saving.py
+	TORCH_PYTHON=$(abspath $(VENV))-torch/bin/python $(BIN)/python -m pytest -q -m slow tests/squad_data/keras/test_saving.py \
+		tests/squad_data/inference/test_real_answers.py::test_the_call_gives_the_results_of_the_pipeline
 
 test-installs: $(VENV)/dev
 	$(BIN)/python -m pytest -q -m slow tests/slow/test_installs.py

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .evaluation.export_scores import score_export
     from .evaluation.report import ScoreReport
     from .evaluation.scoring import Answer
+    from .inference.answerer import Answerer
     from .module import SquadDataModule
     from .reference_run import run_export
     from .sources.synthetic import Synthetic
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Answer",
+    "Answerer",
     "ScoreReport",
     "SquadDataModule",
     "Synthetic",
@@ -34,6 +36,7 @@ __all__ = [
 # Loaded on first use, so that `--help` does not wait for numpy.
 _HOMES = {
     "Answer": ".evaluation.scoring",
+    "Answerer": ".inference.answerer",
     "ScoreReport": ".evaluation.report",
     "SquadDataModule": ".module",
     "Synthetic": ".sources.synthetic",

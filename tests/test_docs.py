@@ -97,9 +97,9 @@ def test_the_readme_shows_real_output(cli, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_keras_page_shows_a_real_answer():
-    page = CHECKOUT / "docs/keras.md"
-    (session,) = [code for language, code in BLOCK.findall(page.read_text()) if language == "pycon"]
+@pytest.mark.parametrize("page", [page for page in PAGES if "```pycon" in page.read_text()], ids=lambda page: page.name)
+def test_the_page_shows_a_real_answer(page):
+    session = "\n".join(code for language, code in BLOCK.findall(page.read_text()) if language == "pycon")
     result = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(session, {}, page.name, None, 0))
     assert result.attempted
     assert not result.failed

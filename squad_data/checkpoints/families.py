@@ -261,5 +261,5 @@ def _refusal(name: str, key: str, value: Any, choices: list[Any]) -> str:
     return (
         f"the checkpoint {name} has the {key} {value!r}, and squad-data can only build "
         f"{', '.join(map(repr, choices))}; export the model from PyTorch to ONNX, "
-        f"and give `export` that file as {argument('model')}, with its {argument('tokenizer')}"
+        f"and give that file as {argument('model')}, with its {argument('tokenizer')}"
     )

@@ -20,6 +20,7 @@ from .. import __version__
 from .console import error, reporting
 
 COMMANDS = (
+    "predict",
     "export",
     "run",
     "score",

@@ -116,7 +116,8 @@ def _write_workbook(file: IO[bytes], columns: Sequence[str], rows: Rows, changes
 
     if len(columns) > _SHEET_COLUMNS:
         raise OutputError(f"a workbook holds {_SHEET_COLUMNS:,} columns, not {len(columns):,}; write .csv or .jsonl")
-    with tempfile.TemporaryDirectory() as scratch:
+    # Beside the draft, the next run clears away whatever a killed one left.
+    with tempfile.TemporaryDirectory(dir=Path(file.name).parent) as scratch:
         book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True})
         # The date is fixed, so that the same rows give the same bytes.
         book.set_properties({"created": datetime.datetime(2000, 1, 1)})

@@ -54,7 +54,8 @@ class AnswerKey:
         return cls(features.columns["gold"], features.gold_answers(), ids, questions, passages, features.files)
 
     @classmethod
-    def of_source(cls, source: Source) -> AnswerKey:
+    def of_source(cls, source: Source, uses_ids: bool = True) -> AnswerKey:
+        """Read the source, and warn of what was skipped or made up. Missing ids matter only if the caller uses ids."""
         ids: list[str] = []
         questions: list[str] = []
         answers: list[list[str]] = []
@@ -65,7 +66,8 @@ class AnswerKey:
             questions += examples.questions
             gold.append(examples.gold)
         # A limit or a sample was asked for, and shows in the number of questions that are scored.
-        unasked = {code: n for code, n in source.note_counts.items() if code not in ("up_to_limit", "not_sampled")}
+        expected = ("up_to_limit", "not_sampled", *(() if uses_ids else ["made_up_ids"]))
+        unasked = {code: n for code, n in source.note_counts.items() if code not in expected}
         for phrase, count in sorted(phrased(unasked).items()):
             warn(f"{source.name}: {phrase}: {count:,}")
         files = [(file.name, file.questions) for file in source.file_counts]

@@ -29,7 +29,7 @@ from ..features.cache import cache_folder
 _GRAPH_VERSION = 1
 """Raise it whenever the same checkpoint would give a graph with other logits, so that old ones are not reused."""
 _KIND, _FILE = "onnx", "model.onnx"
-_WEIGHTS = ("model*.safetensors*", "model*.weights.*")
+_WEIGHTS = "model*.safetensors*"
 
 
 def converted(
@@ -92,12 +92,14 @@ def _content_key(model: str) -> str:
     else:
         files = CheckpointFiles(model)
         with files.explaining_errors():
+            # A name such as my_model is a mistyped folder. It could be a keras-hub preset, but none has a span head.
+            if not (files.is_on_hub or os.path.isdir(files.place)):
+                raise FileNotFoundError("there is no such folder")
             # The hub client asks for the newest commit, and offline takes the last that it saw.
             config = files.fetch("config.json")
-        if os.path.isdir(files.place):
-            paths = [*TokenizerName.parse(files.place).files(None).values()]
-            paths += [path for pattern in _WEIGHTS for path in Path(files.place).glob(pattern)]
-            content = {path.name: InputFile.of(path).digest() for path in paths}
-        else:
+        if files.is_on_hub:
             content = config.parent.name
+        else:
+            paths = [*TokenizerName.parse(files.place).files(None).values(), *Path(files.place).glob(_WEIGHTS)]
+            content = {path.name: InputFile.of(path).digest() for path in paths}
     return fingerprint_of([_GRAPH_VERSION, content])
