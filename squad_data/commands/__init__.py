@@ -10,35 +10,26 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import click
 
+from bridge.arguments import check_working_folder
 from bridge.errors import BridgeError, SettingsError
 
 from .. import __version__
 from .console import error, reporting
 
-COMMANDS = (
-    "predict",
-    "export",
-    "run",
-    "score",
-    "compare",
-    "train",
-    "convert",
-    "prepare",
-    "audit",
-    "split",
-    "synth",
-    "export-records",
-    "preprocess",
-    "pack",
-    "graphcore",
-    "verify",
-    "inspect",
-    "cache",
-)
+COMMAND_GROUPS = {
+    "Use and train a model": ("predict", "train", "convert"),
+    "Check and prepare data": ("audit", "split", "prepare", "synth"),
+    "Evaluate on a device": ("export", "run", "score", "compare"),
+    "Feed other toolkits": ("pack", "graphcore", "preprocess", "export-records"),
+    "Look after outputs": ("inspect", "verify", "cache"),
+}
+"""The headings of `--help`, everyday work first. A command exists only once it is named here."""
+COMMANDS = tuple(name for names in COMMAND_GROUPS.values() for name in names)
 BAD_DATA, BAD_USAGE = 1, 2
 SIGNALLED = 128
 """As in a shell, a run that a signal stopped exits with this plus the signal's number."""
@@ -58,6 +49,13 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f".{cmd_name.replace('-', '_')}", __name__).command
         return command
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for heading, names in COMMAND_GROUPS.items():
+            rows = [(name.ljust(width), self.get_command(ctx, name)) for name in names]
+            with formatter.section(heading):
+                formatter.write_dl([(name, command.get_short_help_str(limit=100)) for name, command in rows if command])
+
 
 @click.group(
     cls=_Commands,
@@ -71,7 +69,7 @@ def program() -> None:
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its exit status. This is the one place where errors become messages."""
     try:
-        with reporting():
+        with reporting(), _naming_a_deleted_working_folder():
             status = program.main(arguments, prog_name="squad-data", standalone_mode=False)
         sys.stdout.flush()
     except click.ClickException as problem:
@@ -93,6 +91,17 @@ def run(arguments: Sequence[str] | None = None) -> int:
         error(f"out of memory; {_memory_advice(sys.argv[1:] if arguments is None else arguments)}")
         return BAD_DATA
     return status if isinstance(status, int) else 0
+
+
+@contextmanager
+def _naming_a_deleted_working_folder() -> Iterator[None]:
+    """Any library may ask for the working folder, and the error that it then gets names no file."""
+    try:
+        yield
+    except FileNotFoundError as problem:
+        if not problem.filename:
+            check_working_folder()
+        raise
 
 
 def _memory_advice(arguments: Sequence[str]) -> str:

@@ -1,12 +1,26 @@
 """What all commands share: the list in `--help`, and the messages for faults of the machine."""
 
+import importlib
+import pkgutil
 import sys
+from pathlib import Path
 
 import pytest
 
 import bridge
+from squad_data import commands
 
 DELETED = "the working folder has been deleted"
+
+
+def test_help_lists_every_command_once_under_a_heading(cli):
+    files = [file.name for file in pkgutil.iter_modules(commands.__path__)]
+    written = [name for name in files if hasattr(importlib.import_module(f"squad_data.commands.{name}"), "command")]
+    sections = [section.splitlines() for section in cli("--help").out.strip().split("\n\n")[3:]]
+    assert [heading for heading, *_ in sections] == [f"{heading}:" for heading in commands.COMMAND_GROUPS]
+    listed = [row.split()[0] for _, *rows in sections for row in rows]
+    assert sorted(name.replace("-", "_") for name in listed) == sorted(written)
+    assert listed[:2] == ["predict", "train"]
 
 
 @pytest.fixture
@@ -19,6 +33,11 @@ def in_deleted_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("arguments", ["synth --out data.json", "audit data.json", "verify inputs"])
 def test_a_relative_path_in_a_deleted_working_folder(cli, in_deleted_folder, arguments):
     assert DELETED in cli(*arguments.split(), status=1).err
+
+
+def test_another_library_that_asks_for_a_deleted_working_folder(cli, in_deleted_folder, monkeypatch, tmp_path):
+    monkeypatch.setattr(commands.program.get_command(None, "verify"), "callback", lambda **_: Path.cwd())
+    assert DELETED in cli("verify", tmp_path, status=1).err
 
 
 def test_the_library_needs_the_working_folder_only_for_relative_paths(in_deleted_folder, tmp_path):
