@@ -1,8 +1,10 @@
-# MindSpore needs Python below 3.13, and constraints.txt was resolved on 3.11.
-PYTHON ?= $(shell for name in python3.11 python3.12 python3.10 python3; do $$name -c '' 2>/dev/null && echo $$name && break; done)
+# The tests need both frameworks, which only Python 3.11 and 3.12 have. constraints.txt was resolved on 3.11.
+PYTHON ?= $(shell for name in python3.11 python3.12 python3; do $$name -c '' 2>/dev/null && echo $$name && break; done)
 VENV ?= .venv
 # The Poplar SDK's Python, for test-graphcore.
 PYTHON38 ?= python3.8
+# The lowest versions have wheels for the oldest Python, so test-lowest runs on that.
+PYTHON310 ?= python3.10
 BIN = $(VENV)/bin
 PINS = $(shell $(PYTHON) -c 'import sys; print("-c constraints.txt" if sys.version_info[:2] == (3, 11) else "")')
 INSTALL = $(BIN)/python -m pip install --quiet
@@ -11,7 +13,7 @@ PARALLEL = -q -n 2 --dist loadfile --no-loadscope-reorder
 # Tests start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-keras lint test-seeds test-faults test-models test-pytorch test-installs test-mindformers test-graphcore clean
+.PHONY: demo test test-keras lint test-seeds test-faults test-models test-pytorch test-installs test-lowest test-mindformers test-graphcore clean
 
 # A word-overlap baseline stands in for the device, so the demo needs no model and no extra.
 demo: $(VENV)/base
@@ -50,6 +52,9 @@ test-pytorch: $(VENV)/dev $(VENV)-torch/installed
 test-installs: $(VENV)/dev
 	$(BIN)/python -m pytest -q -m slow tests/slow/test_installs.py
 
+test-lowest: $(VENV)-lowest/installed
+	$(VENV)-lowest/bin/python -m pytest $(PARALLEL) -p tests.missing_extras tests/bridge tests/commands tests/squad_data
+
 test-mindformers: $(VENV)/dev $(VENV)-mindformers/installed $(VENV)-mindformers2/installed
 	MINDFORMERS_PYTHON=$(abspath $(VENV))-mindformers/bin/python MINDFORMERS2_PYTHON=$(abspath $(VENV))-mindformers2/bin/python \
 		$(BIN)/python -m pytest -q -m slow tests/slow/test_mindformers.py
@@ -58,7 +63,7 @@ test-graphcore: $(VENV)/dev $(VENV)-graphcore/installed
 	GRAPHCORE_PYTHON=$(abspath $(VENV))-graphcore/bin/python $(BIN)/python -m pytest -q -m slow tests/slow/test_graphcore.py
 
 clean:
-	rm -rf $(VENV) $(VENV)-mindformers $(VENV)-mindformers2 $(VENV)-graphcore $(VENV)-torch demo build dist *.egg-info
+	rm -rf $(VENV) $(VENV)-mindformers $(VENV)-mindformers2 $(VENV)-graphcore $(VENV)-torch $(VENV)-lowest demo build dist *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -68,7 +73,20 @@ $(VENV)/base: setup.cfg constraints.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/dev: setup.cfg constraints.txt | $(BIN)/python
+	@$(BIN)/python -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' || \
+		{ echo "The tests need Python 3.11 or 3.12, for Keras and MindSpore: make clean test PYTHON=/path/to/python"; exit 1; }
 	$(INSTALL) $(PINS) -e '.[dev]'
+	touch $@
+
+# Pins each package that setup.cfg bounds only from below to that bound.
+build/lowest.txt: setup.cfg
+	mkdir -p $(@D)
+	sed -n 's/^ *\([A-Za-z0-9_-]*\)>=\([0-9.]*\)$$/\1==\2/p' $< > $@
+
+$(VENV)-lowest/installed: build/lowest.txt
+	$(PYTHON310) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet -c $< -e '.[onnx,dask]' \
+		hypothesis kaldi-native-io matplotlib openpyxl pytest pytest-xdist scikit-learn sentencepiece
 	touch $@
 
 $(VENV)-mindformers/installed:

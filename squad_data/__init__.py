@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .reference_run import run_export
     from .sources.synthetic import Synthetic
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Answer",
     "Answerer",

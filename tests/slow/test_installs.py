@@ -14,6 +14,7 @@ from tests.onnx_models import save_model
 
 pytestmark = pytest.mark.slow
 
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 PERFECT_DEVICE = """
 import os, numpy as np
 os.mkdir("results")
@@ -69,28 +70,60 @@ def test_make_demo_works_in_a_fresh_clone(clone):
     assert "<style>" in (clone / "demo/report.html").read_text()
 
 
+@pytest.fixture
+def install(wheel, clone, tmp_path):
+    """Make an environment on a Python from the PATH, and give its `python` and `squad-data`."""
+    python, uv = tmp_path / "env/bin/python", [sys.executable, "-m", "uv", "--quiet"]
+
+    def make(version, extra, how="newest"):
+        if not shutil.which(f"python{version}"):
+            pytest.fail(f"put python{version} on the PATH")
+        name = f"squad-data[{extra}]" if extra else "squad-data"
+        if how == "pip from git":
+            call(f"python{version}", "-m", "venv", tmp_path / "env")
+            call(python, "-m", "pip", "install", "--quiet", "--no-compile", f"{name} @ git+file://localhost{clone}")
+        else:
+            call("make", "build/lowest.txt", cwd=clone)
+            pins = ["-c", clone / "build/lowest.txt"] if how == "lowest" else []
+            call(*uv, "venv", "--python", shutil.which(f"python{version}"), tmp_path / "env")
+            call(*uv, "pip", "install", "--python", python, *pins, f"{name} @ {wheel.as_uri()}")
+        return python, python.with_name("squad-data")
+
+    yield make
+    shutil.rmtree(tmp_path / "env", ignore_errors=True)
+
+
+@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13", "3.14"])
+def test_a_model_is_trained_and_converted(version, install, tmp_path):
+    _, program = install(version, "keras")
+    training = f"train synthetic:count=20 --model {MINILM} --out trained --epochs 1 --max-length 64 --batch-size 4"
+    call(program, *training.split(), cwd=tmp_path)
+    assert "Wrote model.onnx" in call(program, "convert", "trained", "--out", "model.onnx", cwd=tmp_path)
+
+
 @pytest.mark.parametrize(
-    ("origin", "extra", "lagging"),
+    ("version", "left_out"), [("3.10", {"keras-hub"}), ("3.11", set()), ("3.12", set()), ("3.13", {"mindspore"})]
+)
+def test_all_leaves_out_only_what_a_python_lacks(version, left_out, wheel, tmp_path):
+    (tmp_path / "wanted.txt").write_text(f"squad-data[all] @ {wheel.as_uri()}")
+    pins = call(sys.executable, "-m", "uv", "pip", "compile", "--python-version", version, tmp_path / "wanted.txt")
+    found = {line.partition("==")[0] for line in pins.splitlines()}
+    assert {"tensorflow", "keras-hub", "onnxruntime", "mindspore", "datasets", "distributed"} - found == left_out
+
+
+@pytest.mark.parametrize(
+    ("version", "extra", "how"),
     [
-        ("wheel", "", True),
-        ("wheel", "onnx", False),
-        ("git", "", False),
-        ("wheel", "tf", False),
-        ("wheel", "mindspore", True),
+        ("3.10", "", "pip from git"),
+        ("3.15", "", "newest"),
+        ("3.10", "onnx", "newest"),
+        ("3.14", "onnx", "newest"),
+        ("3.10", "tf", "lowest"),
+        ("3.10", "mindspore", "lowest"),
     ],
 )
-def test_the_main_job_runs(origin, extra, lagging, wheel, clone, tmp_path):
-    call(
-        os.environ.get("SQUAD_DATA_PYTHON310", "python3.10") if lagging else sys.executable,
-        "-m",
-        "venv",
-        tmp_path / "env",
-    )
-    python, program = tmp_path / "env/bin/python", tmp_path / "env/bin/squad-data"
-    place = wheel.as_uri() if origin == "wheel" else f"git+file://localhost{clone}"
-    wanted = [f"squad-data{f'[{extra}]' if extra else ''} @ {place}", *["numpy==1.26.*"] * lagging]
-    call(python, "-m", "pip", "install", "--quiet", "--no-compile", *wanted)
-
+def test_the_main_job_runs(version, extra, how, install, clone, tmp_path):
+    python, program = install(version, extra, how)
     assert call(program, "--version").split() == ["squad-data", __version__]
     for arguments in (
         "synth --out dev.json --count 300",
@@ -125,4 +158,3 @@ def test_the_main_job_runs(origin, extra, lagging, wheel, clone, tmp_path):
         assert f'pip install "squad-data[{needed}]"' in call(program, *arguments.split(), cwd=tmp_path, status=1)
     for framework in ("tf", "mindspore"):
         call(python, "-c", (ROUND_TRIP if framework == extra else MISSING).format(framework), cwd=tmp_path)
-    shutil.rmtree(tmp_path / "env")
