@@ -44,6 +44,23 @@ NOTES = {
     "snippet": "offsets into a whole document, moved into its snippet",
     "less_than": "answers whose < was saved as another sign or left out, restored",
     "remarks": "typed remarks and other marks, not read as answers",
+    "turned_down": "annotations that were rejected, skipped or not submitted, left out",
+    "only_other": (
+        "questions with only marks named {0}, read as unlabelled "
+        f"(if those are the answers, pass {argument('columns', {'answer_text': 'NAME'})} with that name)"
+    ),
+    "only_choice": (
+        "questions with only the choice {0}, read as unlabelled "
+        f"(if that means no answer, pass {argument('no_answer_text', 'TEXT')} with it)"
+    ),
+    "unsettled": (
+        "spans labelled {0}, read as answers like those with other labels "
+        f"(to read only one label, pass {argument('columns', {'answer_text': 'LABEL'})})"
+    ),
+    "other_question": (
+        "further questions under {0}, not read "
+        f"(to read them, pass {argument('columns', {'question': 'NAME'})} with that name)"
+    ),
     "in_html": "HyperText spans, placed in the HTML",
     "line_ends": "answers whose line ends were saved as a backslash and an n, restored",
     "unaccepted": "detected answers that are not among the accepted ones, scored as gold too",
@@ -58,5 +75,5 @@ def phrased(counts: Mapping[str, int]) -> dict[str, int]:
     result = {}
     for key, count in counts.items():
         code, _, word = key.partition(":")
-        result[NOTES[code].format(word) if code in NOTES else key] = count
+        result[NOTES[code].replace("{0}", word) if code in NOTES else key] = count
     return result

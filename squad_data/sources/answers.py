@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -56,6 +56,11 @@ class AnswerReader:
     fields: Fields
     notes: Counter[str]
     blank_answer: BlankAnswer | None = None
+    no_answer_text: str | None = None
+    spans_in_file: Callable[[], set[tuple[str, str]]] = set
+    """Gives the control and label of every span that was marked in an annotation tool, by reading the whole file."""
+    spans_seen: set[tuple[str, str]] = field(default_factory=set)
+    """Those of the records so far."""
 
     def read(self, question: Mapping[str, Any], context: str) -> tuple[int, list[GivenAnswer]]:
         """The question's `Gold` and its answers."""

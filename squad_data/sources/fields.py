@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -50,6 +50,8 @@ class Naming:
     """The fields that show a line to be the header of the tool's tables."""
     bookkeeping: Collection[str] = ()
     """The fields that only show which tool wrote a table, so that two columns for one of them are no error."""
+    has_keys: Callable[[Collection[Any]], bool] = lambda _keys: False
+    """Whether a record with these keys may be the tool's, for a tool whose keys are too common or varied to name."""
 
 
 class _Dotted(str):
@@ -79,6 +81,7 @@ class Fields:
         self._answer_names = _joined(_ANSWER_NAMES, *(tool.answer_names or {} for tool in tools))
         self._headers = {frozenset({"context", "qas"}), *(tool.header for tool in tools)}
         self._bookkeeping = {field for tool in tools for field in tool.bookkeeping}
+        self._tools = tools
         # Records of one file have few distinct sets of keys.
         self.keys = lru_cache(1024)(self._match)
 
@@ -94,6 +97,8 @@ class Fields:
     def wanted(self, keys: Iterable[str]) -> list[str]:
         """The columns of a table that are worth reading; all of them if a message will have to list them."""
         every = list(keys)
+        if any(tool.has_keys(every) for tool in self._tools):
+            return every
         known = [key for key in every if self.field_of(key)]
         return known if self.is_header(known) and not self.keeps_rows else every
 

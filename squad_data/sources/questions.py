@@ -6,10 +6,11 @@ dialects, and its answers read by `AnswerReader`.
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -74,7 +75,8 @@ def can_be_cut(first: Piece, options: ReadOptions) -> bool:
     """Whether a part's pieces can each be read alone, going by the first.
 
     It must have a label and every column that the user named, or else the rest of the part would decide what its
-    records mean. It must not be an annotation tool's table, in which neighbouring rows may be one question.
+    records mean. It must not be an annotation tool's export, in which neighbouring rows may be one question, and
+    the labels of the whole file show which spans are answers.
     """
     reader = _Reader(first, replace(options, on_error="skip"), Counter())
     with suppress(DataError):
@@ -84,19 +86,28 @@ def can_be_cut(first: Piece, options: ReadOptions) -> bool:
             labelled = False
             for question in reader.questions():
                 if (labelled := labelled or question.gold > 0) and not reader.fields.unseen:
-                    return True
+                    return not reader.answers.spans_seen
     return False
+
+
+def _spans_in(part: Part | Piece, options: ReadOptions) -> set[tuple[str, str]]:
+    """Read a part for the names of its marked spans. Its faults are left for the main reading to report."""
+    reader = _Reader(part, replace(options, on_error="skip"), Counter(), looks_ahead=False)
+    with suppress(DataError):
+        deque(reader.questions(), maxlen=0)
+    return reader.answers.spans_seen
 
 
 class _Reader:
     """Reads one part. A question with an empty answer has a negative `gold`, which `read_questions` settles."""
 
-    def __init__(self, part: Part | Piece, options: ReadOptions, notes: Counter[str]) -> None:
+    def __init__(self, part: Part | Piece, options: ReadOptions, notes: Counter[str], looks_ahead: bool = True) -> None:
         self.part, self.options, self.notes = part, options, notes
         self.fields = fields_for(options.columns)
         if isinstance(part, Piece):
             self.fields.unseen &= part.unseen
-        self.answers = AnswerReader(self.fields, notes, options.blank_answer)
+        spans = cache(lambda: _spans_in(part, options) if looks_ahead else set[tuple[str, str]]())
+        self.answers = AnswerReader(self.fields, notes, options.blank_answer, options.no_answer_text, spans)
         self.first_fault: str | None = None
         self.is_cut = isinstance(part, Piece) and not part.is_whole
 
@@ -200,7 +211,7 @@ class _Reader:
         if not isinstance(record, Mapping):
             raise Malformed(f"found {shown(record)} where a record with named fields should be")
         found = self.fields.of(record) | inherited
-        translate(found, self.answers)
+        translate(record, found, self.answers)
         return found
 
     def _text(self, field: str, found: Mapping[str, Any], record: Iterable[object]) -> str:

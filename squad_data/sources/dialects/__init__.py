@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
-from ..answers import AnswerReader, answer_field
+from ..answers import ANSWERS_READ, AnswerReader, answer_field
 from ..fields import Fields
 from ..values import opened, plain
-from . import drop, haystack, label_studio, mrqa, natural_questions, span_pairs
+from . import argilla, doccano, drop, haystack, label_studio, mrqa, natural_questions, prodigy, span_pairs
+from .contract import Dialect
 
-DIALECTS = tuple(module.DIALECT for module in (natural_questions, span_pairs, label_studio, mrqa, drop, haystack))
+DIALECTS = tuple(
+    module.DIALECT
+    for module in (prodigy, doccano, argilla, natural_questions, span_pairs, label_studio, mrqa, drop, haystack)
+)
 """In the order in which they see a record."""
 
 _OWN_FIELDS = {field for dialect in DIALECTS for field in dialect.names} - {"text", "answer_start"}
@@ -21,8 +26,17 @@ def fields_for(columns: Mapping[str, str]) -> Fields:
     return Fields(columns, DIALECTS)
 
 
-def translate(found: dict[str, Any], reader: AnswerReader) -> None:
+@lru_cache(1024)
+def _with_keys(keys: tuple[Any, ...]) -> list[Dialect]:
+    return [dialect for dialect in DIALECTS if dialect.has_keys(keys)]
+
+
+def translate(record: Mapping[str, Any], found: dict[str, Any], reader: AnswerReader) -> None:
     """Rewrite a record's fields in place, from whichever dialect they are in."""
+    for dialect in _with_keys(tuple(record)):
+        dialect.read(record, found, reader)
+    if ANSWERS_READ in found:
+        return
     field, context, start = answer_field(found), plain(found.get("context")), found.get("answer_start")
     if field in found and isinstance(context, str):
         found[field] = opened(found[field], context)

@@ -1,4 +1,4 @@
-"""What a dialect is: the names that one tool uses, and up to three steps that undo its habits."""
+"""What a dialect is: the names that one tool uses, and up to four steps that undo its habits."""
 
 from __future__ import annotations
 
@@ -25,7 +25,9 @@ class Joined(dict[str, Any]):
 class Dialect(Naming):
     """One tool's rules. They keep no state, so a file may be read in pieces. Their notes go in `notes.NOTES`."""
 
-    translate: Callable[[dict[str, Any], AnswerReader], None]
+    read: Callable[[Mapping[str, Any], dict[str, Any], AnswerReader], None] = lambda _record, _found, _reader: None
+    """As `translate`, but it comes first, also gets the record itself, and is called only where `has_keys` holds."""
+    translate: Callable[[dict[str, Any], AnswerReader], None] = lambda _found, _reader: None
     """Rewrites a record's fields in place as plain ones, and leaves other tools' records alone. Answers that it reads
     itself go under `ANSWERS_READ`. It is not called for a row of single values that has no dialect's fields."""
     regroup: Callable[[Iterator[Record], Fields], Iterator[Record]] = lambda records, _fields: records

@@ -20,6 +20,7 @@ from ..answers import ANSWERS_READ, AnswerReader, GivenAnswer, character_span, r
 from ..fields import Fields
 from ..values import is_structured, listed, offset_of, opened, parse_cell, plain, plain_key, text_of
 from .contract import Dialect, Joined
+from .marks import ANSWER_FIELDS, Mark, is_chosen, names_answers, read_marks, user_named_answers
 
 _SHORT_FORM_FIELDS = {"annotation_id", "annotator"}
 
@@ -30,8 +31,9 @@ _NAMES = {
     "lead_time": ("leadtime",),
     "text": ("html",),
 }
-_ANSWER_FIELDS = ("answer_text", "answers")
-_ANSWER_NAME = re.compile(r"answers?(?:text|spans?|labels?)?\d*$")
+_NUMBERED = re.compile(r"question\d+")
+# The type that we give to a short form's cell if it may as well have been imported as annotated.
+_IMPORTED = "imported"
 _OWN_LABEL_FIELDS = {"answer_start", "is_impossible"}
 _TASK_FIELDS = ("id", "question", "context", "text")
 _ESCAPED_LINE_ENDS = str.maketrans(dict.fromkeys("\r\n", "\\n"))
@@ -42,7 +44,7 @@ _TAG_OR_CHARACTER = re.compile(rf"{_TAG.pattern}|(&#?\w+;|\r\n|.)", re.DOTALL)
 def _translate(found: dict[str, Any], reader: AnswerReader) -> None:
     if "annotations" not in found:
         return
-    if isinstance(found.get("data"), Mapping):
+    if isinstance(data := found.get("data"), Mapping):
         _unwrap(found, reader.fields)
     context = plain(found.get("context"))
     if "question" not in found or not isinstance(context, str):
@@ -52,9 +54,13 @@ def _translate(found: dict[str, Any], reader: AnswerReader) -> None:
         found[ANSWERS_READ] = own
         return
     refuse_location(context)
-    values = _marked_answers(opened(found["annotations"]), reader)
-    answers = [answer for value in values or () for answer in _answers(value, context, reader)]
-    found[ANSWERS_READ] = None if values is None else answers
+    task = _Task(data if isinstance(data, Mapping) else {}, found["question"], context, reader.fields)
+    annotations = [
+        [mark for result in listed(annotation["result"]) for mark in task.marks(object_of(result, "a result"))]
+        for annotation in _standing(opened(found["annotations"]), reader)
+    ]
+    reader.notes.update(f"other_question:{task.names[key]}" for key in sorted(task.unread))
+    read_marks(found, annotations, reader, _answers)
 
 
 def _answers(value: Mapping[str, Any], context: str, reader: AnswerReader) -> list[GivenAnswer]:
@@ -105,29 +111,79 @@ def _unwrap(task: dict[str, Any], fields: Fields) -> None:
     task |= kept | {field: data[field] for field in ("id", "title", "context", "question") if field in data}
 
 
-def _marked_answers(annotations: Any, reader: AnswerReader) -> list[Mapping[str, Any]] | None:
-    """The values that are answers, spans first, since the first is trained on. None if the task is unlabelled."""
+def _standing(annotations: Any, reader: AnswerReader) -> list[Mapping[str, Any]]:
+    """The annotations that were neither skipped nor rejected, with the ground truth first."""
     made = [object_of(annotation, "an annotation") for annotation in listed(annotations)]
-    kept = [one for one in made if not (plain(one.get("was_cancelled")) or plain(one.get("skipped")))]
+    kept = [
+        one for one in made if not (plain(one.get("was_cancelled")) or plain(one.get("skipped")) or _is_rejected(one))
+    ]
     if not all("result" in annotation for annotation in kept):
         choice = argument("columns", {"answers": "NAME"})
         raise Malformed(f"an annotation has no result; name the answers' field with {choice}")
-    fields = reader.fields
-    results = [object_of(result, "a result") for annotation in kept for result in listed(annotation["result"])]
-    values = [
-        (_holds_answers(str(result.get("from_name", "answer")), fields), object_of(result.get("value", {}), "a value"))
-        for result in results
-    ]
-    spans = [(named, value) for named, value in values if "start" in value]
-    typed = [(named, value) for named, value in values if "start" not in value and "text" in value]
-    answers = [value for named, value in spans if named]
-    if not answers and not _user_named_answers(fields):
-        answers = [value for _, value in spans]
-    answers += [value for named, value in typed if named]
-    remarks = len(spans) + len(typed) - len(answers)
-    reader.notes.update(["remarks"] * remarks)
-    # A remark alone may be the answer in the wrong box, so it does not show that there is none.
-    return answers if kept and (answers or not remarks) else None
+    reader.notes["turned_down"] += len(made) - len(kept)
+    return sorted(kept, key=lambda annotation: not plain(annotation.get("ground_truth")))
+
+
+def _is_rejected(annotation: Mapping[str, Any]) -> bool:
+    """The last word counts, since a rejected annotation may be corrected and then accepted."""
+    if (action := plain(annotation.get("last_action"))) in ("rejected", "accepted", "fixed_and_accepted", "updated"):
+        return bool(action == "rejected")
+    reviews = [object_of(review, "a review") for review in listed(annotation.get("reviews"))]
+    reviews.sort(key=lambda review: (str(review.get("created_at")), str(review.get("id")).zfill(20)))
+    return bool(reviews) and plain(reviews[-1].get("accepted")) is False
+
+
+class _Task:
+    """Tells the marks that are about the question and its context from those about the task's other fields."""
+
+    def __init__(self, data: Mapping[str, Any], question: Any, context: str, fields: Fields) -> None:
+        self.names = {plain_key(name): name for name, text in data.items() if isinstance(text, str) and text.strip()}
+        self.texts = {key: data[name] for key, name in self.names.items()}
+        self.question, self.context, self.fields = question, context, fields
+        self.other_questions = {key for key, text in self.texts.items() if "question" in key and text != question}
+        # A translation or a rewording shares the answers of `question`, unlike the second of several questions.
+        if not any(text == question and _NUMBERED.fullmatch(key) for key, text in self.texts.items()):
+            self.other_questions.discard("question")
+        self.unread = {key for key in self.other_questions if _NUMBERED.fullmatch(key) or key == "question"}
+
+    def marks(self, result: Mapping[str, Any]) -> Iterator[Mark]:
+        control, value = str(result.get("from_name", "answer")), object_of(result.get("value", {}), "a value")
+        labels = [str(label) for key in value if str(key).endswith("labels") for label in listed(value[key])]
+        label = next((label for label in labels if names_answers(label, self.fields)), labels[0] if labels else "")
+        if result.get("type") == _IMPORTED:
+            yield Mark("other", control, value)
+        elif plain(value.get("choices")) is not None:
+            yield from (Mark("choice", control, {"text": str(choice)}) for choice in listed(value["choices"]))
+        elif "start" not in value and "text" not in value:
+            return
+        elif self._answers_another(control, label) or self._marks_another(str(result.get("to_name")), value):
+            yield Mark("other", "", value)
+        else:
+            # A comment or a rating on one span repeats that span's offsets.
+            is_span = "start" in value and result.get("type") not in ("textarea", "rating", "number", "taxonomy")
+            yield Mark("span" if is_span else "typed", control, value, label)
+
+    def _answers_another(self, *names: str) -> bool:
+        """Whether the control or the label goes with another question, as `answer2` does with `question2`."""
+        asked = [plain_key(name).replace("answer", "question") for name in names if "answer" in name.casefold()]
+        key = max((key for key in asked if key in self.texts), key=len, default="")
+        if key not in self.other_questions or any(is_chosen(name, self.fields) for name in names):
+            return False
+        self.unread.add(key)
+        return True
+
+    def _marks_another(self, target: str, value: Mapping[str, Any]) -> bool:
+        """Whether a span is in another field. The target is mostly named after its field, and short forms lack it."""
+
+        def stands_in(text: Any) -> bool:
+            start, marked = value.get("start"), value.get("text")
+            return type(start) is int and isinstance(marked, str) and str(text).startswith(marked, start)
+
+        if "start" not in value or (named := self.texts.get(plain_key(target))) == self.context:
+            return False
+        if stands_in(self.context):
+            return named is not None and stands_in(named)
+        return named is not None or stands_in(self.question)
 
 
 def _with_line_ends(answer: GivenAnswer, value: Mapping[str, Any], context: str) -> str:
@@ -144,16 +200,6 @@ def _is_short_form(record: Any, fields: Fields) -> bool:
     found = set(map(fields.field_of, record)) if isinstance(record, Mapping) else set()
     # Other tables name their annotators too. Early releases of Label Studio have no `lead_time`.
     return found >= _SHORT_FORM_FIELDS and ("lead_time" in found or "context" not in found)
-
-
-def _user_named_answers(fields: Fields) -> bool:
-    return any(field in fields.columns for field in _ANSWER_FIELDS)
-
-
-def _holds_answers(control: str, fields: Fields) -> bool:
-    if _user_named_answers(fields):
-        return any(fields.field_of(control) == field for field in _ANSWER_FIELDS if field in fields.columns)
-    return _ANSWER_NAME.search(plain_key(control)) is not None
 
 
 def _as_tasks(records: Iterator[Record], fields: Fields) -> Iterator[Record]:
@@ -191,7 +237,7 @@ def _has_own_labels(row: Mapping[str, Any], fields: Fields) -> bool:
 def _flat(row: Mapping[str, Any], fields: Fields) -> Mapping[str, Any]:
     """Give a row that has labels of its own as it is, unless it also has marked spans that could be meant."""
     for key, value in _values(row, fields):
-        if _is_mark(value) and fields.field_of(key) not in _ANSWER_FIELDS and not _user_named_answers(fields):
+        if _is_mark(value) and fields.field_of(key) not in ANSWER_FIELDS and not user_named_answers(fields):
             choice = argument("columns", {"answer_text": "NAME"})
             raise Malformed(f"it has spans in {key!r} and labels of its own; choose with {choice}")
     return row
@@ -212,18 +258,20 @@ def _results(row: Mapping[str, Any], fields: Fields) -> Iterator[dict[str, Any]]
     is_marked = any(_is_mark(value) for _, value in values)
     for key, value in values:
         is_imported = "answer_start" in value if isinstance(value, Mapping) else is_marked
-        is_answer = fields.field_of(key) in _ANSWER_FIELDS and (_user_named_answers(fields) or not is_imported)
+        is_answer = fields.field_of(key) in ANSWER_FIELDS and (user_named_answers(fields) or not is_imported)
         if _is_mark(value) or is_answer:
             yield {"from_name": key, "value": value if isinstance(value, Mapping) else {"text": value}}
-        elif _holds_answers(key, fields):
-            yield {"from_name": "remark", "value": {"text": ""}}
+        elif names_answers(key, fields):
+            yield {"from_name": key, "type": _IMPORTED}
+        elif isinstance(value, str) and value.casefold() in ("yes", "no"):
+            yield {"from_name": key, "value": {"choices": [value]}}
 
 
 def _values(row: Mapping[str, Any], fields: Fields) -> Iterator[tuple[str, Any]]:
     for key, cell in row.items():
         field = fields.field_of(key)
         if isinstance(cell, str) and field not in _TASK_FIELDS and is_structured(cell):
-            cell = parse_cell(cell) if field in _ANSWER_FIELDS or 'labels"' in cell else cell
+            cell = parse_cell(cell) if field in ANSWER_FIELDS or 'labels"' in cell else cell
         yield from ((key, value) for value in listed(cell) if value != "")
 
 
