@@ -21,7 +21,8 @@ from .paths import PLAIN_TEXT, data_members
 from .records import Malformed, Record, Vocabulary, decoded
 from .splits import refuse_split
 from .streams import Content
-from .tables import csv_records, is_workbook, workbook_records
+from .tables import csv_records
+from .workbooks import is_workbook, workbook_records
 
 HEAD_CHARACTERS = 1 << 18
 _ZIP = b"PK\x03\x04", b"PK\x05\x06"

@@ -1,21 +1,19 @@
-"""Records from CSV, TSV, Excel and OpenDocument tables, whose header may have titles above it.
+"""Records from CSV and TSV tables, whose header may have titles above it, and what workbooks share with them.
 
-Every cell of a CSV file stays text, so that the id 007 and the answer NA are what they look like. A workbook's sheet
-is held in memory while it is read.
+Every cell of a CSV file stays text, so that the id 007 and the answer NA are what they look like.
 """
 
 from __future__ import annotations
 
 import csv
 import re
-import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
 from typing import Any
 
-from ..errors import DataError, SettingsError, argument, counted, first_line, suggest
+from ..errors import DataError, argument, counted
 from . import limits
 from .json_files import is_json
 from .records import Malformed, Record, TableRow, Vocabulary
@@ -24,8 +22,6 @@ from .streams import Content
 _SEPARATORS = ",\t;|"
 _EXCEL_SEPARATOR = re.compile(r"sep=(.)\s*")
 _LONGEST_HEADER = 100_000
-
-_Sheets = dict[str, list[list[Any]]]
 
 
 @dataclass(frozen=True)
@@ -40,7 +36,7 @@ class _Header:
 def csv_records(file: Content, fields: Vocabulary) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_RECORD_CHARACTERS))
     header = _find_header(file, fields)
-    return _table_records(header.cells, _csv_rows(file, header, quoted=not _is_unquoted_tsv(file, header)), fields)
+    return table_records(header.cells, _csv_rows(file, header, quoted=not _is_unquoted_tsv(file, header)), fields)
 
 
 def _find_header(file: Content, fields: Vocabulary) -> _Header:
@@ -60,13 +56,13 @@ def _find_header(file: Content, fields: Vocabulary) -> _Header:
                 cells = next(csv.reader([line], delimiter=separator, skipinitialspace=spaced), [])
                 # In a table of one column, a title looks like any row.
                 if fields.is_header(cells) and (len(cells) > 1 or not titles):
-                    _report_titles(file, titles)
+                    report_titles(file, titles)
                     return _Header(number, separator, cells, spaced)
                 if len(cells) > 1:
                     rows.append((f"line {number}", cells))
         if line.strip(f'{separators}" \r\n'):
             titles.append(line[:100])
-    raise _no_header(file.name, rows, number <= limits.MAX_LINES_ABOVE_HEADER, fields)
+    raise no_header(file.name, rows, number <= limits.MAX_LINES_ABOVE_HEADER, fields)
 
 
 def _csv_rows(file: Content, header: _Header, quoted: bool) -> Iterator[tuple[str, list[str]]]:
@@ -119,91 +115,7 @@ def _is_quoted(cell: str) -> bool:
     return len(cell) > 1 and cell[-1] == '"' and '"' not in cell[1:-1].replace('""', "")
 
 
-def is_workbook(members: Iterable[str]) -> bool:
-    """Whether a zip archive with these members is an office document."""
-    return not {"[Content_Types].xml", "META-INF/manifest.xml"}.isdisjoint(members)
-
-
-def workbook_records(content: Content, fields: Vocabulary) -> Iterator[Record]:
-    """The rows of the sheet that was named, or else of the only visible one that has a header."""
-    (sheets, hidden), tops = _sheets(content), limits.MAX_LINES_ABOVE_HEADER + 1
-    heads = {name: [list(map(str, row)) for row in rows[:tops]] for name, rows in sheets.items()}
-    headers = {name: [at for at, row in enumerate(rows) if fields.is_header(row)] for name, rows in heads.items()}
-    tables = [name for name in sheets if headers[name]]
-    if len(tables) > 1:
-        raise SettingsError(
-            f"{content.name} has data in several sheets; pass {argument('sheet')} with one of {', '.join(tables)}"
-        )
-    if not tables:
-        rows = [(_place(name, at), row) for name, top in heads.items() for at, row in enumerate(top)]
-        raise _no_header(content.name, rows, all(len(sheet) <= tops for sheet in sheets.values()), fields)
-    sheet, start = tables[0], headers[tables[0]][0]
-    header, body = heads[sheet][start], sheets[sheet][start + 1 :]
-    if others := [name for name, rows in (sheets | hidden).items() if rows and name != sheet]:
-        content.warn(
-            f"read the sheet {sheet!r}, and left out {counted(len(others), 'other sheet')} with rows, such as "
-            f"{others[0]!r}; {argument('sheet')} chooses one"
-        )
-    _report_titles(content, [text for row in heads[sheet][:start] if (text := " ".join(row).strip())])
-    used = [at for at, name in enumerate(header) if fields.field_of(name)]
-    if dates := [row[at] for row in body for at in used if not isinstance(row[at], str | int | float)]:
-        content.warn(
-            f"{counted(len(dates), 'cell')} stored as a date or time, and read as in {dates[0]}; "
-            "to keep what was typed, format such cells as text"
-        )
-    placed = ((_place(sheet, at), row) for at, row in enumerate(body, start + 1))
-    return _table_records(header, placed, fields, lambda row: [_value(cell, fields.all_text) for cell in row])
-
-
-def _sheets(content: Content) -> tuple[_Sheets, _Sheets]:
-    """Give the sheets that may be read, and the first rows of the hidden ones, unless a sheet was named."""
-    import python_calamine as calamine
-
-    with content.binary(seekable=True) as file:
-        if file.read(2) == b"PK":
-            members = zipfile.ZipFile(file).infolist()
-            if not is_workbook(member.filename for member in members):
-                raise DataError(f"{content.name} is an archive inside an archive; unpack it")
-            content.check_expansion(sum(member.file_size for member in members))
-        file.seek(0)
-        try:
-            book = calamine.CalamineWorkbook.from_filelike(file)
-            names = [one.name for one in book.sheets_metadata if one.visible == calamine.SheetVisibleEnum.Visible]
-            if content.sheet is not None and content.sheet not in book.sheet_names:
-                raise SettingsError(
-                    f"{content.name} has no sheet {content.sheet!r}; {suggest(content.sheet, book.sheet_names)}"
-                )
-            if content.sheet:
-                return {content.sheet: _cells(book.get_sheet_by_name(content.sheet))}, {}
-            hidden = {
-                name: book.get_sheet_by_name(name).to_python(nrows=1) for name in book.sheet_names if name not in names
-            }
-            return {name: _cells(book.get_sheet_by_name(name)) for name in names}, hidden
-        except calamine.CalamineError as error:
-            raise DataError(f"{content.name} cannot be read as an Excel workbook: {first_line(error)}") from None
-
-
-def _cells(sheet: Any) -> list[list[Any]]:
-    """A cell that is merged down a column, as a context beside its questions often is, counts in each of its rows."""
-    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
-        for row in rows[top + 1 : bottom + 1]:
-            row[left : left + 1] = rows[top][left : left + 1]
-    return rows
-
-
-def _value(cell: Any, as_text: bool) -> Any:
-    if isinstance(cell, float):
-        # A workbook stores every number as a fraction, and shows 15 digits of it.
-        cell = int(cell) if cell.is_integer() else float(f"{cell:.15g}")
-    return cell if isinstance(cell, int | float) and not as_text else str(cell)
-
-
-def _place(sheet: str, at: int) -> str:
-    return f"sheet {sheet!r}, row {at + 1}"
-
-
-def _no_header(name: str, rows: Sequence[tuple[str, list[str]]], is_whole: bool, fields: Vocabulary) -> DataError:
+def no_header(name: str, rows: Sequence[tuple[str, list[str]]], is_whole: bool, fields: Vocabulary) -> DataError:
     """Explain why none of the first rows, each given with its place, is a header."""
     place, cells = max(rows, key=lambda row: len(_fields_in(row[1], fields)), default=("", []))
     found = _fields_in(cells, fields)
@@ -216,12 +128,12 @@ def _no_header(name: str, rows: Sequence[tuple[str, list[str]]], is_whole: bool,
     return DataError(f"{name} is not JSON or Parquet, nor a table whose header names {names}{limit}; {advice}")
 
 
-def _report_titles(content: Content, titles: Sequence[str]) -> None:
+def report_titles(content: Content, titles: Sequence[str]) -> None:
     if titles:
         content.warn(f"left out {counted(len(titles), 'line')} above the header, such as {titles[0].strip()[:60]!r}")
 
 
-def _table_records(
+def table_records(
     header: list[str],
     rows: Iterable[tuple[str, list[Any]]],
     fields: Vocabulary,
@@ -258,13 +170,14 @@ def _table_records(
 
 def _distinct(names: list[str]) -> list[str]:
     """Give a column that has no name, or an earlier column's, a name that ends in its number."""
-    distinct: list[str] = []
+    given = set(names)
+    distinct: dict[str, None] = {}
     for number, name in enumerate(names, 1):
         own = name
-        while not own or own in distinct or (own != name and own in names):
+        while not own or own in distinct or (own != name and own in given):
             own = f"{own or 'column'}_{number}"
-        distinct.append(own)
-    return distinct
+        distinct[own] = None
+    return list(distinct)
 
 
 def _stored_row(names: list[str], named: int, cells: list[Any]) -> dict[str, Any]:

@@ -1,0 +1,183 @@
+"""What calamine does not tell about a zipped workbook: how far its sheets reach, and the merges of .xlsb and .ods.
+
+calamine sets memory aside for the whole rectangle around a sheet's cells, and ends the process if there is none. So a
+stray cell must be found before it opens the sheet. Rows and columns count from 0.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from xml.etree import ElementTree
+from zipfile import ZipFile
+
+from .records import Malformed
+
+Cell = tuple[int, int]
+Merge = tuple[Cell, Cell]
+"""The first and the last cell of a merged range."""
+
+# This many empty cells take about 200 MB and a second.
+_ALLOWANCE_CELLS = 5_000_000
+
+_XLSX_RANGE = re.compile(rb'dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d+)"')
+_XLSX_FAR_CELL = re.compile(rb' r="[A-Z](?:[A-Z]{2}|[A-Z]\d{4}|\d{6})')
+_XLSX_FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})(\d+)"[^>/]*>\s*<[^/]')
+
+# An .xlsb part is a run of records, each with its kind and size before it. The kinds are those of [MS-XLSB].
+_XLSB_ROW, _XLSB_VALUES, _XLSB_SHEET = 0, range(2, 12), 156
+_XLSB_HEAD = re.compile(rb"([\x80-\xff]?[\0-\x7f])([\x80-\xff]{0,3}[\0-\x7f])")
+_XLSB_RANGE = re.compile(rb"\x94\x01\x10(.{16})", re.DOTALL)
+_XLSB_MERGES = re.compile(rb"\xb1\x01\x04.{4}((?:\xb0\x01\x10.{16})+)\xb2\x01", re.DOTALL)
+
+_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_ODS_VALUE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
+# A merge, or a value after a long run of columns or rows. Ordinary sheets have such runs only at their ends.
+_ODS_NEEDS_A_WALK = re.compile(
+    rb'number-(?:(?:rows|columns)-spanned="(?!1")'
+    rb'|columns-repeated="\d\d(?:(?!table-row).)*?value-type'
+    rb'|rows-repeated="\d{4}(?:(?!:table>).)*?value-type)',
+    re.DOTALL,
+)
+
+
+def checked_merges(archive: ZipFile, only: str | None) -> dict[str, list[Merge]]:
+    """Give each sheet's merges where calamine does not, and refuse a stray cell. `only` is the sheet to be read."""
+    try:
+        if "content.xml" in archive.namelist():
+            return _ods_merges(archive)
+        parts = {name: part for name, part in _sheet_parts(archive).items() if only in (None, name)}
+        for name, part in parts.items():
+            _check_part(archive, name, part)
+        return {name: _xlsb_merges(archive.read(part)) for name, part in parts.items() if part.endswith(".bin")}
+    except (ElementTree.ParseError, KeyError, ValueError, struct.error):
+        # calamine knows better whether this is damage, and of what kind.
+        return {}
+
+
+def _most_cells(size: int) -> int:
+    """Give the largest rectangle for a sheet of this many bytes. A cell that holds something takes more than four."""
+    return _ALLOWANCE_CELLS + size // 4
+
+
+def _refuse_stray(sheet: str, cells: Iterable[Cell], size: int) -> None:
+    columns_by_row: dict[int, int] = {}
+    rows_by_column: dict[int, int] = {}
+    for row, column in cells:
+        columns_by_row[row], rows_by_column[column] = column, row
+    bottom, right = max(columns_by_row, default=0), max(rows_by_column, default=0)
+    if (bottom + 1) * (right + 1) > _most_cells(size):
+        is_far_right = right / len(rows_by_column) > bottom / len(columns_by_row)
+        row, column = (rows_by_column[right], right) if is_far_right else (bottom, columns_by_row[bottom])
+        raise Malformed(
+            f"sheet {sheet!r}: the cell {_letters(column)}{row + 1} lies far from the rest, and stretches the sheet to "
+            f"{(bottom + 1) * (right + 1):,} cells; delete its {'column' if is_far_right else 'row'}"
+        )
+
+
+def _letters(column: int) -> str:
+    return (_letters(column // 26 - 1) if column >= 26 else "") + chr(ord("A") + column % 26)
+
+
+def _xlsx_cell(match: re.Match[bytes]) -> Cell:
+    column = 0
+    for letter in match[1]:
+        column = 26 * column + letter - ord("A") + 1
+    return int(match[2]) - 1, column - 1
+
+
+def _sheet_parts(archive: ZipFile) -> dict[str, str]:
+    """Give the member of an Excel archive that holds each sheet."""
+    if "xl/workbook.bin" in archive.namelist():
+        book, records = "workbook.bin", _xlsb_records(archive.read("xl/workbook.bin"))
+        links = dict(_xlsb_texts(body[8:]) for kind, body in records if kind == _XLSB_SHEET)
+    else:
+        book, sheets = "workbook.xml", ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+        links = {link: one.attrib["name"] for one in sheets for key, link in one.items() if key.endswith("}id")}
+    relations = ElementTree.fromstring(archive.read(f"xl/_rels/{book}.rels"))
+    targets = {one.attrib["Id"]: one.attrib["Target"].lstrip("/").removeprefix("xl/") for one in relations}
+    return {name: f"xl/{targets[link]}" for link, name in links.items() if link in targets}
+
+
+def _check_part(archive: ZipFile, sheet: str, part: str) -> None:
+    """Most sheets state their range at the top. It counts cells that have only a format, so it can only clear one."""
+    size, is_binary = archive.getinfo(part).file_size, part.endswith(".bin")
+    with archive.open(part) as file:
+        head = file.read(4096)
+        if stated := (_XLSB_RANGE if is_binary else _XLSX_RANGE).search(head):
+            bottom, right = struct.unpack("<4I", stated[1])[1::2] if is_binary else _xlsx_cell(stated)
+            if (bottom + 1) * (right + 1) <= _most_cells(size):
+                return
+        data = head + file.read()
+    if is_binary:
+        _refuse_stray(sheet, _xlsb_cells(data), size)
+    elif _XLSX_FAR_CELL.search(data):
+        _refuse_stray(sheet, map(_xlsx_cell, _XLSX_FILLED_CELL.finditer(data)), size)
+
+
+def _xlsb_records(data: bytes) -> Iterator[tuple[int, bytes]]:
+    at = 0
+    while head := _XLSB_HEAD.match(data, at):
+        kind, size = (sum((byte & 127) << 7 * place for place, byte in enumerate(one)) for one in head.groups())
+        at = head.end() + size
+        yield kind, data[head.end() : at]
+
+
+def _xlsb_texts(body: bytes) -> tuple[str, str]:
+    """Read two texts, each after its length."""
+    end = 4 + 2 * int.from_bytes(body[:4], "little")
+    return body[4:end].decode("utf-16-le"), body[end + 4 :].decode("utf-16-le")
+
+
+def _xlsb_cells(data: bytes) -> Iterator[Cell]:
+    row = 0
+    for kind, body in _xlsb_records(data):
+        if kind == _XLSB_ROW:
+            row = int.from_bytes(body[:4], "little")
+        elif kind in _XLSB_VALUES:
+            yield row, int.from_bytes(body[:4], "little")
+
+
+def _xlsb_merges(data: bytes) -> list[Merge]:
+    ranges = struct.iter_unpack("<3x4I", b"".join(_XLSB_MERGES.findall(data)))
+    return [((top, left), (bottom, right)) for top, bottom, left, right in ranges]
+
+
+@dataclass
+class _OdsSheet:
+    height: int = 0
+    cells: list[Cell] = field(default_factory=list)
+    merges: list[Merge] = field(default_factory=list)
+
+    def add(self, row: ElementTree.Element) -> None:
+        top, left = self.height, 0
+        self.height += _count(row, "rows-repeated")
+        for cell in row:
+            down, across = _count(cell, "rows-spanned"), _count(cell, "columns-spanned")
+            if down * across > 1:
+                self.merges.append(((top, left), (top + down - 1, left + across - 1)))
+            left += _count(cell, "columns-repeated")
+            if _ODS_VALUE in cell.attrib:
+                self.cells.append((self.height - 1, left - 1))
+
+
+def _count(element: ElementTree.Element, what: str) -> int:
+    return int(element.get(f"{_TABLE}number-{what}", 1))
+
+
+def _ods_merges(archive: ZipFile) -> dict[str, list[Merge]]:
+    """calamine opens all the sheets of an .ods at once, so each is checked."""
+    merges, sheet = {}, _OdsSheet()
+    if _ODS_NEEDS_A_WALK.search(archive.read("content.xml")):
+        with archive.open("content.xml") as file:
+            for _, element in ElementTree.iterparse(file):
+                if element.tag == f"{_TABLE}table-row":
+                    sheet.add(element)
+                    element.clear()
+                elif element.tag == f"{_TABLE}table":
+                    name = element.get(f"{_TABLE}name", "")
+                    _refuse_stray(name, sheet.cells, archive.getinfo("content.xml").file_size)
+                    merges[name], sheet = sheet.merges, _OdsSheet()
+    return merges
