@@ -18,6 +18,8 @@ import numpy as np
 from bridge.ragged import Array, offsets_of
 
 NO_OFFSET = -1
+GUESSED_SPELLING = -9999
+"""The offset of an answer that was stored as a number, and whose text is one of several that its context has for it."""
 
 
 class Gold(IntEnum):
@@ -67,7 +69,7 @@ class Examples:
     # One entry an answer, in question order
     answer_texts: list[str]
     answer_starts: Array
-    """int64, as the source gave them; `NO_OFFSET` where it gave none."""
+    """int64, as the source gave them; `NO_OFFSET` where it gave none, or else `GUESSED_SPELLING`."""
 
     notes: Mapping[str, int] = field(default_factory=dict)
     """What reading skipped or made up here, by its code in `notes.NOTES`. The source has the totals."""

@@ -10,7 +10,7 @@ import numpy as np
 from bridge.errors import DataError, argument
 from bridge.ragged import Array, owners
 
-from ..examples import Examples, Gold
+from ..examples import GUESSED_SPELLING, Examples, Gold
 from .candidates import best_copies, find_candidates, place_by_text
 from .evidence import placements, weigh
 from .matching import Context
@@ -73,6 +73,7 @@ def align(examples: Examples, strict: bool = False, confident: bool = False) -> 
     reasons[textless[reasons[textless] == Reason.EXACT]] = Reason.UNCHECKED
     if (reasons == Reason.UNPLACED).any():
         _repair(examples, questions, context_of, (starts, ends, reasons))
+        reasons[(examples.answer_starts == GUESSED_SPELLING) & (starts >= 0)] = Reason.GUESSED
 
     alignment = Alignment.of(starts, ends, reasons, questions, examples.gold, confident)
     if strict:
