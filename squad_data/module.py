@@ -26,7 +26,7 @@ from .evaluation import Rules, ScoreOptions
 from .evaluation.model_outputs import array_blocks
 from .evaluation.report import ScoreReport
 from .evaluation.scoring import Answer, Predictions
-from .features.account import Account
+from .features.account import Account, negative_rate_advice, shown_irregularities
 from .features.cache import prepare
 from .features.columns import Features
 from .features.preprocessing import Choices, Preprocessing
@@ -490,12 +490,15 @@ class SquadDataModule:
         return self._prepared[role]
 
     def _warn_of_data(self, role: Role, features: Features) -> None:
-        """Count whatever was repaired, cut or left out, and name the buckets that no row fits."""
-        name, counts = self._sources[role].name, features.account.irregularities()
+        """Count whatever was repaired, cut or left out, and point at settings that do not suit the data."""
+        name, counts = self._sources[role].name, shown_irregularities(features.account)
         if role == "train" and features.account.unlabelled:
             counts["questions without labels, not trained on"] = features.account.unlabelled
         if counts:
             warn(f"{name}: " + "; ".join(f"{phrase}: {count:,}" for phrase, count in counts.items()))
+        advice = negative_rate_advice(features.account, argument("negative_rate", 0.2))
+        if advice and role == "train" and self._batching.negative_rate == 1:
+            warn(f"{name}: {advice}")
         if self._batching.buckets and len(features):
             shortest = int(features.lengths(np.arange(len(features))).min())
             if empty := [bucket for bucket in self._batching.buckets if bucket < shortest]:

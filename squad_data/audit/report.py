@@ -16,7 +16,14 @@ from bridge.storage.atomic import atomic_file
 
 from ..alignment import Reason
 from ..display import framed, render
-from ..features.account import PHRASES, Account
+from ..features.account import (
+    PHRASES,
+    Account,
+    negative_rate_advice,
+    share_without_answer,
+    sure_repairs,
+    unknown_tokens,
+)
 from ..settings import FeatureSettings
 
 MAX_FINDINGS = 2000
@@ -51,6 +58,16 @@ class Finding:
     given: Excerpt | None
     """What its offset pointed at, if that is inside the context."""
     placed: Excerpt | None
+
+
+@dataclass(frozen=True)
+class ShownAnswers:
+    """The answers that have one reason, with those that are worth a look."""
+
+    code: str
+    label: str
+    count: int
+    findings: list[Finding]
 
 
 @dataclass(frozen=True)
@@ -143,18 +160,22 @@ class Report:
         In a source with no offsets at all, such as a spreadsheet, an answer that was found once is no fault.
         """
         account = self.account
-        expected = 0 if self.has_offsets else account.repairs.get(Reason.FOUND.label, 0)
-        return (account.repaired - expected + account.guesses_left_out + account.unplaced) / account.questions
+        faults = account.repaired - account.found_by_text + account.guesses_left_out + account.unplaced
+        return faults / account.questions
 
     def __repr__(self) -> str:
         account = self.account
-        counts = (
-            f"{counted(account.questions, 'question')}, {account.repaired:,} repaired, {account.unplaced:,} unplaced"
-        )
+        parts = [counted(account.questions, "question"), f"{sum(sure_repairs(account).values()):,} repaired"]
+        if account.guessed:
+            parts.append(f"{account.guessed:,} guessed")
+        parts.append(f"{account.unplaced:,} unplaced")
         if account.guesses_left_out:
-            counts += f", {account.guesses_left_out:,} left out as guesses"
-        reach = f", best possible F1 {self.reachable['f1']:.2f}" if self.reachable else ""
-        return f"<Audit of {self.source!r}: {counts}{reach}>"
+            parts.append(f"{account.guesses_left_out:,} left out as guesses")
+        if (unknown := unknown_tokens(account)).is_high:
+            parts.append(f"{unknown.share:.0%} unknown tokens")
+        elif self.reachable:
+            parts.append(f"best possible F1 {self.reachable['f1']:.2f}")
+        return f"<Audit of {self.source!r}: {', '.join(parts)}>"
 
     def _repr_html_(self) -> str:
         return framed(self._page(linked=False))
@@ -167,7 +188,17 @@ class Report:
     def _page(self, *, linked: bool) -> str:
         """In a notebook's frame the page is not `linked`, since a link within it would load the notebook's address."""
         plots = [_Plot.of(title, counts) for title, counts in self.token_counts.items() if counts]
-        return render(Path(__file__).with_name("audit.html.jinja"), report=self, plots=plots, linked=linked)
+        return render(
+            Path(__file__).with_name("audit.html.jinja"),
+            report=self,
+            plots=plots,
+            linked=linked,
+            repaired=sum(sure_repairs(self.account).values()),
+            unknown=unknown_tokens(self.account),
+            share_without_answer=share_without_answer(self.account),
+            advice=negative_rate_advice(self.account, "negative_rate=0.2"),
+            answers=shown_answers(self),
+        )
 
     def as_json(self) -> dict[str, Any]:
         """Give every count, with up to 20 examples each, as plain values."""
@@ -190,6 +221,17 @@ class Report:
             "reachable": self.reachable,
             "lengths": [asdict(length) for length in self.lengths],
         }
+
+
+def shown_answers(report: Report) -> list[ShownAnswers]:
+    """Give the answers by reason as people are shown them. Guesses come first, since only a person can check them."""
+    shown = []
+    for reason in sorted(report.answers, key=lambda reason: (reason != Reason.GUESSED, reason)):
+        is_expected = reason == Reason.FOUND and not report.has_offsets
+        label = "found once by its text" if is_expected else reason.label
+        findings = [] if is_expected else report.findings.get(reason, [])
+        shown.append(ShownAnswers(reason.name.lower(), label, report.answers[reason], findings))
+    return shown
 
 
 def shortened(text: str) -> str:

@@ -81,7 +81,7 @@ def survey(
                 "Answers": Counter((last - first + 1)[first != NO_TOKEN].tolist()),
             },
             hint=None if language else language_hint(map(contexts.text, range(len(contexts)))),
-            has_offsets=bool((cached.stored.given_starts >= 0).any()),
+            has_offsets=cached.stored.has_offsets,
         )
 
 

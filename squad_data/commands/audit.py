@@ -12,7 +12,7 @@ from bridge.errors import counted
 
 from ..settings import DEFAULT_MAX_ANSWER_LENGTH, FeatureSettings, ReadOptions
 from . import options
-from .account_report import say_account
+from .account_report import say_account, say_training_advice, training_lines
 from .console import error, say, say_json, say_table, warning
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ _EXAMPLES, _EXAMPLE_WIDTH = 3, 40
     "--fail-above",
     type=click.FloatRange(0, 1),
     metavar="SHARE",
-    help="Exit with status 1 if more than this share of the questions are repaired or unplaced.",
+    help="Exit with status 1 if more than this share of the questions are repaired, guessed or unplaced.",
 )
 @options.tokenizer_option
 @options.feature_options
@@ -104,20 +104,22 @@ def command(
     if report.hint:
         warning(report.hint)
     if fail_above is not None and report.faulty_share > fail_above:
-        error(
-            f"{report.faulty_share:.2%} of the questions are repaired or unplaced, above the {fail_above:.2%} allowed"
-        )
+        faulty = f"{report.faulty_share:.2%} of the questions are repaired, guessed or unplaced"
+        error(f"{faulty}, above the {fail_above:.2%} allowed")
         return 1
     return 0
 
 
 def _say_report(report: Report) -> None:
-    say_account(report.source, report.account)
+    from ..audit.report import shown_answers
+    from ..features.account import unknown_tokens
+
+    say_account(report.source, report.account, training_lines(report.account))
     if report.answers:
         say("All answers, not only those trained on")
-    for reason, count in sorted(report.answers.items()):
-        say(f"  {count:>9,}  {reason.label}")
-        for finding in report.findings.get(reason, [])[:_EXAMPLES]:
+    for kind in shown_answers(report):
+        say(f"  {kind.count:>9,}  {kind.label}")
+        for finding in kind.findings[:_EXAMPLES]:
             say(f"{'':15}{_example(finding)}")
     say("Checks")
     for name, tally in report.checks.items():
@@ -127,7 +129,10 @@ def _say_report(report: Report) -> None:
     say("     length  stride        rows  padding  answers in no window")
     for one in report.lengths:
         say(f"  {one.max_length:>9}{one.stride:>8}{one.rows:>12,}{one.padding_share:>9.1%}{one.in_no_window:>22,}")
-    if scores := report.reachable:
+    say_training_advice(report.account)
+    if unknown_tokens(report.account).is_high:
+        say("No best score is given, since so many tokens are unknown")
+    elif scores := report.reachable:
         say(f"A perfect model reaches EM {scores['exact']:.2f} and F1 {scores['f1']:.2f} with these settings")
 
 

@@ -11,7 +11,7 @@ from bridge.errors import counted
 
 from ..settings import FeatureSettings, ReadOptions
 from . import options
-from .account_report import account_summary, report_account
+from .account_report import account_summary, report_account, say_training_advice, training_lines
 from .console import say, say_json
 
 if TYPE_CHECKING:
@@ -63,7 +63,8 @@ def command(
     if as_json:
         say_json(summary)
         return
-    report_account(source.name, Rows(features))
+    report_account(source.name, Rows(features), training_lines(features.account))
+    say_training_advice(features.account)
     say(f"Cached in {features.folder}")
     if tfrecord:
         rows, files = counted(manifest["rows"], "labelled row"), counted(manifest["record_files"], "file")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
+
+from bridge.models.unknown_tokens import UnknownTokens
 
 from ..alignment import Reason
 from ..notes import phrased
@@ -13,7 +15,9 @@ from ..notes import phrased
 PHRASES = {
     "unanswerable": "unanswerable questions",
     "unlabelled": "questions without labels",
+    "found_by_text": "answers found once by their text",
     "repaired": "answers repaired",
+    "guessed": "answers whose place is a guess",
     "unplaced": "answers unplaced",
     "guesses_left_out": "guessed answers left out",
     "unchecked": "spans with no text, not checked",
@@ -22,16 +26,21 @@ PHRASES = {
 }
 """What every report and warning calls an account's counts."""
 _ADVICE = {
+    "guessed": " (trained on; an audit shows them)",
     "unplaced": " (evaluated, but not trained on)",
     "guesses_left_out": " (evaluated, but not trained on)",
     "in_no_window": " (raise the stride)",
     "questions_cut": " (raise the max question length)",
 }
+_COUNTED_ON_OPENING = ("found_by_text", "text_tokens", "unknown_tokens", "labelled_windows", "windows_without_answer")
+"""These are never stored, so that caches of earlier releases have them too, and those releases can read ours."""
+_MOSTLY_WITHOUT_ANSWER = 0.75
+"""SQuAD 2.0, whose models train on every window, has about half. A larger share comes from long contexts."""
 
 
 @dataclass(frozen=True)
 class Account:
-    """What became of every question of a source. Each field is a count, and caches and exports store them.
+    """What became of every question of a source. Each field is a count.
 
     Example:
         account = dm.account("train")
@@ -56,6 +65,16 @@ class Account:
     """Questions whose answer could only be guessed, under `alignment="confident"`. They are not trained on."""
     unchecked: int = 0
     """Questions trained on a span that came with no text, so that nothing shows whether its offsets are right."""
+    found_by_text: int = 0
+    """Those of the `repairs` that are no fault: the source has no offsets at all, and the answer occurs once."""
+    text_tokens: int = 0
+    """The tokens of each question and its context, before windows repeat any."""
+    unknown_tokens: int = 0
+    """Those of the `text_tokens` that stand for text which the tokenizer's vocabulary lacks."""
+    labelled_windows: int = 0
+    """The windows that can be trained on."""
+    windows_without_answer: int = 0
+    """Those of the `labelled_windows` whose label is "no answer". `negative_rate` keeps a share of them."""
 
     @classmethod
     def total(cls, parts: Iterable[dict[str, Any]]) -> Account:
@@ -73,10 +92,20 @@ class Account:
         """The number of questions whose answer was repaired, for any reason."""
         return sum(self.repairs.values())
 
+    @property
+    def guessed(self) -> int:
+        """The number of questions that are trained on a guess at their answer's place. They count as `repaired`."""
+        return self.repairs.get(Reason.GUESSED.label, 0)
+
     def irregularities(self) -> dict[str, int]:
         """Give the count of whatever was repaired, cut, left out or not checked, each under its phrase."""
         names = "repaired", "unplaced", "guesses_left_out", "unchecked", "in_no_window", "questions_cut"
         return worded(self, *names) | self.notes
+
+
+def storable(account: Account) -> dict[str, Any]:
+    """Give the counts that a manifest keeps."""
+    return {name: count for name, count in asdict(account).items() if name not in _COUNTED_ON_OPENING}
 
 
 def stored_account(stored: dict[str, Any]) -> Account:
@@ -89,3 +118,34 @@ def stored_account(stored: dict[str, Any]) -> Account:
 def worded(account: Account, *names: str) -> dict[str, int]:
     """Give those of the named counts that are not zero, each under its phrase."""
     return {PHRASES[name] + _ADVICE.get(name, ""): count for name in names if (count := getattr(account, name))}
+
+
+def sure_repairs(account: Account) -> dict[str, int]:
+    """Give what people are shown as repairs, by reason. Guesses and answers found by their text are shown apart."""
+    apart = Counter({Reason.GUESSED.label: account.guessed, Reason.FOUND.label: account.found_by_text})
+    return dict(Counter(account.repairs) - apart)
+
+
+def shown_irregularities(account: Account) -> dict[str, int]:
+    """Give the `irregularities` as people are shown them, with only the `sure_repairs` counted as repaired."""
+    repaired = {PHRASES["repaired"]: sum(sure_repairs(account).values())}
+    counts = repaired | worded(account, "guessed") | account.irregularities() | repaired
+    return {phrase: count for phrase, count in counts.items() if count}
+
+
+def unknown_tokens(account: Account) -> UnknownTokens:
+    return UnknownTokens(account.unknown_tokens, account.text_tokens)
+
+
+def share_without_answer(account: Account) -> float:
+    return account.windows_without_answer / max(account.labelled_windows, 1)
+
+
+def negative_rate_advice(account: Account, setting: str) -> str | None:
+    """Advise training on fewer windows, if most hold no answer. `setting` is how the reader would ask for a fifth."""
+    if (share := share_without_answer(account)) <= _MOSTLY_WITHOUT_ANSWER:
+        return None
+    return (
+        f"{share:.0%} of the windows hold no answer; with {setting}, an epoch takes a fifth of those, "
+        f"and is {1 / (1 - 0.8 * share):.1f} times shorter"
+    )

@@ -6,7 +6,6 @@ Workers write each shard's columns as files of their own, which are joined once 
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -26,7 +25,7 @@ from ..settings import FeatureSettings
 from ..sources import Source
 from ..sources.sharding import Job, named, shards_in
 from ..tokenization import Tokens, tokenize
-from .account import Account
+from .account import Account, storable
 from .columns import AUDIT_COLUMNS, COLUMNS, AuditColumns, Features
 from .pair_template import PairTemplate
 from .windows import NO_TOKEN, check_room, covering_tokens, cut_windows, holds_answer
@@ -148,7 +147,7 @@ def build_features(
         shards = [shard for result in results for shard in result.info["shards"]]
         account = Account.total(shard["account"] for shard in shards)
         source.conclude(notes, files, account.unlabelled)
-        built["account"] = asdict(account) | {"notes": dict(source.note_counts)}
+        built["account"] = storable(account) | {"notes": dict(source.note_counts)}
         built["file_questions"] = [file.questions for file in source.file_counts]
         # The largest column goes first, so that no worker is left with it at the end.
         names = sorted(COLUMNS + AUDIT_COLUMNS, key=lambda name: not name.startswith("context_"))
@@ -189,7 +188,7 @@ def _build_job(
             key = f"{index}.{number}"
             columns = {_LOCAL + name if name in _BY_POSITION else name: one for name, one in features.columns.items()}
             written |= write_parts(stage, key, columns)
-            shards.append({"key": key, "contexts": len(examples.contexts), "account": asdict(features.account)})
+            shards.append({"key": key, "contexts": len(examples.contexts), "account": storable(features.account)})
     return ShardResult(written, amount, {"shards": shards, "notes": dict(notes), "files": list(files.items())})
 
 

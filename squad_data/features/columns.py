@@ -20,7 +20,7 @@ from bridge.storage.npy import open_npy
 
 from ..examples import Gold
 from ..settings import FeatureSettings
-from .account import Account, stored_account
+from .account import Account, storable, stored_account
 from .pair_template import CONTEXT, QUESTION, PairTemplate
 from .windows import NO_TOKEN, holds_answer
 
@@ -68,7 +68,7 @@ class Features:
 
     def description(self) -> dict[str, Any]:
         """What `open` needs, for an export's manifest."""
-        settings, template, account = asdict(self.settings), self.template.as_json(), asdict(self.account)
+        settings, template, account = asdict(self.settings), self.template.as_json(), storable(self.account)
         description: dict[str, Any] = {"key": self.key, "settings": settings, "template": template, "account": account}
         if len(self.files) > 1:
             # A manifest holds no path, so a name keeps only the folders that tell it from the others.
@@ -176,6 +176,11 @@ class AuditColumns:
     def open(cls, folder: Path) -> AuditColumns:
         """Memory-map a cache entry whose files the caller has checked."""
         return cls(*(open_npy(folder / name) for name in AUDIT_FILES))
+
+    @property
+    def has_offsets(self) -> bool:
+        """Whether the source gives an offset for any answer."""
+        return bool(self.given_starts.max(initial=-1) >= 0)
 
 
 AUDIT_COLUMNS = tuple(column.name for column in fields(AuditColumns))

@@ -20,6 +20,7 @@ import numpy as np
 
 from bridge.errors import DataError, SettingsError, argument
 from bridge.models.tokenizer_files import TokenizerDefinition
+from bridge.models.unknown_tokens import UnknownTokens
 from bridge.storage.atomic import Stage, staged
 from bridge.storage.manifest import Manifest
 
@@ -69,18 +70,22 @@ def _write_part(
     examples: dict[str, list[Any]] = defaultdict(list)
     files: dict[str, list[bytes]] = defaultdict(list)
     with_rows: list[int] = []
-    labelled = 0
+    labelled, unknown = 0, UnknownTokens()
     for shard in source.shown_shards(f"Preparing {part}"):
         questions = _labelled_questions(shard)
         labelled += len(questions.keys)
         if len(questions.keys):
             rows = rows_of(questions, tokenizer, template, length, part.endswith("validation"))
+            unknown += rows.unknown
             with_rows += (rows.keys + len(examples["id"])).tolist()
             # gzip reads members that follow each other as one stream, so only one shard is ever held uncompressed.
             for name, column in (columns := rows.inputs | rows.labels).items():
                 files[name].append(_compressed(column.astype("<i4").tobytes()))
         _add_examples(examples, shard)
 
+    # The generated parts are in English, whatever the user's tokenizer is made for.
+    if not part.startswith("generated"):
+        unknown.warn_if_high(source.name, tokenizer.name)
     if not labelled:
         raise DataError(f"{source.name} has no labelled question, and Graphcore's script needs answers")
     if not with_rows:

@@ -15,7 +15,8 @@ import numpy as np
 from bridge.arguments import check_whole
 from bridge.errors import DataError, SettingsError, counted, warn
 from bridge.models.tokenizer_files import TokenizerDefinition
-from bridge.ragged import Array, offsets_of, ranges
+from bridge.models.unknown_tokens import UnknownTokens
+from bridge.ragged import Array, Ragged, offsets_of, ranges
 from bridge.stream import Arrays
 
 from ..batching.rows import LABELS
@@ -51,6 +52,7 @@ class ConvertedRows:
     """The key of each row's question."""
     questions: int
     """How many questions there were, including those that got no row."""
+    unknown: UnknownTokens
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -101,9 +103,9 @@ def dataset_rows(
     parts = [rows_of(_questions(*block), tokenizer, template, length, validation) for block in blocks]
     inputs, labels = _joined([part.inputs for part in parts]), _joined([part.labels for part in parts])
     ids = np.concatenate([np.empty(0, object), *(part.keys for part in parts)])
-    return ConvertedRows(
-        inputs, labels | ({"id": ids} if validation else {}), ids, sum(part.questions for part in parts)
-    )
+    questions, unknown = sum(part.questions for part in parts), sum((part.unknown for part in parts), UnknownTokens())
+    unknown.warn_if_high("the data set", tokenizer.name)
+    return ConvertedRows(inputs, labels | ({"id": ids} if validation else {}), ids, questions, unknown)
 
 
 def _joined(parts: Sequence[Arrays]) -> Arrays:
@@ -162,7 +164,9 @@ def rows_of(
 
     positions = np.where(answered[:, None], inside + template.parts.index(CONTEXT), 0)[kept].astype(np.int32)
     labels = dict(zip(LABELS, np.hsplit(positions, 2), strict=True))
-    return ConvertedRows(inputs, labels, block.keys[kept], len(spans))
+    unknown = UnknownTokens.among(tokenizer, Ragged(contexts.ids, contexts.offsets), context_of)
+    unknown += UnknownTokens.among(tokenizer, Ragged(questions.ids, questions.offsets))
+    return ConvertedRows(inputs, labels, block.keys[kept], len(spans), unknown)
 
 
 def _cut_longest_first(first: Array, second: Array, room: int) -> tuple[Array, Array]:

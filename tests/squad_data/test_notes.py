@@ -5,6 +5,7 @@ import re
 from bridge.models.tokenizer_files import load_tokenizer
 from bridge.storage.manifest import read_manifest
 from squad_data.alignment import Reason
+from squad_data.features.account import storable
 from squad_data.features.cache import prepare
 from squad_data.features.columns import Features
 from squad_data.notes import NOTES
@@ -37,7 +38,7 @@ def test_a_cache_stores_codes_and_one_that_has_phrases_still_opens(tmp_path):
     stored = manifest["account"]
     assert (stored["notes"], stored["repairs"]) == ({"made_up_ids": 2, "maybe_marker:N/A": 1}, {"found": 1})
     stored |= {"notes": PHRASED, "repairs": {Reason.FOUND.label: 1}}
-    assert Features.open(features.folder, manifest).account == features.account
+    assert storable(Features.open(features.folder, manifest).account) == storable(features.account)
     assert features.description()["account"] == stored
 
 

@@ -1,0 +1,127 @@
+"""What would ruin a training run is noticed: unknown tokens, windows with no answer, and guessed answers."""
+
+import warnings
+from dataclasses import asdict
+
+import pytest
+
+from bridge import DataWarning
+from bridge.models import unknown_tokens
+from bridge.models.tokenizer_files import load_tokenizer
+from bridge.ragged import Ragged
+from bridge.storage.manifest import read_manifest
+from squad_data import SquadDataModule
+from squad_data.features import cache
+from tests.helpers import BERT, GPT2, MULTILINGUAL, question, squad_file
+
+CHINESE = [question("蜜蜂酿造蜂蜜 in spring", "spring", "蜜蜂 when")]
+LONG = [
+    question("filler " * 400 + "fox", "fox", id="long"),
+    question("A hive.", None, id="unanswerable"),
+    question("A hive.", "wasp", id="unplaced", start=0),
+]
+SHORT_ROWS = {"max_length": 32, "stride": 4, "max_question_length": 8}
+SHORT_FLAGS = "--max-length", 32, "--stride", 4, "--max-question-length", 8
+RELEASED_COUNTS = {"questions", "unanswerable", "unlabelled", "repairs", "unplaced", "in_no_window", "questions_cut"}
+RELEASED_COUNTS |= {"rows", "tokens", "notes", "guesses_left_out", "unchecked"}
+SHEET = "context,question,answer\nA red fox.,What?,fox\nAn old oak.,What?,oak\nOak by oak by oak.,What?,oak\n"
+
+
+def warnings_of(work):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", DataWarning)
+        work()
+    return " ".join(str(warning.message) for warning in caught)
+
+
+@pytest.mark.parametrize("command", ["prepare", "export", "audit", "graphcore"])
+def test_each_command_warns_once_of_unknown_tokens(cli, tmp_path, command):
+    data, english = squad_file(tmp_path / "zh.json", CHINESE), squad_file(tmp_path / "en.json", LONG[1:2])
+    out = "--out", tmp_path / "out", "--overwrite"
+    arguments = command, data, *{"export": out, "graphcore": (english, *out)}.get(command, ()), "--json"
+    assert cli(*arguments).err.count(f"zh.json: 73% of the tokens are unknown to {BERT}") == 1
+    if command != "graphcore":
+        assert "73% of the tokens" in cli(*arguments).err, "a cached run warns too"
+        assert "unknown" not in cli(*arguments, "--tokenizer", MULTILINGUAL).err
+
+
+def test_the_module_counts_unknown_tokens_and_its_audit_promises_no_score(cli, tmp_path):
+    dm = SquadDataModule(CHINESE)
+    with pytest.warns(DataWarning, match="73% of the tokens are unknown"):
+        account, report = dm.account(), dm.audit()
+    assert (account.unknown_tokens, account.text_tokens) == (8, 11)
+    assert repr(report).endswith("0 unplaced, 73% unknown tokens>")
+    shown = cli("audit", squad_file(tmp_path / "zh.json", CHINESE), "--html", tmp_path / "page.html").out
+    page = (tmp_path / "page.html").read_text()
+    assert "8 (72.73%)" in shown and "73% of the tokens are unknown" in page
+    assert "perfect model" not in shown + page
+
+
+def test_an_end_token_that_fills_the_unknown_role_is_not_counted():
+    tokenizer = load_tokenizer(GPT2)
+    texts = Ragged.from_rows([[tokenizer.special_ids["unk_token"]]], "int32")
+    assert unknown_tokens.UnknownTokens.among(tokenizer, texts).count == 0
+
+
+@pytest.mark.filterwarnings("ignore::bridge.DataWarning")
+def test_the_counts_come_from_the_columns_so_that_older_caches_have_them(monkeypatch, tmp_path):
+    def account():
+        return SquadDataModule(LONG + CHINESE * 2, cache_dir=tmp_path, **SHORT_ROWS).account()
+
+    whole = account()
+    (entry,) = (tmp_path / "features").glob("[!.]*")
+    assert read_manifest(entry)["account"].keys() == RELEASED_COUNTS
+    monkeypatch.setattr(unknown_tokens, "_TOKENS_PER_BLOCK", 3)
+    monkeypatch.setattr(cache, "_WINDOWS_PER_BLOCK", 2)
+    assert asdict(account()) == asdict(whole)
+    assert whole.unknown_tokens == 16
+
+
+@pytest.mark.parametrize(
+    ("name", "unfitting", "fitting"), [("xquad.zh", BERT, MULTILINGUAL), ("xquad.ar", "albert/albert-base-v2", BERT)]
+)
+def test_real_files_fall_on_the_right_side_of_the_threshold(cli, shared, name, unfitting, fitting):
+    for tokenizer in (unfitting, fitting):
+        warned = cli("prepare", shared / f"data/{name}.json", "--limit", 100, "--tokenizer", tokenizer).err
+        assert ("tokens are unknown" in warned) == (tokenizer == unfitting)
+
+
+def test_windows_with_no_answer_are_counted_and_negative_rate_is_advised(cli, tmp_path):
+    dm = SquadDataModule(LONG, **SHORT_ROWS)
+    assert "97% of the windows hold no answer; with `negative_rate=0.2`" in warnings_of(dm.account)
+    starts, account = [row["start_positions"] for row in dm.train_rows()], dm.account()
+    assert (account.labelled_windows, account.windows_without_answer) == (len(starts), starts.count(0))
+    for quiet in (SquadDataModule(LONG, negative_rate=0.5, **SHORT_ROWS).account, SquadDataModule(LONG).account):
+        assert "negative_rate" not in warnings_of(quiet)
+    assert "negative_rate" not in warnings_of(SquadDataModule(validation=LONG, **SHORT_ROWS).predict_rows)
+
+    data = squad_file(tmp_path / "long.json", LONG)
+    for command in (["prepare"], ["audit", "--html", tmp_path / "page.html"]):
+        shown = cli(*command, data, *SHORT_FLAGS).out
+        assert f" {starts.count(0)} ({starts.count(0) / len(starts):.1%})" in shown and "--negative-rate" in shown
+    assert "negative_rate" in (tmp_path / "page.html").read_text()
+    assert "no answer" not in cli("export", data, *SHORT_FLAGS, "--out", tmp_path / "out").out
+
+
+def test_in_a_sheet_with_no_offsets_only_the_guesses_stand_out(cli, tmp_path):
+    (sheet := tmp_path / "sheet.csv").write_text(SHEET)
+    shown = " ".join(cli("audit", sheet, "--html", tmp_path / "page.html").out.split())
+    assert "found once by their text 2 answers repaired 0 answers whose place is a guess" in shown
+    assert shown.count(" with no offset") == 1 and "1 place guessed" in shown
+    page = (tmp_path / "page.html").read_text()
+    assert "<b>0</b>repaired" in page and "<b>1</b>guessed" in page and "red" not in page.partition("<article>")[2]
+
+    dm = SquadDataModule(sheet)
+    warned = warnings_of(dm.account)
+    assert "place is a guess" in warned and "repaired" not in warned
+    assert "3 questions, 0 repaired, 1 guessed" in repr(dm.audit())
+
+    # Programs read these, and they keep their meaning.
+    summary = cli("prepare", sheet, "--json").json
+    assert (summary["repaired"], summary["repairs"]) == (3, {"no usable offset, found once": 2, "place guessed": 1})
+    assert dm.account().irregularities()["answers repaired"] == 3
+
+
+def test_a_missing_offset_among_others_is_a_repair(cli, tmp_path):
+    mixed = squad_file(tmp_path / "data.json", [question("A red fox.", "fox"), question("An oak.", "oak", start=-1)])
+    assert "answers repaired 1 no usable offset, found once 1" in " ".join(cli("prepare", mixed).out.split())
