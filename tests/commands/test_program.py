@@ -18,7 +18,7 @@ def test_help_lists_every_command_once_under_a_heading(cli):
     written = [name for name in files if hasattr(importlib.import_module(f"squad_data.commands.{name}"), "command")]
     sections = [section.splitlines() for section in cli("--help").out.strip().split("\n\n")[3:]]
     assert [heading for heading, *_ in sections] == [f"{heading}:" for heading in commands.COMMAND_GROUPS]
-    listed = [row.split()[0] for _, *rows in sections for row in rows]
+    listed = [row.split()[0] for _, *rows in sections for row in rows if not row.startswith("   ")]
     assert sorted(name.replace("-", "_") for name in listed) == sorted(written)
     assert listed[:2] == ["predict", "train"]
 
