@@ -124,6 +124,8 @@ class Choices:
                 if isinstance(given := getattr(settings, name), Default) or given == getattr(own, name):
                     settings = replace(settings, **{name: as_default(getattr(own, name))})
             settings = self._bound(settings, "order", own.order, f"{model} was made for")
+            # A tokenizer's own limit may be lower than the model's, and `prepare` holds rows to it.
+            positions = min(filter(None, (positions, carried.tokenizer.model_max_length)), default=None)
         if fixed_length:
             settings = self._bound(settings, "max_length", fixed_length, f"{model} is fixed at")
         elif positions and settings.max_length > positions:
@@ -131,7 +133,8 @@ class Choices:
         if not carried:
             return Preprocessing(self.loaded_tokenizer, settings)
         tokenizer = carried.tokenizer
-        if not isinstance(self.tokenizer, Default) and self.loaded_tokenizer.fingerprint != tokenizer.fingerprint:
+        is_chosen = not isinstance(self.tokenizer, Default)
+        if is_chosen and not carried.tokenizes_like(Preprocessing(self.loaded_tokenizer, settings)):
             self._refuse(
                 f"{model} carries its own tokenizer, {tokenizer.name}, and {self.loaded_tokenizer.name} differs from "
                 f"it; leave out {argument('tokenizer')}",

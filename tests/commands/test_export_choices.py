@@ -72,6 +72,14 @@ def test_a_typed_default_that_the_model_cannot_take_only_warns_in_python(tmp_pat
     assert (settings_of(manifest), manifest["details"]["squad"]["tokenizer"]) == (CARRIED, DISTILBERT)
 
 
+def test_a_typed_default_length_yields_to_the_limit_of_the_models_tokenizer(tmp_path):
+    carried = Preprocessing(replace(load_tokenizer(BERT), model_max_length=128), CARRIED)
+    model = save_model(tmp_path / "model.onnx", positions=512, metadata={METADATA_KEY: carried.as_json()})
+    with pytest.warns(DataWarning, match="at most `max_length=128`.*the model's own is used"):
+        manifest = SquadDataModule(validation=SOURCE, max_length=384).export(tmp_path / "out", model=model)
+    assert settings_of(manifest) == CARRIED
+
+
 def test_a_packed_model_gets_the_modules_windows_per_row(cli, tmp_path, carrying):
     model = carrying(names=PACKED)
     manifest = SquadDataModule(validation=SOURCE, max_windows_per_row=2).export(tmp_path / "module", model=model)

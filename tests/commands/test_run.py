@@ -133,6 +133,7 @@ def test_a_saved_copy_of_a_tokenizer_stands_for_the_original(cli):
     save_model("model.onnx", metadata={METADATA_KEY: Preprocessing(copy, FeatureSettings(64, 8, 16)).as_json()})
     cli("export", SOURCE, "--out", "in", *SMALL, "--inputs", ",".join(NAMES), "--dtype", "int64")
     assert cli("run", "in", *MODEL, "--out", "results").err == ""
+    cli("export", SOURCE, *MODEL, "--tokenizer", BERT, "--out", "named")
 
 
 def test_a_model_without_an_answer_head_gets_a_warning(cli):
