@@ -14,7 +14,7 @@ import msgspec
 from bridge.errors import argument, counted
 from bridge.reading.records import Malformed, shown
 
-from ..examples import NO_OFFSET, Gold
+from ..examples import GUESSED_SPELLING, NO_OFFSET, Gold
 from ..settings import BlankAnswer
 from .fields import Fields
 from .values import flag_of, listed, offset_of, offsets_in, opened, plain, spelling_of, text_of
@@ -132,7 +132,7 @@ class AnswerReader:
         if not any(isinstance(item, Mapping) for item in items):
             return self._paired(items, starts, context)
         answers = [answer for item in items for answer in self._object(item, context)]
-        if starts is not None and all(answer.start == NO_OFFSET for answer in answers):
+        if starts is not None and all(answer.start in (NO_OFFSET, GUESSED_SPELLING) for answer in answers):
             # Beside objects, a start that is no number or does not pair up is about something else.
             with suppress(Malformed):
                 return self._paired([answer.text for answer in answers], starts, context)
@@ -163,16 +163,15 @@ class AnswerReader:
         if len(offsets) != len(texts):
             counts = f"{counted(len(texts), 'text')} but {counted(len(offsets), 'start')}"
             raise Malformed(f"the answers have {counts}; they must pair up")
-        return [
-            GivenAnswer(self._text(text, context, start), start) for text, start in zip(texts, offsets, strict=True)
-        ]
+        return [self._answer(text, context, start) for text, start in zip(texts, offsets, strict=True)]
 
-    def _text(self, value: Any, context: str, start: int) -> str:
+    def _answer(self, value: Any, context: str, start: int) -> GivenAnswer:
         value = plain(value)
         if type(value) in (int, float):
             self.notes["numeric"] += 1
-            return spelling_of(value, context, start)
-        return "" if value is None else text_of(value, "answer")
+            text, is_guess = spelling_of(value, context, start)
+            return GivenAnswer(text, GUESSED_SPELLING if is_guess else start)
+        return GivenAnswer("" if value is None else text_of(value, "answer"), start)
 
 
 def refuse_location(context: str) -> None:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,13 +25,18 @@ _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True) | dict.fromk
 _WHOLE = re.compile(r"([-+]?(?:\d{1,30}|\d{1,3}(?:[,' \xa0\u202f]\d{3}){1,9}))(?:[.,]0{1,2})?")
 _EXPONENT = re.compile(r"-?\d\.?\d{0,30}[eE][-+]?\d{1,2}")
 # Each style has its pattern, whose groups are the number and a percent sign, and the table that makes it plain.
+# A piece of a longer number, such as the 05 of 3.05, is none.
 _NUMBER_STYLES = [
     (
-        re.compile(rf"(?<!\d)((?:\B[-+])?(?:\d{{1,3}}(?:[{group}]\d{{3}})+(?!\d)|{whole})(?:[{point}]\d+)?)(\s?%)?"),
+        re.compile(
+            r"(?=[-+.\d])(?<!\d)(?<!\d[.,])"
+            rf"((?:\B[-+])?(?:\d{{1,3}}(?:[{group}]\d{{3}})+|{whole})(?:[{point}]\d+)?)(?![.,]?\d)(\s?%)?"
+        ),
         str.maketrans(point, ".", group),
     )
     for group, point, whole in ((",", ".", r"\d+|\B(?=\.\d)"), (".\xa0\u202f", ",", r"\d+"))
 ]
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _NOISE = re.compile(r"[\W_]+")
 
 LIST_OPENINGS = ("['", '["', "[b'")
@@ -135,29 +141,38 @@ def flag_of(value: Any, what: str = "is_impossible") -> bool | None:
     return _FLAGS.get(word)
 
 
-def spelling_of(number: float, context: str, start: int) -> str:
-    """An answer that was stored as a number, as the context spells it: 2.50, 007, 1,200 or 15%.
+def spelling_of(number: float, context: str, start: int) -> tuple[str, bool]:
+    """Give an answer that was stored as a number as the context spells it, and whether that is a guess.
 
-    A spreadsheet turns each of these into a plain number as it is typed.
+    A spreadsheet turns 2.50, 007, 1,200 and 15% into plain numbers as they are typed. Where the context has several
+    spellings of one, only an offset can decide.
     """
     digits = _digits(number) if isinstance(number, float) else str(number)
-    spellings = list(_spellings(Decimal(digits), context))
+    spellings = _numbers_in(context).get(Decimal(digits), [])
     # Spreadsheets count from 1, so the offset may be one too large.
-    at_offset = [text for at, text in spellings if start >= 0 and 0 <= start - at <= 1]
-    texts = at_offset or [text for _, text in spellings]
-    is_plain = digits in texts or (start >= 0 and not at_offset and context.startswith(digits, start))
-    return digits if is_plain or not texts else texts[0]
+    if at_offset := [text for at, text in spellings if start >= 0 and 0 <= start - at <= 1]:
+        return digits if digits in at_offset else at_offset[0], False
+    if not spellings or (start >= 0 and context.startswith(digits, start)):
+        return digits, False
+    if start >= 0:
+        spellings = sorted(spellings, key=lambda spelling: abs(spelling[0] - start))
+    texts = [text for _, text in spellings]
+    # Beside a 3, "3,000" is three thousand, and not three with a decimal comma.
+    texts = [text for text in texts if abs(number) >= 1000 or not _THOUSANDS.fullmatch(text)] or texts
+    return digits if start < 0 and digits in texts else texts[0], len(set(texts)) > 1
 
 
-def _spellings(number: Decimal, context: str) -> Iterator[tuple[int, str]]:
-    """Yield the start and text of each number with this value, first with a decimal point and then with a comma."""
+@lru_cache(maxsize=8)
+def _numbers_in(context: str) -> dict[Decimal, list[tuple[int, str]]]:
+    """Give the start and text of each number by its value, first with a decimal point and then with a comma."""
+    found: dict[Decimal, list[tuple[int, str]]] = {}
     for pattern, to_plain in _NUMBER_STYLES:
         for match in pattern.finditer(context):
             value = Decimal(match[1].translate(to_plain))
-            if value == number:
-                yield match.start(), match[1]
-            elif match[2] and value / 100 == number:
-                yield match.start(), match[0]
+            found.setdefault(value, []).append((match.start(), match[1]))
+            if match[2] and value:
+                found.setdefault(value / 100, []).append((match.start(), match[0]))
+    return found
 
 
 def _digits(number: float) -> str:

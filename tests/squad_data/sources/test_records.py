@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge.errors import DataError, SettingsError
+from squad_data.alignment import Reason, align
 from squad_data.examples import Gold
 from squad_data.notes import phrased
-from squad_data.sources import sharding
-from squad_data.sources.values import parse_cell
+from squad_data.sources import open_source, sharding
+from squad_data.sources.values import _numbers_in, parse_cell
 from tests.helpers import interrupted_ast
 from tests.squad_data.sources.samples import ROWS, flat, frame, nested, notes, read, saved, table
 
@@ -98,6 +99,36 @@ def test_gold_is_never_changed_silently(variations, gold, note, monkeypatch):
 def test_a_number_is_spelled_as_the_context_has_it(context, number, start, text):
     (row,) = read(asked({"context": context, "answer": number, "answer_start": start}))
     assert row.answers[0][0] == text
+
+
+@pytest.mark.parametrize(
+    ("context", "number", "start", "text", "is_guess"),
+    [
+        ("Of the 1 million voters, 100% agreed.", 1, None, "1", True),
+        ("There were 0 faults, so 0% failed.", 0, None, "0", True),
+        ("Room 7 is where agent 007 lives.", 7, None, "7", True),
+        ("Room 7 is where agent 007 lives.", 7, 22, "007", False),
+        ("Room 7 is where agent 007 lives.", 7, 19, "007", True),
+        ("Version 3.5 costs 3.50 euros.", 3.5, None, "3.5", True),
+        ("Version 3.5 kostet 3,50 Euro.", 3.5, None, "3.5", True),
+        ("It was 1,200, or 1200.00.", 1200, None, "1,200", True),
+        ("It took 3 days and 3,000 men.", 3, None, "3", False),
+        ("It took 5 days at 3.05 each.", 5, None, "5", False),
+        ("It cost 3.00 euros.", 3, None, "3.00", False),
+        ("Only agent 007 lives.", 7, None, "007", False),
+    ],
+)
+def test_a_number_with_several_spellings_is_a_guess_unless_its_offset_decides(context, number, start, text, is_guess):
+    (shard,) = open_source(asked({"context": context, "answer": number, "answer_start": start})).shards()
+    placed = align(shard, confident=True)
+    assert context[placed.starts[0] : placed.ends[0]] == text
+    assert (placed.reasons[0] == Reason.GUESSED) == placed.left_out[0] == is_guess
+
+
+def test_a_context_is_searched_for_numbers_once():
+    _numbers_in.cache_clear()
+    read(asked(*({"answer": number} for number in range(25))))
+    assert _numbers_in.cache_info().misses == 1
 
 
 def test_a_test_file_stays_unlabelled_beside_a_labelled_one(tmp_path):
