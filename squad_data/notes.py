@@ -45,6 +45,10 @@ NOTES = {
     "less_than": "answers whose < was saved as another sign or left out, restored",
     "remarks": "typed remarks and other marks, not read as answers",
     "turned_down": "annotations that were rejected, skipped or not submitted, left out",
+    "no_status": (
+        "questions with differing responses and no status for them, read as unlabelled "
+        "(Argilla's to_datasets saves which were discarded)"
+    ),
     "only_other": (
         "questions with only marks named {0}, read as unlabelled "
         f"(if those are the answers, pass {argument('columns', {'answer_text': 'NAME'})} with that name)"

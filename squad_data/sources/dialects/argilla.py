@@ -35,6 +35,11 @@ def _has_keys(keys: Collection[Any]) -> bool:
 def _read(record: Mapping[str, Any], found: dict[str, Any], reader: AnswerReader) -> None:
     if _is_nested(record):
         found |= reader.fields.of(object_of(record["fields"], "fields")) | found
+        if _answers_differ(record, reader.fields):
+            reader.notes["no_status"] += 1
+            found |= {ANSWERS_READ: None, "is_impossible": None}
+            read_beside_own(found, [], [], reader)
+            return
     annotations: dict[Any, list[Mark]] = {}
     controls, left_out = set(), set()
     for control, responses in _responses(record, reader.fields):
@@ -50,6 +55,16 @@ def _read(record: Mapping[str, Any], found: dict[str, Any], reader: AnswerReader
     if left_out and not annotations:
         found |= {ANSWERS_READ: None, "is_impossible": None}
     read_beside_own(found, list(annotations.values()), controls, reader)
+
+
+def _answers_differ(record: Mapping[str, Any], fields: Fields) -> bool:
+    """Whether users gave different spans or answers, of which one may have been discarded."""
+    for control, responses in _responses(record, fields):
+        values = [plain(response.get("value")) for response in responses]
+        has_spans = any(isinstance(item, Mapping) for value in values for item in listed(value))
+        if (has_spans or names_answers(control, fields)) and len(set(map(str, values))) > 1:
+            return True
+    return False
 
 
 def _responses(record: Mapping[str, Any], fields: Fields) -> Iterator[tuple[str, list[Mapping[str, Any]]]]:

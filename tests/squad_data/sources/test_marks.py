@@ -192,6 +192,13 @@ def test_argillas_other_forms_and_imported_answers():
     assert gold(rated) == [[("1874", -1)], UNLABELLED]
 
 
+@pytest.mark.parametrize(("second", "expected"), [(YEAR, [YEAR, YEAR]), (BUYER, UNLABELLED)])
+def test_argillas_json_does_not_say_which_response_was_discarded(second, expected):
+    record = nested_argilla([span(YEAR)])
+    record["responses"]["marks"].append({"value": [span(second)], "user_id": "v"})
+    assert (gold([record]), notes([record])["no_status"]) == ([expected], second == BUYER)
+
+
 def test_ordinary_data_is_not_taken_for_a_tools():
     plain = {"id": 1, "context": TEXT, "question": "When?"}
     entities = [[35, 44, "PER"]]
