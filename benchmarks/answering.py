@@ -34,11 +34,11 @@ def timed(work: Callable[[], object]) -> dict:
 
 def short_question(answerer: Answerer) -> str:
     """Time one short question, in turns with the model alone on the same row."""
-    model, batches = answerer._model, []
+    model, batches = answerer.loaded_model, []
     recording = replace(model, forward=lambda rows: batches.append(rows) or model.forward(rows))
-    answerer._model = recording
+    answerer.loaded_model = recording
     answerer.answer(*SHORT)
-    answerer._model = model
+    answerer.loaded_model = model
     turns = [(timed(lambda: answerer.answer(*SHORT)), timed(lambda: model.forward(batches[0]))) for _ in range(200)]
     whole, bare = (statistics.median(run["seconds"] for run in side) for side in zip(*turns, strict=True))
     return f"{1000 * whole:.1f} ms, {whole / bare:.2f} times the model's {1000 * bare:.1f} ms"

@@ -82,7 +82,7 @@ def command(
         raise click.UsageError(f"{plain(source.name)} has no labels to score against; --out FILE saves the answers")
     with atomic_files(targets):
         answerer = Answerer(model, **loading)
-        found = predict(source, key, answerer._model, out, scoring, batch_size)
+        found = predict(source, key, answerer.loaded_model, out, scoring, batch_size)
         if report:
             found.report.save(report)
         scores = found.report.as_json()

@@ -67,7 +67,7 @@ class Answerer:
             raise SettingsError(f"{argument('quantize')} needs the checkpoint that {model} was converted from")
         self._signature = read_signature(path)
         choices = Choices(DEFAULT_TOKENIZER if tokenizer is None else tokenizer, settings)
-        self._model = load_model(self._signature, self._name, choices, provider)
+        self.loaded_model = load_model(self._signature, self._name, choices, provider)
 
     def __repr__(self) -> str:
         return f"Answerer({self._name!r})"
@@ -75,7 +75,7 @@ class Answerer:
     @property
     def preprocessing(self) -> Preprocessing:
         """The tokenizer and window settings in use, and the model's own no-answer threshold if it has one."""
-        return self._model.preprocessing
+        return self.loaded_model.preprocessing
 
     def answer(
         self,
@@ -103,7 +103,7 @@ class Answerer:
             print(answer.text, answer.start, answer.end, answer.probability)
         """
         options = ScoreOptions(max_answer_length, null_threshold, n_best=n_best)
-        return self._model.answer(question, context, options, batch_size)
+        return self.loaded_model.answer(question, context, options, batch_size)
 
     def __call__(
         self,
@@ -140,7 +140,7 @@ class Answerer:
         """
         if context is None:
             question, context = _from_dicts(question)
-        model = self._model
+        model = self.loaded_model
         if (max_seq_len, doc_stride, max_question_len) != (None, None, None):
             chosen = Choices(
                 settings=_settings(max_length=max_seq_len, stride=doc_stride, max_question_length=max_question_len)

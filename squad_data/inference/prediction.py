@@ -78,7 +78,8 @@ def predict(
             write_table(out, [*table.columns, *_free_names(table.columns, source.name)], table.rows())
         elif out:
             write_by_id(out, key.ids(), texts)
-    return Predicted(report, len(texts), texts.count(""), options.null_threshold)
+    threshold = None if options.null_threshold == np.inf else options.null_threshold
+    return Predicted(report, len(texts), texts.count(""), threshold)
 
 
 def _new_cells(given: Submission) -> Iterator[tuple[Any, ...]]:

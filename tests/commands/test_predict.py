@@ -178,6 +178,8 @@ def test_squad_json_is_scored_as_export_run_and_score_do(cli, tmp_path, model, m
     printed = cli("predict", source, "--model", model, "--out", "flat.jsonl", "--null-threshold=-1e9").out
     assert "no answer, at --null-threshold=-1000000000.0  10" in printed
     assert "  EM  " in printed
+    always = cli("predict", source, "--model", model, "--null-threshold", "inf", "--json").json
+    assert (always["null_threshold"], always["no_answer"]) == (None, 0)
     first = load(tmp_path / "flat.jsonl")[0]
     assert 0 < first.pop("probability") < 1
     assert first == {"title": "T", **rows[0], "prediction": "", "prediction_start": None, "prediction_end": None}

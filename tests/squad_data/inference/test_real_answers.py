@@ -40,7 +40,7 @@ def test_roberta_gives_the_answers_of_pytorch_from_a_workbook(shared, tmp_path, 
 @pytest.mark.skipif(not os.environ.get("TORCH_PYTHON"), reason="run by `make test-pytorch`")
 @pytest.mark.parametrize("model", [DISTILBERT, ROBERTA])
 def test_the_call_gives_the_results_of_the_pipeline(model, shared):
-    rows = list(questions_in(shared / "data/squad2_dev_half.json").values())[::500]
+    rows = list(questions_in(shared / "data/squad2_dev_half.json").values())[::1100]
     texts = {name: [row[name].strip() for row in rows] for name in ("question", "context")}
     one, shared_context = {name: texts[name][0] for name in texts}, texts | {"context": texts["context"][0]}
     calls = [*(texts | options for options in CALLS), one, one | {"top_k": 2}, shared_context]

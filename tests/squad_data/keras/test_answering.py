@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from bridge import DataError, DataWarning
-from squad_data import SquadDataModule
+from squad_data import Answerer, SquadDataModule
 from squad_data.keras import SpanModel
 from tests.helpers import question
 from tests.squad_data.keras.support import STORED, compiled, letters, stacked, stored_model
@@ -40,6 +40,15 @@ def test_answers_are_those_of_the_module_with_no_cache_entry_and_no_warning(pack
         assert answer.text == context[answer.start : answer.end] != ""
         assert answer.probability == pytest.approx(wanted.probability, abs=1e-5)
         assert len(answer.candidates) == 2
+
+
+def test_an_answerer_gives_the_same_from_the_keras_file(tmp_path):
+    model = stored_model("roberta")
+    model.save(tmp_path / "model.keras")
+    found = Answerer(tmp_path / "model.keras", cache_dir=tmp_path).answer(QUESTIONS, CONTEXTS)
+    assert [(one.start, one.end, one.probability) for one in found] == [
+        (one.start, one.end, pytest.approx(one.probability, abs=1e-5)) for one in model.answer(QUESTIONS, CONTEXTS)
+    ]
 
 
 def test_one_text_goes_with_each_of_a_list():
