@@ -1,4 +1,4 @@
-"""`squad-data cache`: show or free the feature cache."""
+"""`squad-data cache`: show or free the cache of features and converted models."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @click.group("cache")
 def command() -> None:
-    """Show or free the feature cache."""
+    """Show or free the cache of features and converted models."""
 
 
 @command.command("list")

@@ -38,7 +38,7 @@ POSITIVE = click.IntRange(min=1)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and nothing else.")
 overwrite_flag = click.option("--overwrite", is_flag=True, help="Replace an earlier output.")
 cache_dir_option = click.option(
-    "--cache-dir", type=PATH, help="The feature cache. Default: $SQUAD_DATA_CACHE, ./data_cache, or the user's cache."
+    "--cache-dir", type=PATH, help="The cache's folder. Default: $SQUAD_DATA_CACHE, ./data_cache, or the user's cache."
 )
 sources_argument = click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 

@@ -70,8 +70,8 @@ def export_questions(
         parse_dtype(options.dtype)  # A misspelling should not have to wait for the data to be prepared.
     model, size = options.signature, options.batch_size_or(BatchSettings.batch_size)
     model_columns = input_columns(model, _INPUT_COLUMNS, options.inputs) if model else {}
-    pack = _takes_packed_rows(model, model_columns, options.pack) if model else options.pack
-    preprocessing = _preprocessing_for(model, model_columns, choices) if model else choices.resolve()
+    pack = takes_packed_rows(model, model_columns, options.pack) if model else options.pack
+    preprocessing = preprocessing_for_graph(model, model_columns, choices) if model else choices.resolve()
     buckets = _checked_buckets(options.buckets, int(preprocessing.settings.max_length), pack, model)
     check_target(out, "buckets" if buckets else "export", overwrite=options.overwrite)
 
@@ -90,7 +90,7 @@ def export_questions(
     return rows, export_buckets(streams, out, plan, compute, details, attachments)
 
 
-def _takes_packed_rows(model: Signature, columns: Mapping[str, str], asked_to_pack: bool) -> bool:
+def takes_packed_rows(model: Signature, columns: Mapping[str, str], asked_to_pack: bool) -> bool:
     if "sequence_ids" in columns.values():
         return True
     if asked_to_pack:
@@ -104,7 +104,7 @@ def _takes_packed_rows(model: Signature, columns: Mapping[str, str], asked_to_pa
     return False
 
 
-def _preprocessing_for(model: Signature, columns: Mapping[str, str], choices: Choices) -> Preprocessing:
+def preprocessing_for_graph(model: Signature, columns: Mapping[str, str], choices: Choices) -> Preprocessing:
     """Resolve the user's choices against the model, and check that it suits the tokenizer and the task."""
     name, carried = str(model.path), carried_by(model)
     # Only the graphs that we write are sure to show their position table.

@@ -115,11 +115,16 @@ def _opened(folder: Path, manifest: Manifest, source: Source, tokenizer: Tokeniz
     return features
 
 
+def count_unknown(features: Features, tokenizer: TokenizerDefinition) -> UnknownTokens:
+    """Count over each question and its context."""
+    in_contexts = UnknownTokens.among(tokenizer, features.ragged("context_ids"), features.columns["context"])
+    return in_contexts + UnknownTokens.among(tokenizer, features.ragged("question_ids"))
+
+
 def _full_account(features: Features, audit: AuditColumns, tokenizer: TokenizerDefinition) -> Account:
     """Add the counts that no manifest stores. They take one quick pass over a few columns."""
     account = features.account
-    unknown = UnknownTokens.among(tokenizer, features.ragged("context_ids"), features.columns["context"])
-    unknown += UnknownTokens.among(tokenizer, features.ragged("question_ids"))
+    unknown = count_unknown(features, tokenizer)
     labelled = with_answer = 0
     for first in range(0, len(features), _WINDOWS_PER_BLOCK):
         windows = np.arange(first, min(first + _WINDOWS_PER_BLOCK, len(features)))
@@ -158,12 +163,13 @@ class CacheEntry:
 
 
 def list_cache(cache_dir: str | os.PathLike[str] | None = None) -> list[CacheEntry]:
-    """Features and the leftovers of interrupted runs; resolved tokenizers too, unless one folder is asked for.
+    """Features, converted models and what interrupted runs left; resolved tokenizers too, unless a folder is named.
 
     Nothing that is not ours is listed.
     """
     entries = []
-    for parent in [cache_folder(cache_dir) / "features", *([] if cache_dir else [resolved_tokenizers_folder()])]:
+    parents = [cache_folder(cache_dir) / name for name in ("features", "models")]
+    for parent in parents if cache_dir else [*parents, resolved_tokenizers_folder()]:
         for path in sorted(parent.iterdir()) if parent.is_dir() else ():
             if (match := _ENTRY.fullmatch(path.name)) and not path.is_symlink():
                 content = "left by an interrupted run, or being built" if match["staged"] else _content(path)
@@ -191,6 +197,8 @@ def _content(folder: Path) -> str:
         manifest = read_manifest(folder)
         if manifest["kind"] == "tokenizer":
             return f"tokenizer {manifest['name']}"
+        if manifest["kind"] == "onnx":
+            return ", ".join(filter(None, [f"model {manifest['name']}", manifest["quantize"]]))
         shape = f"{manifest['settings']['max_length']}/{manifest['settings']['stride']}"
         rows = counted(manifest["account"]["rows"], "row")
         return f"{rows} of {manifest['source']}, {manifest['tokenizer']}, {shape}"

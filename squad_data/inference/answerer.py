@@ -62,10 +62,11 @@ class Answerer:
         settings = _settings(max_length=max_length, stride=stride, max_question_length=max_question_length, order=order)
         onnx_runtime()
         if not (path.suffix == ".onnx" or (path.is_file() and path.suffix != ".keras")):
-            path, tokenizer = converted(self._name, quantize, tokenizer, cache_dir, self), None
+            self._signature, tokenizer = converted(self._name, quantize, tokenizer, cache_dir, self), None
         elif quantize:
             raise SettingsError(f"{argument('quantize')} needs the checkpoint that {model} was converted from")
-        self._signature = read_signature(path)
+        else:
+            self._signature = read_signature(path)
         choices = Choices(DEFAULT_TOKENIZER if tokenizer is None else tokenizer, settings)
         self.loaded_model = load_model(self._signature, self._name, choices, provider)
 
@@ -75,7 +76,8 @@ class Answerer:
     @property
     def preprocessing(self) -> Preprocessing:
         """The tokenizer and window settings in use, and the model's own no-answer threshold if it has one."""
-        return self.loaded_model.preprocessing
+        resolved = self.loaded_model.preprocessing
+        return replace(resolved, settings=resolved.settings.unmarked())
 
     def answer(
         self,

@@ -12,8 +12,11 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from bridge.arguments import as_path
 from bridge.errors import DataError, DataWarning, OutputError, argument, warn
+from bridge.models.signature import Signature, read_signature
 from bridge.models.tokenizer_files import load_tokenizer
 from bridge.models.tokenizer_names import TokenizerName
 from bridge.reading.inputs import InputFile
@@ -29,13 +32,15 @@ from ..features.cache import cache_folder
 _GRAPH_VERSION = 1
 """Raise it whenever the same checkpoint would give a graph with other logits, so that old ones are not reused."""
 _KIND, _FILE = "onnx", "model.onnx"
+# The signature is stored too, since reading it from the graph imports onnx, which would be most of a warm start.
+_SIGNATURE = "signature.json"
 _WEIGHTS = "model*.safetensors*"
 
 
 def converted(
     model: str, quantize: Any, tokenizer: Any, cache_dir: str | os.PathLike[str] | None, reader: object
-) -> Path:
-    """Give a checkpoint's ONNX file, after converting it if need be. `cache clear` spares it while `reader` lives."""
+) -> Signature:
+    """Describe a checkpoint's ONNX file, converting it if need be. `cache clear` spares it while `reader` lives."""
     tokenizer = None if tokenizer is None else load_tokenizer(tokenizer)
     place = str(as_path(model).resolve()) if as_path(model).exists() else model
     slot = fingerprint_of([place, quantize, tokenizer and tokenizer.fingerprint])
@@ -46,7 +51,8 @@ def converted(
             _build(model, quantize, tokenizer, folder, key, reader)
         except OutputError as error:
             raise OutputError(f"{error}; {argument('cache_dir')} chooses another place for the cache") from error
-    return folder / _FILE
+    stored = (folder / _SIGNATURE).read_bytes()
+    return msgspec.json.decode(stored, type=Signature, dec_hook=lambda _path_type, name: folder / name)
 
 
 def _build(model: str, quantize: Any, tokenizer: Any, folder: Path, key: str, reader: object) -> None:
@@ -64,6 +70,8 @@ def _build(model: str, quantize: Any, tokenizer: Any, folder: Path, key: str, re
             if _content_key(model) != key:
                 raise DataError(f"{model} changed while it was being converted; run again once it is complete")
             stage.note({path.name: record_of(path) for path in sorted(stage.out.iterdir())})
+            signature = read_signature(stage.out / _FILE)
+            stage.write(_SIGNATURE, [msgspec.json.encode(signature, enc_hook=lambda path: path.name)])
             stage.publish({"key": key, "name": model, "quantize": quantize})
         hold(folder, reader)
 
@@ -76,7 +84,7 @@ def _state(folder: Path, key: str, reader: object) -> str:
         if manifest.get("key") != key:
             return "stale"
         hold(folder, reader)
-        require_intact(folder, manifest, {_FILE, *manifest["files"]})
+        require_intact(folder, manifest, {_FILE, _SIGNATURE, *manifest["files"]})
     except NewerFormatError:
         raise
     except DataError:

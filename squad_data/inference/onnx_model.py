@@ -15,7 +15,7 @@ from bridge.stream import Arrays
 
 from ..answering import LoadedModel
 from ..batching.rows import INPUTS, PACKED_INPUTS
-from ..device.export import _preprocessing_for, _takes_packed_rows
+from ..device.export import preprocessing_for_graph, takes_packed_rows
 from ..device.folder import holds_logits, named_outputs
 from ..evaluation.logits import split_sides
 from ..features.pair_template import check_order
@@ -29,8 +29,8 @@ def load_model(signature: Signature, name: str, choices: Choices, provider: str 
     columns, outputs = _input_columns(named), _logit_outputs(named)
     if METADATA_KEY not in signature.metadata and isinstance(choices.tokenizer, Default):
         raise SettingsError(f"{name} does not carry its tokenizer; name it with {argument('tokenizer')}")
-    _takes_packed_rows(named, columns, asked_to_pack=False)
-    preprocessing = _preprocessing_for(named, columns, choices)
+    takes_packed_rows(named, columns, asked_to_pack=False)
+    preprocessing = preprocessing_for_graph(named, columns, choices)
     check_order(preprocessing.tokenizer, preprocessing.settings.order)
     runtime = load_onnx(signature, provider)
 

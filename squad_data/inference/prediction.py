@@ -17,6 +17,7 @@ import numpy as np
 
 from bridge import progress
 from bridge.errors import SettingsError, warn
+from bridge.models.unknown_tokens import UnknownTokens
 
 from ..answering import LoadedModel
 from ..display.tables import TABLE_ENDINGS, SpooledRows, write_table
@@ -27,6 +28,7 @@ from ..evaluation.grading import AnswerKey, Grading, Submission
 from ..evaluation.report import ScoreReport
 from ..evaluation.scoring import Predictions
 from ..examples import Gold
+from ..features.cache import count_unknown
 from ..sources import Source
 
 _ENDINGS = (*TABLE_ENDINGS, ".json")
@@ -60,18 +62,20 @@ def predict(
     options = replace(options, null_threshold=next((one for one in thresholds if one is not None), usual), n_best=1)
     is_table = out is not None and out.suffix.lower() in TABLE_ENDINGS
     parts: list[Submission] = []
-    cut = 0
+    tokenizer, cut, unknown = model.preprocessing.tokenizer, 0, UnknownTokens()
     with SpooledRows() if is_table else nullcontext() as table:
         with progress.task("Answering", len(key.gold), "questions") as advance:
             for examples in source.shards_with_rows() if table else source.shards():
                 spans = model.spans(examples, options, batch_size, advance)
                 cut += spans.features.account.questions_cut
+                unknown += count_unknown(spans.features, tokenizer)
                 parts.append(Predictions(ranked(spans, 1), options).submission)
                 if table:
                     for rows, cells in zip(examples.rows, _new_cells(parts[-1]), strict=True):
                         for row in rows:
                             table.add(row, cells)
         model.warn_of_cut_questions(cut)
+        unknown.warn_if_high(source.name, tokenizer.name)
         grading = Grading(key, _joined(parts), options)
         texts, report = grading.submission.final_texts, ScoreReport(grading)
         if out and table:

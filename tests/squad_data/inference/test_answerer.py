@@ -142,6 +142,12 @@ def test_a_folder_is_converted_once_and_again_after_training(tmp_path, cli, monk
     os.utime(weights, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert weights.stat().st_size == status.st_size
     assert (Answerer(folder).answer(QUESTIONS, CONTEXTS) != before, len(conversions)) == (True, 2)
+    in_use = Answerer(folder, quantize="int8")
+    listed = [entry["content"] for entry in cli("cache", "list", "--cache-dir", tmp_path / "cache", "--json").json]
+    assert sorted(listed) == [f"model {folder}", f"model {folder}, int8"]
+    cleared = cli("cache", "clear", "--cache-dir", tmp_path / "cache", "--json")
+    assert ([entry["content"] for entry in cleared.json], "is using" in cleared.err) == ([f"model {folder}"], True)
+    assert in_use.answer("Who?", "Ada.").text
 
 
 def test_a_hub_name_is_converted_again_for_a_new_commit(tmp_path, monkeypatch):
@@ -185,7 +191,7 @@ def test_a_warm_start_imports_no_framework(tmp_path):
     expected = Answerer(folder).answer("Who?", "Ada did.").text
     program = (
         "import sys, squad_data; print(squad_data.Answerer(sys.argv[1]).answer('Who?', 'Ada did.').text);"
-        "print({'transformers', 'tensorflow', 'keras', 'torch'} & sys.modules.keys())"
+        "print({'transformers', 'tensorflow', 'keras', 'torch', 'onnx'} & sys.modules.keys())"
     )
     printed = subprocess.check_output([sys.executable, "-c", program, folder], cwd=CHECKOUT, text=True)
     assert printed.splitlines() == [expected, "set()"]
