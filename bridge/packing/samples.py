@@ -12,6 +12,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from ..errors import DataError, argument, counted
+from ..models.unknown_tokens import HIGH_SHARE
 from ..ragged import Array, Ragged, offsets_of, owners, positions
 from .settings import IGNORE, MAX_ID, PackSettings
 
@@ -32,6 +33,9 @@ OUTCOMES = {
     "text_left_out": "kept, without text that the template leaves out (a turn, a system prompt or the tools)",
     "special_token": (
         "kept, with text that became a special token (such as HTML's <s>; reword it, unless that token is meant)"
+    ),
+    "unknown_tokens": (
+        f"kept, though over {HIGH_SHARE:.0%} of their tokens are unknown (the tokenizer may not suit their language)"
     ),
     "blank_reply": "kept, with a blank reply that is not learned",
     "unanswered": "kept, with a last question that has no reply",

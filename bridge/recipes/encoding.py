@@ -15,6 +15,7 @@ import numpy as np
 
 from ..errors import DataError, SettingsError, argument
 from ..models.tokenizer_files import TokenizerDefinition
+from ..models.unknown_tokens import has_high_share
 from ..packing.samples import Samples
 from ..packing.settings import IGNORE
 from ..packing.tables import rows_of
@@ -63,7 +64,8 @@ class Encoder:
         ids, labels, lengths = map(np.concatenate, zip(*parts, strict=True))
         names = {name for item in rendered for name in item.notes}
         notes = {name: np.array([name in item.notes for item in rendered]) for name in names}
-        return Samples(Ragged.from_lengths(ids, lengths), labels, notes)
+        tokens = Ragged.from_lengths(ids, lengths)
+        return Samples(tokens, labels, notes | {"unknown_tokens": has_high_share(self.tokenizer, tokens)})
 
     def _rendered(self, record: Record) -> Rendered:
         is_judged = not record.keys().isdisjoint(VERDICT_FIELDS)
