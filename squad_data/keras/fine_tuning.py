@@ -13,6 +13,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import ops
 
 from bridge import progress
@@ -38,7 +39,7 @@ from .model import SpanModel, checkpoint_of
 from .training_folder import EpochScores, FineTuning, TrainingFolder
 
 _WARMUP_SHARE, _WEIGHT_DECAY, _GRADIENT_NORM = 0.1, 0.01, 1.0
-# Compiling takes about as long as it saves in this many steps.
+# A run with fewer steps, such as a first try on a small file, is over sooner if the model is not compiled.
 _STEPS_THAT_REPAY_COMPILING = 10
 # With fewer validation questions, chance alone moves the F1 by more than about five points.
 _FEW_QUESTIONS = 50
@@ -109,7 +110,10 @@ def fine_tune(
         on_progress(run)
         if not run.finished:
             span_model = _compiled_model(name, dm.preprocessing.tokenizer, settings, run.total_steps)
-            run = _Training(span_model, dm, folder, run, scoring, settings.save_seconds, on_progress).finish()
+            try:
+                run = _Training(span_model, dm, folder, run, scoring, settings.save_seconds, on_progress).finish()
+            except tf.errors.ResourceExhaustedError as error:
+                raise MemoryError(f"a step of {counted(settings.batch_size, 'row')} does not fit in memory") from error
 
     if (questions := run.counts["validation_questions"]) < _FEW_QUESTIONS:
         warn(f"the validation data has only {counted(questions, 'question')}, so its scores are largely chance")
@@ -198,8 +202,9 @@ def _compiled_model(name: str, tokenizer: Any, settings: TrainingSettings, total
     optimizer = keras.optimizers.AdamW(rate, _WEIGHT_DECAY, epsilon=1e-8, global_clipnorm=_GRADIENT_NORM)
     # Shape cannot tell these apart, since Keras gives attention's biases an axis for the heads.
     optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
-    # Keras wraps the optimizer in loss scaling for float16. The weights give the mean of the start and end losses.
     eager = total_steps < _STEPS_THAT_REPAY_COMPILING
+    # For float16, Keras wraps the optimizer in loss scaling. The halves give the loss the scale that it has in
+    # transformers, for which the usual clipping norm was chosen.
     model.compile(optimizer, loss=[SpanLoss(), SpanLoss()], loss_weights=[0.5, 0.5], run_eagerly=eager)
     model.optimizer.build(model.trainable_variables)
     return model

@@ -19,12 +19,12 @@ SHARDED = ["prepare", "export", "export --buckets", "export --model", "export-re
 """These keep their finished shards when they are interrupted."""
 FILE_SETS = ["split", "score", "convert"]
 """These write loose files, which belong together."""
-SLOW = ["export --buckets", "export --model", "graphcore", "score", "convert"]
+SLOW = ["export --buckets", "export --model", "graphcore", "score", "convert", "train"]
 """These share their way of writing with a job that CI runs."""
 SCORE_FILES = {"--predictions": "a.json", "--null-odds": "odds.json", "--n-best-file": "n.json", "--report": "r.html"}
 
 
-def jobs(names=(*SHARDED, "run", "graphcore", *FILE_SETS)):
+def jobs(names=(*SHARDED, "run", "graphcore", "train", *FILE_SETS)):
     return [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in names]
 
 
@@ -44,6 +44,10 @@ class Job:
         return self.folder.with_name("model.onnx")
 
     @property
+    def checkpoint(self):
+        return self.folder.with_name("checkpoint")
+
+    @property
     def results(self):
         return self.folder.with_name("results")
 
@@ -60,6 +64,7 @@ class Job:
             "pack": ["--seq-length", 64, *out],
             "run": ["--model", self.model, *out],
             "graphcore": [self.source, "--max-length", 128, *out],
+            "train": ["--model", self.checkpoint, "--stride", 4, "--batch-size", 5, "--save-seconds", 0, *out],
             "split": ["--test", 0.2, *out],
             "score": [self.results, *score_files, "--overwrite"],
             "convert": ["--out", self.folder / "out/model.onnx", "--overwrite"],
@@ -81,6 +86,15 @@ class Job:
 
             family = ["bert", "distilbert", "roberta"][version - 1]
             SpanModel.from_checkpoint(STORED / "checkpoints" / family, tokenizer=letters()).save(self.source)
+        elif self.name == "train":
+            from squad_data import convert
+            from tests.squad_data.checkpoints.support import STORED, letters
+
+            saving = {"format": "transformers", "tokenizer": letters(), "overwrite": True}
+            convert(STORED / "checkpoints/bert", self.checkpoint, **saving)
+            # Two epochs of two steps, with a save after each step.
+            contexts = [f"{'abcdefghijklmnopqrstu'[row]} is {'xyz'[(row + version) % 3]}." for row in range(21)]
+            squad_file(self.source, [question(text, text[-2], "who?", text) for text in contexts])
         elif self.name in ("run", "score"):
             data = squad_file(self.folder.with_name("data.json"), rows)
             export = ["export", data, *SMALL[:4], "--batch-size", 16, "--tokenizer", BERT, "--out", self.source]

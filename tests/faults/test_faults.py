@@ -1,6 +1,7 @@
 """After any fault each output is the earlier one or the new one, and running again gives an unbroken run's bytes."""
 
 import os
+import re
 import resource
 import shutil
 import socket
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+import bridge
 from bridge.workers import shards
 from squad_data.sources import splitting
 from tests.faults.jobs import FILE_SETS, SHARDED, jobs
@@ -44,6 +46,9 @@ class Replacement:
             if self.job.name in FILE_SETS:
                 # A stop between two renames leaves some files missing, but never old ones beside new ones.
                 assert files and any(files.items() <= whole[name].items() for whole in (self.old, self.new))
+            elif self.job.name == "train":
+                # Each save on the way is a whole folder too.
+                assert bridge.verify(self.job.folder / name) == []
             else:
                 assert files in (self.old.get(name), self.new[name])
         outcome = self.cli(*self.job.arguments)
@@ -53,8 +58,8 @@ class Replacement:
 
 
 def complaints(err):
-    """The lines of standard error, but for what `score` rightly says of a model with random weights."""
-    return [line for line in err.splitlines() if "seem to be swapped" not in line]
+    """The lines of standard error, but for what `score` and `train` rightly say of a model with random weights."""
+    return [line for line in err.splitlines() if not re.search("seem to be swapped|largely chance|model worse", line)]
 
 
 @pytest.fixture
@@ -78,8 +83,9 @@ def test_a_signal_at_any_moment(replacement, signal, status, moments):
         replacement.reset()
         found, _, err = replacement.job.run(signal, moment)
         assert (found, "Traceback" in err) == (status, False), (moment, err)
-        picked_up += "picked up" in replacement.check_and_run_again().err
-    assert picked_up or moments < 5 or replacement.job.name not in SHARDED
+        again = replacement.check_and_run_again()
+        picked_up += "picked up" in again.err or "Resuming after" in again.out
+    assert picked_up or moments < 5 or replacement.job.name not in [*SHARDED, "train"]
 
 
 def test_a_full_disk(replacement):

@@ -2,16 +2,21 @@
 
 import json
 import math
+import os
 import shutil
+import subprocess
 import warnings
-from dataclasses import replace
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from safetensors.numpy import load_file
 
 import bridge
+from squad_data import SquadDataModule
+from squad_data.batching.rows import INPUTS
 from squad_data.checkpoints.folders import read_checkpoint
 from squad_data.keras import SpanModel, fine_tune, fine_tuning
 from squad_data.keras.weights import arrays_of, config_of
@@ -19,8 +24,9 @@ from squad_data.settings import TrainingSettings
 from tests.helpers import CHECKOUT, question, squad_file, tree
 from tests.squad_data.checkpoints.support import FAMILIES, STORED, changed_checkpoint, letters
 from tests.squad_data.keras.support import save_checkpoint, stored_model
+from tests.test_docs import runnable_blocks
 
-pytestmark = pytest.mark.filterwarnings("ignore::bridge.DataWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::bridge.DataWarning", "ignore:__array__ implementation")
 
 # A BERT with dropout and a trained head, whose rows have at most 32 tokens.
 CHECKPOINT = STORED / "checkpoints/bert"
@@ -70,12 +76,10 @@ def test_the_command_trains_a_model_that_the_other_commands_take(tmp_path, cli):
     # From here on, the tokenizer and the threshold can only come from the trained model's folder.
     checkpoint.rename(tmp_path / "gone")
     assert read_checkpoint(out).preprocessing.null_threshold == best["null_threshold"] != 0
-    model, inputs, results = tmp_path / "model.onnx", tmp_path / "inputs", tmp_path / "results"
-    cli("convert", out, "--out", model)
-    cli("export", dev, "--model", model, "--out", inputs)
-    cli("run", inputs, "--model", model, "--out", results)
-    scores = cli("score", inputs, results, "--null-threshold", best["null_threshold"], "--json").json
-    assert scores["f1"] == pytest.approx(best["f1"]) == scores["best_f1"]
+    cli("convert", out, "--out", tmp_path / "model.onnx")
+    for model in (out, tmp_path / "model.onnx"):
+        scores = cli("predict", dev, "--model", model, "--json").json
+        assert scores["f1"] == pytest.approx(best["f1"]) == scores["best_f1"]
 
 
 def test_a_finished_folder_has_the_model_and_its_reports_and_no_optimizer(unbroken):
@@ -87,13 +91,20 @@ def test_a_finished_folder_has_the_model_and_its_reports_and_no_optimizer(unbrok
     assert not list(unbroken.folder.parent.glob(".*"))
 
 
-@pytest.mark.parametrize("step", [1, 4, 5])
+@pytest.mark.parametrize("step", [pytest.param(1, marks=pytest.mark.slow), 4, 5])
 def test_a_resumed_run_ends_with_the_bytes_of_an_unbroken_one(unbroken, tmp_path, step):
     steps = []
     run = train(saved_at(unbroken, step, tmp_path), on_progress=lambda run: steps.append(run.step))
     assert steps[0] == step
     assert run.epochs == unbroken.epochs
     assert tree(run.folder) == tree(unbroken.folder)
+
+
+@pytest.mark.slow
+def test_so_does_a_run_that_is_long_enough_to_be_compiled(tmp_path):
+    run = train_and_copy(tmp_path, batch_size=1)
+    assert run.total_steps >= fine_tuning._STEPS_THAT_REPAY_COMPILING
+    assert tree(train(tmp_path / "step-8", batch_size=1).folder) == tree(run.folder)
 
 
 def test_a_run_that_this_format_stored_resumes(tmp_path):
@@ -104,17 +115,12 @@ def test_a_run_that_this_format_stored_resumes(tmp_path):
     assert run.epochs[-1].loss == pytest.approx(2.3756, abs=1e-3)
 
 
-def test_a_worse_epoch_never_replaces_a_better_one_even_after_resuming(unbroken, tmp_path, monkeypatch):
-    out, validate = saved_at(unbroken, 3, tmp_path), fine_tuning._Training._validate
-
-    def worse(training):
-        scores, report = validate(training)
-        return replace(scores, f1=-1.0), report
-
-    monkeypatch.setattr(fine_tuning._Training, "_validate", worse)
-    first = tree(out)
-    assert train(out).best == unbroken.epochs[0]
-    assert all(tree(out)[name] == first[name] for name in ("model.safetensors", "config.json", "errors.html"))
+def test_a_worse_epoch_never_replaces_a_better_one(unbroken):
+    """The resumed runs above have the same bytes, so they too remember the best score."""
+    first, *later = unbroken.epochs
+    assert unbroken.best == first and all(scores.f1 < first.f1 for scores in later)
+    then, now = tree(unbroken.folder.with_name("step-2")), tree(unbroken.folder)
+    assert all(now[name] == then[name] for name in ("model.safetensors", "config.json", "errors.html"))
 
 
 def test_it_says_when_training_made_the_model_worse(tmp_path):
@@ -123,7 +129,7 @@ def test_it_says_when_training_made_the_model_worse(tmp_path):
     answers = stored_model("bert").answer("who?", contexts)
     gold = [question(text, own.text, "who?", text, own.start) for text, own in zip(contexts, answers, strict=True)]
     with pytest.warns(bridge.DataWarning, match=r"made the model worse: .* had F1 100\.00"):
-        run = train(tmp_path / "out", [question("a b.", None, "who?")], gold, epochs=2, learning_rate=0.5)
+        run = train(tmp_path / "out", [question("a b.", None, "who?")], gold, epochs=1, learning_rate=0.5)
     assert run.made_worse
 
 
@@ -177,7 +183,7 @@ def test_a_run_that_diverges_stops_and_saves_no_model(tmp_path, batch_size, find
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+@pytest.mark.parametrize("precision", ["bfloat16", pytest.param("float16", marks=pytest.mark.slow)])
 def test_mixed_precision_trains_as_float32_does_and_resumes(unbroken, tmp_path, precision, monkeypatch):
     models, fit = [], SpanModel.fit
     monkeypatch.setattr(SpanModel, "fit", lambda model, *a, **k: models.append(model) or fit(model, *a, **k))
@@ -218,6 +224,15 @@ def test_the_example_spreadsheet_is_less_than_a_batch_and_trains(tmp_path, cli):
     assert "only 3 questions" in done.err and "leaves out" not in done.err
 
 
+def test_a_device_that_runs_out_of_memory_raises_what_the_command_explains(tmp_path, monkeypatch):
+    def exhaust(*_arguments):
+        raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
+
+    monkeypatch.setattr(SpanModel, "predict_on_batch", exhaust)
+    with pytest.raises(MemoryError, match="a step of 4 rows"):
+        train(tmp_path / "out")
+
+
 def test_mistakes_are_found_before_training(tmp_path, cli):
     out, data = ["--out", tmp_path / "out"], squad_file(tmp_path / "data.json", ROWS)
     model = ["--model", changed_checkpoint(tmp_path / "no-tokenizer")]
@@ -229,3 +244,31 @@ def test_mistakes_are_found_before_training(tmp_path, cli):
     with pytest.raises(bridge.DataError, match="validation data has no answers"):
         train(tmp_path / "out", validation=[{"context": "a", "question": "who?"}])
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+def test_the_manuals_way_to_resume_a_fit_gives_an_unbroken_runs_weights(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = [code for _, code in runnable_blocks(CHECKOUT / "docs/keras.md") if "compiled_model()" in code]
+    first, resumed = (code.replace("intermediate_dim=32", "intermediate_dim=32, dropout=0") for code in blocks)
+    names = {}
+    keras.utils.set_random_seed(0)
+    exec(first + resumed, names)
+    keras.utils.set_random_seed(0)
+    unbroken = names["compiled_model"]()
+    unbroken.fit(names["dm"].train_dataset(), epochs=3, shuffle=False)
+    np.testing.assert_equal(names["model"].get_weights(), unbroken.get_weights())
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not os.environ.get("TORCH_PYTHON"), reason="`make test-pytorch` runs this")
+def test_packed_training_follows_pytorch_on_plain_rows_step_by_step(tmp_path):
+    checkpoint, steps = changed_checkpoint(tmp_path / "checkpoint", hidden_dropout_prob=0), 20
+    run = train(tmp_path / "out", model=checkpoint, batch_size=8, epochs=steps)
+    rows = SquadDataModule(ROWS[:11], tokenizer=letters(), max_length=32, stride=4, batch_size=11, keys=INPUTS)
+    np.savez(tmp_path / "rows.npz", **rows.train_stream().arrays())
+    script = Path(__file__).with_name("pytorch_training.py")
+    command = [os.environ["TORCH_PYTHON"], script, checkpoint, tmp_path / "rows.npz", "0.01", str(steps)]
+    expected = json.loads(subprocess.check_output(command).splitlines()[-1])
+    assert expected[-1] < 0.8 * expected[0]
+    assert [scores.loss for scores in run.epochs] == pytest.approx(expected, rel=5e-3)
