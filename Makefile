@@ -13,7 +13,7 @@ PARALLEL = -q -n 2 --dist loadfile --no-loadscope-reorder
 # Tests start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-keras lint test-seeds test-faults test-models test-pytorch test-installs test-lowest test-mindformers test-graphcore clean
+.PHONY: demo test test-keras lint test-seeds test-faults test-models test-pytorch test-installs test-lowest test-mindformers test-graphcore benchmark-training clean
 
 # A word-overlap baseline stands in for the device, so the demo needs no model and no extra.
 demo: $(VENV)/base
@@ -47,6 +47,7 @@ test-models: $(VENV)/dev
 
 test-pytorch: $(VENV)/dev $(VENV)-torch/installed
 	TORCH_PYTHON=$(abspath $(VENV))-torch/bin/python $(BIN)/python -m pytest -q -m slow tests/squad_data/keras/test_saving.py \
+		tests/squad_data/keras/test_fine_tuning.py::test_packed_training_follows_pytorch_on_plain_rows_step_by_step \
 		tests/squad_data/inference/test_real_answers.py::test_the_call_gives_the_results_of_the_pipeline
 
 test-installs: $(VENV)/dev
@@ -61,6 +62,10 @@ test-mindformers: $(VENV)/dev $(VENV)-mindformers/installed $(VENV)-mindformers2
 
 test-graphcore: $(VENV)/dev $(VENV)-graphcore/installed
 	GRAPHCORE_PYTHON=$(abspath $(VENV))-graphcore/bin/python $(BIN)/python -m pytest -q -m slow tests/slow/test_graphcore.py
+
+# For F1 figures that can be compared: make benchmark-training OPTIONS='--questions 2000 --held-out 400'
+benchmark-training: $(VENV)/dev $(VENV)-torch/installed
+	TORCH_PYTHON=$(abspath $(VENV))-torch/bin/python $(BIN)/python -m benchmarks.fine_tuning $(OPTIONS)
 
 clean:
 	rm -rf $(VENV) $(VENV)-mindformers $(VENV)-mindformers2 $(VENV)-graphcore $(VENV)-torch $(VENV)-lowest demo build dist *.egg-info

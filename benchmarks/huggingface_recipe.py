@@ -6,18 +6,17 @@ python -m benchmarks.huggingface_recipe DATA TOKENIZER OUT
 import json
 import sys
 
-from datasets import Dataset
 from transformers import AutoTokenizer
 
 
-def features(batch, tokenizer):
+def features(batch, tokenizer, padding="max_length"):
     encoded = tokenizer(
         [question.strip() for question in batch["question"]],
         batch["context"],
         truncation="only_second",
         max_length=384,
         stride=128,
-        padding="max_length",
+        padding=padding,
         return_overflowing_tokens=True,
         return_offsets_mapping=True,
     )
@@ -39,19 +38,23 @@ def features(batch, tokenizer):
     return {**encoded, "start_positions": starts, "end_positions": ends}
 
 
-def main(data, tokenizer_name, out):
+def read_columns(data):
     with open(data, encoding="utf-8") as file:
         paragraphs = [paragraph for article in json.load(file)["data"] for paragraph in article["paragraphs"]]
     pairs = [(paragraph["context"], qa) for paragraph in paragraphs for qa in paragraph["qas"]]
     answers = [qa["answers"][0] for _, qa in pairs]
-    examples = Dataset.from_dict(
-        {
-            "context": [context for context, _ in pairs],
-            "question": [qa["question"] for _, qa in pairs],
-            "start": [answer["answer_start"] for answer in answers],
-            "end": [answer["answer_start"] + len(answer["text"]) for answer in answers],
-        }
-    )
+    return {
+        "context": [context for context, _ in pairs],
+        "question": [qa["question"] for _, qa in pairs],
+        "start": [answer["answer_start"] for answer in answers],
+        "end": [answer["answer_start"] + len(answer["text"]) for answer in answers],
+    }
+
+
+def main(data, tokenizer_name, out):
+    from datasets import Dataset  # PyTorch's environment, which uses the functions above, lacks it.
+
+    examples = Dataset.from_dict(read_columns(data))
     mapped = examples.map(
         features,
         fn_kwargs={"tokenizer": AutoTokenizer.from_pretrained(tokenizer_name, local_files_only=True)},
