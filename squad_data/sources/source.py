@@ -21,7 +21,7 @@ from ..settings import ReadOptions
 from . import sharding
 from .origins import Origin, Part
 
-READER_VERSION = 5
+READER_VERSION = 6
 """Raise it whenever the same input would give other examples, so that cached features are not reused."""
 
 _KILOBYTE = 1000
@@ -176,5 +176,4 @@ def _with_ids(shards: Iterable[Examples]) -> Iterator[Examples]:
 def _digest(shard: Examples) -> str:
     texts = shard.contexts, shard.ids, shard.titles, shard.questions, shard.answer_texts
     numbers = shard.context_index, shard.gold, shard.answer_counts, shard.answer_starts
-    # Existing caches were keyed with the notes' phrases.
-    return fingerprint_of([texts, [column.tolist() for column in numbers], phrased(shard.notes), list(shard.textless)])
+    return fingerprint_of([texts, [column.tolist() for column in numbers], dict(shard.notes), list(shard.textless)])
