@@ -9,12 +9,13 @@ import zipfile
 import pytest
 
 from squad_data import __version__
-from tests.helpers import BERT, CHECKOUT, DISTILBERT
+from tests.helpers import BERT, CHECKOUT, DISTILBERT, question, squad_file
 from tests.onnx_models import save_model
 
 pytestmark = pytest.mark.slow
 
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+TINY = CHECKOUT / "tests/stored/training-v1"
+ROWS = [question(f"{a} is {b}.", b, "who?", id=a + b) for a in "abc" for b in "def"]
 PERFECT_DEVICE = """
 import os, numpy as np
 os.mkdir("results")
@@ -94,11 +95,11 @@ def install(wheel, clone, tmp_path):
 
 
 @pytest.mark.parametrize("version", ["3.11", "3.12", "3.13", "3.14"])
-def test_a_model_is_trained_and_converted(version, install, tmp_path):
+def test_a_model_is_trained_and_answers(version, install, tmp_path):
     _, program = install(version, "keras")
-    training = f"train synthetic:count=20 --model {MINILM} --out trained --epochs 1 --max-length 64 --batch-size 4"
-    call(program, *training.split(), cwd=tmp_path)
-    assert "Wrote model.onnx" in call(program, "convert", "trained", "--out", "model.onnx", cwd=tmp_path)
+    squad_file(tmp_path / "data.json", ROWS)
+    call(program, "train", "data.json", "--model", TINY, "--out", "trained", "--epochs", 1, cwd=tmp_path)
+    assert "Scored 9 questions" in call(program, "predict", "data.json", "--model", "trained", cwd=tmp_path)
 
 
 @pytest.mark.parametrize(
