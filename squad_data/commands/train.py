@@ -11,17 +11,10 @@ import click
 
 from bridge.errors import counted, require
 
-from ..settings import (
-    DEFAULT_MAX_ANSWER_LENGTH,
-    FeatureSettings,
-    Precision,
-    ReadOptions,
-    SplitBy,
-    SplitSettings,
-    TrainingSettings,
-)
+from ..settings import FeatureSettings, Precision, ReadOptions, SplitBy, SplitSettings, TrainingSettings
 from . import options
 from .console import say, say_json
+from .score import language_option, max_answer_length_option
 
 if TYPE_CHECKING:
     from bridge.workers.shards import Compute
@@ -76,10 +69,8 @@ if TYPE_CHECKING:
 )
 @click.option("--tokenizer", help="The checkpoint's tokenizer, where it does not carry one.")
 @options.feature_options
-@click.option(
-    "--max-answer-length", type=options.POSITIVE, default=DEFAULT_MAX_ANSWER_LENGTH, help="The longest span, in tokens."
-)
-@click.option("--language", metavar="CODE", help="Score as MLQA does for this language, such as zh or ar.")
+@max_answer_length_option
+@language_option
 @options.read_options
 @options.cache_dir_option
 @options.compute_options
@@ -123,7 +114,7 @@ def command(
     run = fine_tune(data, validation, out=out, on_progress=_Log(), **chosen)
     assert run.best is not None
     say(f"{out} holds epoch {run.best.epoch}, with F1 {run.best.f1:.2f}. Its mistakes are in {out / REPORT}")
-    say(f"Next: squad-data predict DATA --model {shlex.quote(str(out))}")
+    say(f"Next: squad-data predict DATA --model {shlex.quote(str(out))} --out answers.xlsx")
 
 
 class _Log:
