@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 import numpy as np
 
 from bridge.arguments import check_choice, check_whole
-from bridge.errors import DataError, SettingsError, argument, counted, warn
+from bridge.errors import SettingsError, argument, counted, warn
 from bridge.ragged import Array
 from bridge.stream import BatchStream
 from bridge.workers.shards import Compute
@@ -428,9 +428,7 @@ class SquadDataModule:
             dm.score(model.predict(dm.predict_dataset()))["f1"]
         """
         options = ScoreOptions(max_answer_length, null_threshold, language, rules, probabilities=False)
-        if not (scores := self._predictions(start_logits, end_logits, options).graded().scores):
-            raise DataError("the data has no answers, so there is nothing to score against")
-        return scores
+        return self._predictions(start_logits, end_logits, options).scores()
 
     def answers(
         self,

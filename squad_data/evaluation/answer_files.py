@@ -70,7 +70,7 @@ def score_answer_file(
     """Score the official answers file, or Hugging Face's list, and compare it with a reference file of either kind."""
     key = AnswerKey.of_source(source)
     grading = Grading(key, _submission(source, key, predictions, null_odds, options), options)
-    if not grading.scores:
+    if not grading.scores():
         raise DataError(f"{source.name} has no answers, so there is nothing to score against")
     if options.null_threshold is not None and grading.submission.null_odds is None:
         raise SettingsError(

@@ -36,10 +36,10 @@ class ScoredRun:
     predictions: Predictions
     grading: Grading
 
-    @property
+    @cached_property
     def scores(self) -> dict[str, float]:
         """The official scores, or only `total` if the data has no answers."""
-        return self.grading.scores or {"total": len(self.grading.labelled)}
+        return self.grading.scores() or {"total": len(self.grading.labelled)}
 
 
 @dataclass(frozen=True, eq=False)

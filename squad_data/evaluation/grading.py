@@ -74,6 +74,10 @@ class AnswerKey:
         passages = partial(_reread_passages, source)
         return cls(np.concatenate(gold), answers, ids.copy, questions.copy, passages, files)
 
+    def file_names(self) -> list[str]:
+        """Give each question's file."""
+        return [name for name, count in self.files for _ in range(count)]
+
 
 def _stored_passages(features: Features, questions: Sequence[int]) -> dict[int, Passage]:
     columns, passages = features.columns, {}
@@ -141,15 +145,21 @@ class Grading:
         return np.fromiter(map(bool, self.key.answers), bool, len(self.labelled))
 
     @cached_property
-    def scores(self) -> dict[str, float]:
-        """The official figures. Data with no labels has none."""
-        return self.scores_of(self.labelled) if self.labelled.any() else {}
-
-    @cached_property
     def by_question(self) -> dict[str, Array]:
         """Each question's `exact` and `f1`, from 0 to 1."""
         declined = self.submission.declined
         return {name: np.where(declined, ~self.answerable, scores) for name, scores in self._before_threshold.items()}
+
+    def scores(self) -> dict[str, float]:
+        """Give the official figures. Data with no labels has none."""
+        return self.scores_of(self.labelled) if self.labelled.any() else {}
+
+    def scores_by_file(self) -> dict[str, dict[str, float]]:
+        """Give the same figures for each source file that has labels, if there are several files."""
+        if len(self.key.files) < 2:
+            return {}
+        names = np.array(self.key.file_names(), object)
+        return {name: self.scores_of(self.labelled & (names == name)) for name in dict.fromkeys(names[self.labelled])}
 
     def scores_of(self, group: Array) -> dict[str, float]:
         """Give a group's official figures. With odds, the `best_…` keys give the best score over all thresholds."""

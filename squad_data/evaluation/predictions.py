@@ -13,10 +13,11 @@ from itertools import starmap
 
 import numpy as np
 
-from bridge.errors import warn
+from bridge.errors import DataError, warn
+from bridge.ragged import Array
 
 from ..batching.rows import Rows
-from . import ScoreOptions
+from . import Rules, ScoreOptions
 from .decoding import Decoded, LogitBlock, Span, decode
 from .grading import AnswerKey, Grading, Submission
 
@@ -66,30 +67,48 @@ class Predictions:
     def texts(self) -> list[str]:
         return self.submission.final_texts
 
+    def probabilities(self) -> list[float | None]:
+        if (both := self.decoded.probabilities) is None:
+            return [None] * len(self.declined)
+        return list(np.where(self.declined, both[:, 1], both[:, 0]).tolist())
+
     def answers(self) -> list[Answer]:
-        ids, given, answers = self.ids(), self.submission, []
+        ids, answers = self.ids(), []
         warn_of_repeated_ids(ids)
-        probabilities = given.probabilities or [None] * len(ids)
-        columns = given.declined.tolist(), self.decoded.null_odds.tolist(), self.decoded.candidates(0, len(ids))
-        for key, probability, declined, odds, spans in zip(ids, probabilities, *columns, strict=True):
-            text, start, end = spans[0][:3] if spans and not declined else ("", None, None)
+        columns = self.declined.tolist(), self.decoded.null_odds.tolist(), self.decoded.candidates(0, len(ids))
+        for key, probability, declined, odds, spans in zip(ids, self.probabilities(), *columns, strict=True):
+            text, start, end = ("", None, None) if declined else spans[0][:3]
             answers.append(Answer(key, text, odds, tuple(starmap(Span, spans)), start, end, probability))
         return answers
 
-    def graded(self) -> Grading:
-        return Grading(AnswerKey.of_features(self.decoded.features), self.submission, self.options)
+    def graded(self, language: str | None = None, rules: Rules | None = None) -> Grading:
+        """Hold the answers against the gold ones. The language and the rules default to those of `options`."""
+        options = replace(self.options, language=language or self.options.language, rules=rules or self.options.rules)
+        return Grading(AnswerKey.of_features(self.decoded.features), self.submission, options)
+
+    def scores(self, language: str | None = None, rules: Rules | None = None) -> dict[str, float]:
+        if not (scores := self.graded(language, rules).scores()):
+            raise DataError("the data has no answers, so there is nothing to score against")
+        return scores
+
+    @property
+    def threshold(self) -> float | None:
+        """Odds above it mean "no answer". Unless one is given, only data with unanswerable questions has one."""
+        if self.options.null_threshold is None and self.decoded.features.account.unanswerable:
+            return 0.0
+        return self.options.null_threshold
+
+    @cached_property
+    def declined(self) -> Array:
+        """Whether each answer is "no answer", by the threshold or for want of any span."""
+        above = self.decoded.null_odds > (np.inf if self.threshold is None else self.threshold)
+        return np.asarray(above | (np.diff(self.decoded.offsets) == 0))
 
     @cached_property
     def submission(self) -> Submission:
-        """Without a threshold, a model may decline only where the data has unanswerable questions."""
-        decoded, threshold = self.decoded, self.options.null_threshold
-        may_decline = threshold is not None or decoded.features.account.unanswerable
-        texts, starts = decoded.best()
-        given = Submission(texts, decoded.null_odds if may_decline else None, threshold or 0.0, starts=starts)
-        if decoded.probabilities is None:
-            return given
-        of_span, of_no_answer = decoded.probabilities.T
-        return replace(given, probabilities=np.where(given.declined | (starts < 0), of_no_answer, of_span).tolist())
+        odds = None if self.threshold is None else self.decoded.null_odds
+        texts, starts = self.decoded.best()
+        return Submission(texts, odds, self.threshold or 0.0, starts=starts, probabilities=self.probabilities())
 
 
 def warn_of_repeated_ids(ids: Sequence[str]) -> None:

@@ -53,18 +53,15 @@ class ScoreReport:
     def _repr_html_(self) -> str:
         return framed(self._page())
 
-    @property
+    @cached_property
     def scores(self) -> dict[str, float]:
         """The official figures, as `SquadDataModule.score` gives them. Data with no labels has none."""
-        return self._grading.scores
+        return self._grading.scores()
 
     @cached_property
     def scores_by_file(self) -> dict[str, dict[str, float]]:
         """The same figures for each source file, if there are several."""
-        if len(self._grading.key.files) < 2:
-            return {}
-        names, labelled = np.array(self._file_names(), object), self._grading.labelled
-        return {name: self._grading.scores_of(labelled & (names == name)) for name in dict.fromkeys(names[labelled])}
+        return self._grading.scores_by_file()
 
     @cached_property
     def comparison(self) -> dict[str, Any]:
@@ -75,7 +72,7 @@ class ScoreReport:
         """
         if not (self._reference and self.scores):
             return {}
-        return {"scores": self._reference.scores, **self._grading.against(self._reference, self._seed)}
+        return {"scores": self._reference.scores(), **self._grading.against(self._reference, self._seed)}
 
     def as_json(self) -> dict[str, Any]:
         """Give the scores, with several source files' under `files` and the `comparison` under `reference`."""
@@ -105,7 +102,7 @@ class ScoreReport:
         }
         warn_of_repeated_ids(columns["id"])
         if len(key.files) > 1:
-            columns["file"] = self._file_names()
+            columns["file"] = key.file_names()
         if self._reference:
             columns["reference"] = self._reference.submission.final_texts
             columns["reference_f1"] = _column(self._reference, "f1")
@@ -125,9 +122,6 @@ class ScoreReport:
         if ending != ".jsonl":
             rows = (row | {"gold": " | ".join(dict.fromkeys(row["gold"]))} for row in rows)
         write_table(as_path(path), list(self.rows[0]), (list(row.values()) for row in rows))
-
-    def _file_names(self) -> list[str]:
-        return [name for name, count in self._grading.key.files for _ in range(count)]
 
     def _page(self) -> str:
         grading, reference, rows = self._grading, self._reference, self.rows
@@ -170,8 +164,9 @@ def check_report_path(path: str | os.PathLike[str]) -> str:
 
 def _column(grading: Grading, name: str) -> list[float | None]:
     """Give each question's score, or None where it has no label."""
-    scores = grading.by_question[name].astype(object) if grading.scores else np.empty(len(grading.labelled), object)
-    scores[~grading.labelled] = None
+    labelled = grading.labelled
+    scores = grading.by_question[name].astype(object) if labelled.any() else np.empty(len(labelled), object)
+    scores[~labelled] = None
     return list(scores)
 
 
