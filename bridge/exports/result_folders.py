@@ -53,7 +53,22 @@ def find_run(bucket: ExportFolder, results: Path) -> ResultPaths:
         warn(
             f"{bucket.path} was run {len(left_out) + 1} times; using {latest}, and not {', '.join(map(str, left_out))}"
         )
+    _warn_of_differing_devices(runs[latest])
     return runs[latest]
+
+
+def _warn_of_differing_devices(paths: ResultPaths) -> None:
+    """Copies of a result that differ are from a faulty device, or from an earlier run on other devices."""
+    folders = {path.parent.parent for path in paths.values() if _DEVICE.fullmatch(path.parent.name)}
+    devices = [child for folder in sorted(folders) for child in _folders_in(folder) if _DEVICE.fullmatch(child.name)]
+    for path in paths.values():
+        for copy in (device / path.name for device in devices if device != path.parent):
+            if copy.exists() and copy.read_bytes() != path.read_bytes():
+                warn(
+                    f"{copy} differs from {path}, and only the latter is used; a device is faulty, or the folder "
+                    "holds files of an earlier run, so run again into an empty one"
+                )
+                return
 
 
 def check_complete(bucket: ExportFolder, paths: ResultPaths, outputs: int) -> None:
