@@ -73,13 +73,10 @@ class DifferenceMeter:
         self._values, self._masked = self._values + int(counts.sum()), real is not None
 
     def difference(self) -> Difference:
-        """Give the result, with a warning if it is suspect."""
         cosine, cosines = float(_cosine(*self._products.sum(axis=1))), _cosine(*self._products)
         differing = np.flatnonzero(self._errors)
         worst = differing[np.lexsort((-self._errors[differing], cosines[differing]))[:_WORST_ROWS]]
         rows = [RowDifference(int(row), float(cosines[row]), float(self._errors[row])) for row in worst]
-        if cosine < SUSPECT_COSINE:
-            warn(f"{self._name}: the runs have a cosine similarity of {cosine:.4f}; under {SUSPECT_COSINE} is suspect")
         return Difference(self._name, cosine, float(self._errors.max()), self._values, self._masked, rows)
 
 
@@ -127,7 +124,10 @@ def compare_results(
                     rows, a, b.reshape(a.shape), None if mask is None else _along_tokens(mask[: len(rows)], a.shape)
                 )
             advance(1)
-    return [meter.difference() for meter in meters]
+    differences = [meter.difference() for meter in meters]
+    for name, cosine in ((each.name, each.cosine) for each in differences if each.cosine < SUSPECT_COSINE):
+        warn(f"{name}: the runs have a cosine similarity of {cosine:.4f}; under {SUSPECT_COSINE} is suspect")
+    return differences
 
 
 def _pair(runs: Sequence[ResultFiles], dtypes: Sequence[str | None], bucket: ExportFolder, number: int) -> list[Output]:
@@ -141,7 +141,8 @@ def _pair(runs: Sequence[ResultFiles], dtypes: Sequence[str | None], bucket: Exp
 def _cosine(product: Array, first: Array, second: Array) -> Array:
     """Give the cosine from a dot product and two squared lengths. Two rows of zeros count as alike."""
     with np.errstate(invalid="ignore", divide="ignore"):
-        cosine = product / (np.sqrt(first) * np.sqrt(second))
+        # With one root, equal runs give exactly 1.
+        cosine = product / np.sqrt(first * second)
     return np.asarray(np.where((first == 0) | (second == 0), first == second, cosine.clip(-1, 1)))
 
 

@@ -78,6 +78,9 @@ class Agreement:
 
     def warn_if_unchecked(self, limits: Limits) -> None:
         """Warn of a run that strays from its reference, unless the user has set a limit on that."""
+        # The command line loads this file for `--help`, which must not wait for numpy.
+        from bridge.exports.comparison import SUSPECT_COSINE
+
         if limits.min_cosine is not None or limits.max_changed is not None:
             return
         signs = []
@@ -85,6 +88,8 @@ class Agreement:
             signs.append(self._changes)
         if (error := max(difference.largest_error for difference in self.differences)) > _FAR_OFF_LOGIT:
             signs.append(f"a logit is off by {error:.3g}")
+        elif (cosine := min(difference.cosine for difference in self.differences)) < SUSPECT_COSINE:
+            signs.append(f"the logits have a cosine similarity of {cosine:.4f}")
         if signs:
             warn(
                 f"{' and '.join(signs)}, which the {self.score_name} may not show; if both runs are of one model, the "

@@ -148,7 +148,7 @@ def score_export(
         min_retained: The least share of the reference's F1. The result's `failures` names each limit that is broken.
         min_cosine: The least cosine similarity of the start logits, and of the end logits, to the reference's.
         max_changed: The largest share of answers that may differ from the reference's. Without this limit or the one
-            before, a run that strays from its reference gets a warning.
+            before, a run that strays from its reference gets a warning, unless its F1 is clearly better.
     """
     options = ScoreOptions(max_answer_length, null_threshold, language, rules, n_best, probabilities)
     limits = Limits(min_retained, min_cosine, max_changed)
@@ -164,7 +164,9 @@ def score_export(
     expected = LogitFiles.of(opened, files, chosen, dtype, transposed and is_alike and not files.own_record)
     scored, before = _scored(logits, options), ScoredRun(*_scored(expected, replace(options, n_best=1)))
     result = ExportScores(*scored, before, _differences(logits, expected), limits, logits.files.device_seconds)
-    result._agreement().warn_if_unchecked(limits)
+    # A fault changes answers for the worse, or at random. A run that is better beyond chance is of a better model.
+    if not (comparison := result.report.comparison) or comparison["f1_interval"][0] <= 0:
+        result._agreement().warn_if_unchecked(limits)
     return result
 
 

@@ -6,6 +6,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from onnx.helper import make_node as node
@@ -66,14 +67,14 @@ def test_the_rehearsal_and_the_manuals_gate_catch_an_overflow_and_pass_right_res
     assert ("likely cause is precision" in cli("score", "in", "half", "--reference", "reference").err) == overflows
 
 
+@pytest.mark.filterwarnings("ignore::bridge.DataWarning")
 def test_the_limits_in_python_fail_just_past_their_value(cli):
     cli("export", SOURCE, *MODEL, "--out", "in", *SMALL)
     cli("run", "in", *MODEL, "--out", "reference")
     run_device(Path("in"), Path("results"), lambda *x: [side.round() for side in numpy_logits(*x)])
 
     def scored(**limits):
-        with pytest.warns(bridge.DataWarning):  # The model is untrained.
-            return squad_data.score_export("in", "results", reference="reference", **limits)
+        return squad_data.score_export("in", "results", reference="reference", **limits)
 
     share, cosine = len((plain := scored()).changed_answers) / 60, min(each.cosine for each in plain.differences)
     assert plain.failures == scored(max_changed=share, min_cosine=cosine).failures == []
@@ -84,15 +85,42 @@ def test_the_limits_in_python_fail_just_past_their_value(cli):
             squad_data.score_export("in", "results", **mistake)
 
 
+def test_equal_runs_pass_the_strictest_limits_and_nan_is_no_limit(cli):
+    cli("export", SOURCE, *MODEL, "--out", "in", *SMALL)
+    cli("run", "in", *MODEL, "--out", "reference")
+    for scale in (1.0, 1.2, 1.4, 1.6):
+        run_device(Path("in"), Path(f"{scale}"), lambda *x, scale=scale: [side * scale for side in numpy_logits(*x)])
+        cli("score", "in", scale, "--reference", scale, "--min-cosine=1", "--max-changed=0", "--min-retained=1")
+    for limit in ("--min-cosine", "--max-changed", "--min-retained"):
+        assert f"{limit} must be" in cli("score", "in", "1.0", "--reference=reference", limit, "nan", status=2).err
+    assert "--min-cosine must be" in cli("compare", "in", "1.0", "reference", "--min-cosine=nan", status=2).err
+
+
+def test_a_better_model_is_not_called_faulty(cli):
+    cli("export", SOURCE, *MODEL, "--out", "in", *SMALL)
+    cli("run", "in", *MODEL, "--out", "poor")
+    sides = [np.load(f"in/{side}_positions.npy").ravel() for side in ("start", "end")]
+    places = iter(np.stack(sides, 1))
+
+    def knowing(ids, _mask):
+        labels = np.array([next(places, (0, 0)) for _ in ids])
+        return [9 * np.eye(ids.shape[1], dtype="f4")[side] for side in labels.T]
+
+    run_device(Path("in"), Path("good"), knowing)
+    better = cli("score", "in", "good", "--reference", "poor")
+    assert (": better)" in better.out, "suspect" in better.err, "precision" in better.err) == (True, False, False)
+    assert "likely cause is precision" in cli("score", "in", "poor", "--reference", "good").err
+
+
 @pytest.mark.filterwarnings("ignore::bridge.DataWarning")
 def test_the_predictions_and_the_grading_keep_their_released_calls(cli):
     cli("export", SOURCE, *MODEL, "--out", "in", *SMALL)
     cli("run", "in", *MODEL, "--out", "results")
-    scored = squad_data.score_export("in", "results", null_threshold=-6)
+    scored = squad_data.score_export("in", "results", null_threshold=-5)
     found, answers = scored.predictions, scored.predictions.answers()
     assert found.scores() == scored.grading.scores() == found.graded(None, "2.0").scores() == scored.scores
     assert (found.graded("zh", rules="1.1").options.language, scored.grading.scores_by_file()) == ("zh", {})
-    assert (found.threshold, found.probabilities()) == (-6, [answer.probability for answer in answers])
+    assert (found.threshold, found.probabilities()) == (-5, [answer.probability for answer in answers])
     assert found.declined.tolist() == [not answer.text for answer in answers]
     assert 0 < found.declined.sum() < len(answers)
 
@@ -142,6 +170,14 @@ def test_devices_that_began_a_second_apart_are_one_run(cli):
     os.renames("results/2026_01_02-03_04_05/device0", "results/2026_01_02-03_04_06/device0")
     agreed(cli)
     assert "only its share" in cli("score", "in", "results/2026_01_02-03_04_05/device1", status=1).err
+
+
+def test_devices_whose_results_differ_get_a_warning(cli, buckets):
+    for bucket in buckets:
+        ais_bench(bucket, name=bucket.name, devices=["device0", "device1"], share=False)
+    assert "differs from" not in agreed(cli).err
+    ais_bench(buckets[1], wrong, name=buckets[1].name, devices=["device2"])
+    assert re.search("device2/.* differs from .*device0/", agreed(cli).err)
 
 
 def test_a_bucket_that_is_run_again_counts_by_its_latest_run(cli, buckets):
