@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from bridge.arguments import as_path
-from bridge.errors import DataError, argument, require, warn
+from bridge.errors import DataError, argument, warn
 from bridge.exports import running
 from bridge.exports.reader import Export
 from bridge.models.runtimes import load_keras_file
@@ -69,7 +69,6 @@ def run_export(
 
 
 def _keras_model(path: Path, export: Export) -> tuple[Any, Preprocessing | None]:
-    require("tensorflow", "keras")
     # Importing the class lets Keras load it.
     from .keras import SpanModel
 

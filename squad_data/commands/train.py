@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from bridge.errors import counted, require
+from bridge.errors import counted
 
 from ..settings import FeatureSettings, Precision, ReadOptions, SplitBy, SplitSettings, TrainingSettings
 from . import options
@@ -98,7 +98,6 @@ def command(
         raise click.UsageError("--validation-split needs VALIDATION, which may be the same source as DATA")
     if validation is not None and (validation_share is not None or chosen["split_by"] != SplitSettings.by):
         raise click.UsageError("--validation-share and --split-by hold out a part of DATA, so leave out VALIDATION")
-    require("tensorflow", "keras")
     from ..keras import fine_tune
     from ..keras.training_folder import REPORT
 
