@@ -39,7 +39,7 @@ def short_question(answerer: Answerer) -> str:
     answerer.loaded_model = recording
     answerer.answer(*SHORT)
     answerer.loaded_model = model
-    turns = [(timed(lambda: answerer.answer(*SHORT)), timed(lambda: model.forward(batches[0]))) for _ in range(200)]
+    turns = [(timed(lambda: answerer.answer(*SHORT)), timed(lambda: model.forward(batches[0]))) for _ in range(50)]
     whole, bare = (statistics.median(run["seconds"] for run in side) for side in zip(*turns, strict=True))
     return f"{1000 * whole:.1f} ms, {whole / bare:.2f} times the model's {1000 * bare:.1f} ms"
 

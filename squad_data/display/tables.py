@@ -13,8 +13,10 @@ import math
 import pickle
 import re
 import tempfile
+import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any
@@ -137,7 +139,16 @@ def _write_workbook(file: IO[bytes], columns: Sequence[str], rows: Rows, changes
         try:
             book.close()
         except xlsxwriter.exceptions.FileCreateError as error:
+            _close_archive(error.args[0])
             raise error.args[0] from None
+
+
+def _close_archive(error: OSError) -> None:
+    """On a full disk XlsxWriter leaves its zip archive open, which would print a traceback when it is collected."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if archive := frame.f_locals.get("xlsx_file"):
+            with suppress(OSError):
+                archive.close()
 
 
 def _write_cell(

@@ -17,9 +17,9 @@ from tests.onnx_models import save_model
 
 SHARDED = ["prepare", "export", "export --buckets", "export --model", "export-records", "pack"]
 """These keep their finished shards when they are interrupted."""
-FILE_SETS = ["split", "score", "convert"]
+FILE_SETS = ["split", "score", "convert", "predict"]
 """These write loose files, which belong together."""
-SLOW = ["export --buckets", "export --model", "graphcore", "score", "convert", "train"]
+SLOW = ["export --buckets", "export --model", "graphcore", "score", "convert", "train", "predict"]
 """These share their way of writing with a job that CI runs."""
 SCORE_FILES = {"--predictions": "a.json", "--null-odds": "odds.json", "--n-best-file": "n.json", "--report": "r.html"}
 
@@ -55,6 +55,7 @@ class Job:
     def arguments(self):
         cache, out = ["--cache-dir", self.folder / "cache"], ["--out", self.folder / "out", "--overwrite"]
         score_files = [f"{flag}={self.folder / 'out' / name}" for flag, name in SCORE_FILES.items()]
+        predict_files = ["--out", self.folder / "out/answers.xlsx", "--report", self.folder / "out/report.csv"]
         options = {
             "prepare": [*SMALL[:4], *cache],
             "export": [*SMALL, *cache, *out],
@@ -67,13 +68,14 @@ class Job:
             "train": ["--model", self.checkpoint, "--stride", 4, "--batch-size", 5, "--save-seconds", 0, *out],
             "split": ["--test", 0.2, *out],
             "score": [self.results, *score_files, "--overwrite"],
+            "predict": ["--model", self.model, "--tokenizer", BERT, *predict_files, "--overwrite"],
             "convert": ["--out", self.folder / "out/model.onnx", "--overwrite"],
         }
         return [self.name.split()[0], *map(str, [self.source, *options[self.name]])]
 
     def write_source(self, version):
         rows = [question(f"It is {version} or {row}. " * (6 + row % 4), str(row), id=f"q{row}") for row in range(90)]
-        if self.name in ("export --model", "run", "score"):
+        if self.name in ("export --model", "run", "score", "predict"):
             save_model(self.model)
         if self.name == "pack":
             samples = [list(range(version, version + 2 + row % 50)) for row in range(300)]

@@ -149,6 +149,7 @@ def test_an_input_that_is_cut_short(replacement, cli):
     job = replacement.job
     inputs = {
         "export --model": [job.source, job.model],
+        "predict": [job.source, job.model],
         "run": [job.model, job.source / "manifest.json", *job.source.glob("00_*/*_3.bin")],
         "score": [job.source / "scoring/context_ids.npy", *job.results.glob("*_3_1.bin")],
     }

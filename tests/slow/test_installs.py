@@ -150,11 +150,15 @@ def test_the_main_job_runs(version, extra, how, install, clone, tmp_path):
         "score shaped reference --reference reference --min-retained 1",
     ]
     convert, lacking = f"convert {DISTILBERT} --out converted.onnx", {"convert best.keras --out best.onnx": "keras"}
+    predict = f"predict dev.json --model {DISTILBERT} --limit 5 --out answers.xlsx --cache-dir cache"
     if extra == "onnx":
         assert "Scored 300 questions" in [call(program, *line.split(), cwd=tmp_path) for line in with_model][-1]
         assert "Wrote converted.onnx" in call(program, *convert.split(), cwd=tmp_path)
+        assert "Wrote the answers" in call(program, *predict.split(), cwd=tmp_path)
     else:
-        lacking = dict.fromkeys([convert, with_model[0], "run inputs --model model.onnx --out reference"], "onnx")
+        lacking = dict.fromkeys(
+            [convert, predict, with_model[0], "run inputs --model model.onnx --out reference"], "onnx"
+        )
     for arguments, needed in lacking.items():
         assert f'pip install "squad-data[{needed}]"' in call(program, *arguments.split(), cwd=tmp_path, status=1)
     for framework in ("tf", "mindspore"):

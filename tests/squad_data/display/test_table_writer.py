@@ -3,6 +3,9 @@
 import csv
 import datetime
 import json
+import os
+import subprocess
+import sys
 import warnings
 from decimal import Decimal
 
@@ -16,6 +19,7 @@ from openpyxl.utils.escape import unescape
 from bridge import DataWarning
 from squad_data.display import tables
 from squad_data.display.tables import write_table
+from tests.helpers import CHECKOUT
 
 FORMULAS = ["=1+1", " =1+1", "+1", "-1+1", "@SUM(A1)", "\t=1", "-", "{=A1}", "<r><t>x</t></r>", "http://a.example/"]
 
@@ -97,3 +101,19 @@ def test_what_a_workbook_cannot_hold_is_counted(tmp_path, monkeypatch):
     first, second = ([row[0] for row in sheet.values] for sheet in openpyxl.load_workbook(tmp_path / "t.xlsx"))
     assert first[1:4] == ["a" * 32_767, "a" * 32_767, "😀" * 16_383]
     assert second == ["=name", "a\\ud83d"]
+
+
+def test_a_full_disk_is_one_error_and_leaves_nothing(tmp_path):
+    program = """
+import pathlib, resource, sys, xlsxwriter
+from bridge import OutputError
+from squad_data.display.tables import write_table
+resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+try:
+    write_table(pathlib.Path(sys.argv[1]), ["name"], [["text"]])
+except OutputError as error:
+    print(error)
+"""
+    command = [sys.executable, "-B", "-c", program, tmp_path / "t.xlsx"]
+    finished = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, check=True)
+    assert ("too large" in finished.stdout, finished.stderr, os.listdir(tmp_path)) == (True, "", [])
