@@ -99,8 +99,8 @@ def read_signature(model: Signature | str | os.PathLike[str]) -> Signature:
         raise SettingsError(f"{path} is not ONNX, which devices take; `squad-data convert` makes an ONNX file of it")
     if kind := _DEVICE_FORMATS.get(path.suffix.lower()):
         raise DataError(
-            f"{path} is {kind}, and only an ONNX file can be read or run here; to export for it, leave out "
-            f"{argument('model')} and describe its inputs with {argument('layout')}, or {argument('inputs')} and "
+            f"{path} is {kind}, and only an ONNX file can be read or run here; to write its input files, give "
+            f"`export` no {argument('model')}, but {argument('layout')}, or {argument('inputs')} and "
             f"{argument('dtype')}"
         )
     proto = read_graph(path)

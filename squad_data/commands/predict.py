@@ -78,6 +78,7 @@ def command(
     source, targets = open_source(sources, reading), [path for path in (out, report) if path]
     check_file_targets(targets, [*sources, *source.file_names], overwrite=overwrite)
     key = AnswerKey.of_source(source, uses_ids=bool(report or (out and out.suffix.lower() == ".json")))
+    key.check_rules(rules)
     if not (targets or key.gold.any()):
         raise click.UsageError(f"{plain(source.name)} has no labels to score against; --out FILE saves the answers")
     with atomic_files(targets):

@@ -124,7 +124,8 @@ def _parsed(path: Path) -> Any:
         return json.loads(content, object_pairs_hook=from_pairs)
     except (ValueError, RecursionError) as error:
         cause = f"not valid JSON ({first_line(error)})" if content.strip() else "empty"
-        raise DataError(f"{path} is {cause}; it must be one JSON object, keyed by question id") from None
+        form = "one JSON object, keyed by question id, such as `squad-data predict` writes to a .json file"
+        raise DataError(f"{path} is {cause}; it must be {form}") from None
 
 
 def _by_id(path: Path, entries: list[Any]) -> dict[str, Any]:

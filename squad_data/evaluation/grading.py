@@ -22,7 +22,7 @@ from ..features.windows import NO_TOKEN
 from ..normalization import language_hint
 from ..notes import phrased
 from ..sources import Source
-from . import ScoreOptions
+from . import Rules, ScoreOptions
 from .metrics import question_scores
 
 _RESAMPLES = 10_000
@@ -73,6 +73,13 @@ class AnswerKey:
         files = [(file.name, file.questions) for file in source.file_counts]
         passages = partial(_reread_passages, source)
         return cls(np.concatenate(gold), answers, ids.copy, questions.copy, passages, files)
+
+    def check_rules(self, rules: Rules) -> None:
+        if rules == "1.1" and (unanswerable := int(np.count_nonzero(self.gold == Gold.UNANSWERABLE))):
+            raise DataError(
+                f"the data has {counted(unanswerable, 'unanswerable question')}, which the rules of SQuAD 1.1 "
+                f"do not cover; use {argument('rules', '2.0')}"
+            )
 
     def file_names(self) -> list[str]:
         """Give each question's file."""
@@ -220,11 +227,7 @@ class Grading:
         answers, given, language, rules = self.key.answers, self.submission, self.options.language, self.options.rules
         if left_out := int(np.count_nonzero(~self.labelled)):
             warn(f"the scores leave out {counted(left_out, 'question')} with no labels")
-        if rules == "1.1" and (unanswerable := int(np.count_nonzero(self.key.gold == Gold.UNANSWERABLE))):
-            raise DataError(
-                f"the data has {counted(unanswerable, 'unanswerable question')}, which the rules of SQuAD 1.1 "
-                f"do not cover; use {argument('rules', '2.0')}"
-            )
+        self.key.check_rules(rules)
         if given.null_odds is not None and (is_nan := np.isnan(given.null_odds) & self.labelled).any():
             raise DataError(f"the no-answer odds of question {is_nan.argmax() + 1:,} are NaN, not a number")
         if language is None:

@@ -61,6 +61,8 @@ class Answerer:
         self._name, path = os.fspath(model), as_path(model)
         settings = _settings(max_length=max_length, stride=stride, max_question_length=max_question_length, order=order)
         onnx_runtime()
+        if path.is_file() and (path.suffix == ".safetensors" or path.name in ("config.json", "pytorch_model.bin")):
+            raise DataError(f"{model} is one file of a checkpoint; give its folder, {path.parent}")
         if not (path.suffix == ".onnx" or (path.is_file() and path.suffix != ".keras")):
             self._signature, tokenizer = converted(self._name, quantize, tokenizer, cache_dir, self), None
         elif quantize:
@@ -133,7 +135,7 @@ class Answerer:
             max_answer_len: The most tokens in an answer.
             align_to_words: Whether an answer grows to whole words.
             max_seq_len: The `max_length` for this call.
-            doc_stride: The `stride` for this call.
+            doc_stride: The `stride` for this call. With `max_seq_len`, the default is half of that, up to 128.
             max_question_len: The `max_question_length` for this call.
             batch_size: As for `answer`.
 
@@ -143,6 +145,8 @@ class Answerer:
         if context is None:
             question, context = _from_dicts(question)
         model = self.loaded_model
+        if max_seq_len is not None and doc_stride is None:
+            doc_stride = min(check_whole("max_seq_len", max_seq_len, 1) // 2, DEFAULT_SETTINGS.stride)
         if (max_seq_len, doc_stride, max_question_len) != (None, None, None):
             chosen = Choices(
                 settings=_settings(max_length=max_seq_len, stride=doc_stride, max_question_length=max_question_len)

@@ -36,7 +36,12 @@ def ranked_results(
     order = np.lexsort((-spans.scores, spans.windows))
     scores = np.exp(spans.scores - spans.log_totals[spans.windows])[order]
     bounds = offsets_of(np.bincount(window_questions[spans.windows], minlength=len(examples)))
-    encoded = lru_cache(1)(lambda context: backend and backend.encode(context, add_special_tokens=False))
+
+    @lru_cache(1)
+    def encoded(context: str) -> Any:
+        # The tokenizer cannot take half of a surrogate pair. Its replacement keeps every offset.
+        return backend and backend.encode(context.encode(errors="replace").decode(), add_special_tokens=False)
+
     for question, index in enumerate(examples.context_index.tolist()):
         own, context = slice(*bounds[question : question + 2]), examples.contexts[index]
         results = _merged(context, spans.characters[order[own]], scores[own], encoded(context))

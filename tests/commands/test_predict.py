@@ -214,6 +214,7 @@ def test_a_bad_model_gets_one_line_and_nothing_is_written(cli, tmp_path, model, 
         "cut.onnx": "is damaged",
         "in.csv": "is not an ONNX model",
         "cut": "cannot load the checkpoint",
+        "cut/model.safetensors": "give its folder, cut",
         "empty": "config.json",
         "t5": "'t5'",
     }
@@ -227,7 +228,11 @@ def test_a_bad_model_gets_one_line_and_nothing_is_written(cli, tmp_path, model, 
 def test_mistakes_are_found_before_the_model_is_loaded(cli, tmp_path):
     source = save(tmp_path / "in.csv", [["question", "context"], ["Who?", "Ada."]])
     bad = save(tmp_path / "bad.csv", [["question", "context"], ["Who?", "Ada."], ["Why?", ""]])
+    blank = save(
+        tmp_path / "blank.csv", [["question", "context", "answer"], ["Who?", "Ada.", "Ada"], ["Why?", "B.", ""]]
+    )
     for arguments, status, cause in [
+        ([blank, "--rules", "1.1"], 1, "use --rules 2.0"),
         ([source], 2, "has no labels to score against; --out"),
         ([source, "--out", tmp_path / "out.xls"], 2, "must end in one of .xlsx"),
         ([source, "--out", source, "--overwrite"], 2, "is also an input"),

@@ -125,6 +125,8 @@ def test_the_pipelines_call(tmp_path):
     }
     shorter = Answerer(tmp_path / "model.onnx", max_length=20, stride=2)
     assert answerer(pair, max_seq_len=20, doc_stride=2) == shorter(pair) != one
+    assert answerer(pair, max_seq_len=20, top_k=9) == answerer(pair, max_seq_len=20, doc_stride=10, top_k=9)
+    assert answerer("Who?", "Ada \ud800 left")["answer"] in "Ada \ud800 left"
     with pytest.raises(DataError, match="give question= and context="):
         answerer("Who?")
 
