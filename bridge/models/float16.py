@@ -151,7 +151,7 @@ class _Rewriter:
             nodes.append(node)
             outputs = [name for name in node.output if name]
             producers |= dict.fromkeys(outputs, node)
-            if any(_round_constant(attribute.t) for attribute in node.attribute if attribute.HasField("t")):
+            if any(map(_round_constant, _tensors_of(node))):
                 peak_of[outputs[0]] = self._SATURATED
                 continue
             inner = self._round_subgraphs(node, peak_of, producers)
@@ -206,6 +206,15 @@ class _Rewriter:
     def _add(self, nodes: Any, operator: str, *inputs: str, **attributes: Any) -> str:
         nodes.append(self._make_node(operator, inputs, [output := next(self._names)], **attributes))
         return output
+
+
+def _tensors_of(node: Any) -> list[Any]:
+    """Give the tensors among a node's attributes. A Constant that holds bare floats is given a tensor of them first."""
+    if node.op_type == "Constant" and node.attribute[0].name in ("value_float", "value_floats"):
+        onnx = require("onnx", "onnx")
+        values = np.array(onnx.helper.get_attribute_value(node.attribute[0]), np.float32)
+        node.attribute[0].CopyFrom(onnx.helper.make_attribute("value", onnx.numpy_helper.from_array(values)))
+    return [attribute.t for attribute in node.attribute if attribute.HasField("t")]
 
 
 def _round_constant(tensor: Any) -> bool:

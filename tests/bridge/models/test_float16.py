@@ -13,6 +13,7 @@ from bridge.models.signature import read_signature
 
 X = np.random.default_rng(0).normal(size=(2, 600)).astype("f4")
 WEIGHTS = np.random.default_rng(1).normal(size=600).astype("f4")
+LOWEST = float(np.finfo("f4").min)
 LAYER_NORM = [
     node("Mul", ["x", "w"], ["scaled"]),
     node("ReduceMean", ["scaled"], ["mean"], axes=[-1]),
@@ -63,8 +64,12 @@ def test_only_the_node_where_an_overflow_begins_is_named(tmp_path, dtype):
         assert load_onnx(model).predict([large])[0].std() == pytest.approx(1, abs=0.01)
 
 
-def test_an_attention_mask_of_the_lowest_float32_is_no_overflow(tmp_path):
-    lowest = node("Constant", [], ["lowest"], value=numpy_helper.from_array(np.array(np.finfo("f4").min)))
+@pytest.mark.parametrize(
+    "form",
+    [{"value": numpy_helper.from_array(np.array(LOWEST, "f4"))}, {"value_float": LOWEST}, {"value_floats": [LOWEST]}],
+)
+def test_an_attention_mask_of_the_lowest_float32_is_no_overflow(tmp_path, form):
+    lowest = node("Constant", [], ["lowest"], **form)
     nodes = [lowest, node("Mul", ["padding", "lowest"], ["mask"]), node("Add", ["x", "mask"], ["scores"])]
     model = saved(tmp_path, [*nodes, node("Softmax", ["scores"], ["y"])], padding=(WEIGHTS > 0).astype("f4"))
     rehearsal = Float16Rehearsal(model)
