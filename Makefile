@@ -88,10 +88,11 @@ build/lowest.txt: setup.cfg
 	mkdir -p $(@D)
 	sed -n 's/^ *\([A-Za-z0-9_-]*\)>=\([0-9.]*\)$$/\1==\2/p' $< > $@
 
+# The newest sentencepiece does not import with the lowest protobuf.
 $(VENV)-lowest/installed: build/lowest.txt
 	$(PYTHON310) -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet -c $< -e '.[onnx,dask]' \
-		hypothesis kaldi-native-io matplotlib openpyxl pytest pytest-xdist scikit-learn sentencepiece
+		hypothesis kaldi-native-io matplotlib openpyxl pytest pytest-xdist scikit-learn sentencepiece==0.2.0
 	touch $@
 
 $(VENV)-mindformers/installed:

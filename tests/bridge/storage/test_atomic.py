@@ -104,7 +104,7 @@ def test_a_folder_that_cannot_be_made_is_an_error(tmp_path, monkeypatch):
     def gone(*_, **__):
         raise FileNotFoundError(2, "No such file or directory")
 
-    monkeypatch.setattr(os, "mkdir", gone)
+    monkeypatch.setattr(Path, "mkdir", gone)
     with pytest.raises(OutputError, match="cannot write"):
         write(tmp_path / "out")
 
