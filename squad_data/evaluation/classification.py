@@ -133,7 +133,9 @@ def score_classes(
     if reference is None:
         return ClassScores(labels, _logits(files, labels, outputs, dtype), device_seconds=files.device_seconds)
     expected_files = ResultFiles.find_reference(opened, reference)
-    expected = _logits(expected_files, labels, outputs if expected_files.outputs > 1 else None, dtype)
+    # A dtype is the device's. It gives the number of classes, and that tells a float32 reference by its size.
+    classes = _logits(files, labels, outputs, dtype).shape[1] if dtype and not expected_files.own_record else None
+    expected = _logits(expected_files, labels, outputs if expected_files.outputs > 1 else None, dtype, classes)
     logits = _logits(files, labels, outputs, dtype, classes=expected.shape[1])
     meter = DifferenceMeter("logits", len(labels))
     meter.add(np.arange(len(labels)), logits, expected, None)

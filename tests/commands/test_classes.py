@@ -86,6 +86,8 @@ def test_float16_of_an_unknown_shape_and_several_outputs_need_their_options(cli,
     assert "--dtype float16" in cli("score", "in", results, "--outputs", 1, status=1).err
     scores = cli("score", "in", results, "--outputs", 1, "--dtype", "float16", "--json").json
     assert scores["accuracy"] == metrics.accuracy_score(labels, logits.astype("f2").argmax(1))
+    for reference in (device("wide", logits), results):
+        cli("score", "in", results, "--outputs=1", "--dtype=float16", "--reference", reference, "--min-cosine=0.9999")
     assert "does nothing without questions" in cli("score", "in", results, "--report", "a.csv", status=2).err
 
 
