@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from .conversion import convert
     from .evaluation.classification import score_classes
     from .evaluation.export_scores import score_export
-    from .evaluation.predictions import Answer
     from .evaluation.report import ScoreReport
+    from .evaluation.scoring import Answer
     from .inference.answerer import Answerer
     from .module import SquadDataModule
     from .reference_run import run_export
@@ -35,7 +35,7 @@ __all__ = [
 
 # Loaded on first use, so that `--help` does not wait for numpy.
 _HOMES = {
-    "Answer": ".evaluation.predictions",
+    "Answer": ".evaluation.scoring",
     "Answerer": ".inference.answerer",
     "ScoreReport": ".evaluation.report",
     "SquadDataModule": ".module",

@@ -25,7 +25,7 @@ from .batching.rows import FILLER, Rows
 from .evaluation import ScoreOptions
 from .evaluation.decoding import LogitBlock, WindowSpans, ranked, window_spans
 from .evaluation.model_outputs import usable
-from .evaluation.predictions import Answer, Predictions
+from .evaluation.scoring import Answer, Predictions
 from .examples import Examples, Gold, Question
 from .features.build import featurize, template_for, tokenize_examples
 from .features.pair_template import PairTemplate

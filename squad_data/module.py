@@ -24,8 +24,8 @@ from .batching.rows import LABELS, Rows
 from .device.row_text import RowText, row_text
 from .evaluation import Rules, ScoreOptions
 from .evaluation.model_outputs import array_blocks
-from .evaluation.predictions import Answer, Predictions
 from .evaluation.report import ScoreReport
+from .evaluation.scoring import Answer, Predictions
 from .features.account import Account, negative_rate_advice, shown_irregularities
 from .features.cache import prepare
 from .features.columns import Features

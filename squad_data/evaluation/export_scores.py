@@ -19,9 +19,9 @@ from . import Rules, ScoreOptions
 from .acceptance import Agreement, Limits
 from .grading import Grading
 from .logits import LogitFiles
-from .predictions import Predictions
 from .report import ScoreReport
 from .result_checks import checked
+from .scoring import Predictions
 
 
 @dataclass(frozen=True, eq=False)

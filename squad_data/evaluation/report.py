@@ -19,7 +19,7 @@ from ..display import framed, render
 from ..display.tables import TABLE_ENDINGS, write_table
 from ..normalization import normalize
 from .grading import Grading, Passage
-from .predictions import warn_of_repeated_ids
+from .scoring import warn_of_repeated_ids
 
 _ENDINGS = (*TABLE_ENDINGS, ".html")
 _MAX_SHOWN = 100

@@ -25,8 +25,8 @@ from ..evaluation import ScoreOptions
 from ..evaluation.answer_files import write_by_id
 from ..evaluation.decoding import ranked
 from ..evaluation.grading import AnswerKey, Grading, Submission
-from ..evaluation.predictions import Predictions
 from ..evaluation.report import ScoreReport
+from ..evaluation.scoring import Predictions
 from ..examples import Gold
 from ..features.cache import count_unknown
 from ..sources import Source
