@@ -109,9 +109,11 @@ $(VENV)-mindformers2/installed:
 	touch $@
 
 # PyTorch is a peer for slow tests and benchmarks. transformers 5.2 is the last with a question-answering pipeline.
+# That is older than this package asks for, so it is installed last.
 $(VENV)-torch/installed: setup.cfg
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet torch==2.13.0 'transformers==5.2.*' accelerate sentencepiece onnx grain -e .
+	$(@D)/bin/python -m pip install --quiet torch==2.13.0 accelerate sentencepiece onnx grain -e .
+	$(@D)/bin/python -m pip install --quiet --no-warn-conflicts 'transformers==5.2.*'
 	touch $@
 
 $(VENV)-graphcore/installed:
