@@ -61,7 +61,7 @@ def fine_tune(
     language: str | None = None,
     save_seconds: float = TrainingSettings.save_seconds,
     overwrite: bool = False,
-    on_progress: Callable[[FineTuning], object] = lambda run: None,
+    on_progress: Callable[[FineTuning], object] | None = None,
     **data_options: Any,
 ) -> FineTuning:
     """Fine-tune a checkpoint, and keep the epoch with the best F1 as a transformers folder, as `squad-data train` does.
@@ -95,7 +95,7 @@ def fine_tune(
         mixed_precision = "float16" if keras.distribution.list_devices("gpu") else "bfloat16"
     settings = TrainingSettings(epochs, batch_size, learning_rate, negative_rate, mixed_precision, seed, save_seconds)
     scoring = ScoreOptions(max_answer_length, language=language)
-    name, path = os.fspath(model), as_path(out)
+    name, path, on_progress = os.fspath(model), as_path(out), on_progress or (lambda run: None)
     if as_path(name).resolve() == path.resolve():
         raise SettingsError(f"{out} is also the checkpoint, which a resumed run needs as it was; name a new folder")
 

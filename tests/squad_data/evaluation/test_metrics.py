@@ -18,7 +18,7 @@ def evaluate(gold, predictions, language=None, rules="2.0", **columns):
     columns = {name: np.array(values) for name, values in columns.items()}
     states = np.array([Gold.ANSWERABLE if answers else Gold.UNANSWERABLE for answers in gold])
     key, given = AnswerKey(states, gold, None, None, None, ()), Submission(predictions, threshold=1.0, **columns)
-    return Grading(key, given, ScoreOptions(language=language, rules=rules)).scores
+    return Grading(key, given, ScoreOptions(language=language, rules=rules)).scores()
 
 
 def test_the_official_figures(shared):
