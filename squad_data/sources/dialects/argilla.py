@@ -1,7 +1,8 @@
-"""Argilla's exports. Only submitted responses are gold, never drafts, discarded ones or a model's suggestions.
+"""Read the annotation tool Argilla's exports. Only submitted responses are gold, never drafts or suggestions.
 
-A flat record has `NAME.responses` and `NAME.responses.status` for each question of the form. `to_json` nests the
-record under `fields` and `responses`. Release 1 has a list of responses under `NAME`, beside `NAME-suggestion`.
+There are three shapes. A flat record has `NAME.responses` and `NAME.responses.status` for each question of the form.
+`to_json` nests the record under `fields` and `responses`. Release 1 has a list of responses under `NAME`, beside
+`NAME-suggestion`.
 """
 
 from __future__ import annotations
@@ -78,7 +79,9 @@ def _responses(record: Mapping[str, Any], fields: Fields) -> Iterator[tuple[str,
         if key.endswith(_FLAT):
             columns = zip_longest(*(_list(record.get(key + part)) for part in ("", ".status", ".users")))
             responses = [{"value": value, "status": status, "user_id": user} for value, status, user in columns]
-            yield key if is_chosen(key, fields) else key.removesuffix(_FLAT), responses
+            # A user who names one of a question's columns, such as its suggestions, does not choose the others.
+            name = key.removesuffix(_FLAT)
+            yield key if is_chosen(key, fields) or is_chosen(f"{name}.suggestion", fields) else name, responses
         elif key + _RELEASE_1 in record:
             yield key, _objects(opened(record[key]))
 
@@ -89,9 +92,10 @@ def _marks(control: str, value: Any, fields: Fields) -> Iterator[Mark]:
             place = {key: span.get(key) for key in ("start", "end", "text")}
             yield Mark("span" if "start" in span else "other", control, place, str(span.get("label") or ""))
         return
-    for text in map(str, listed(value)):
-        is_typed = names_answers(control, fields) or len(text) > _LONGEST_CHOICE
-        if text.strip():
+    for item in listed(value):
+        # Only a rating is saved as a number.
+        is_typed = isinstance(item, str) and (names_answers(control, fields) or len(item) > _LONGEST_CHOICE)
+        if (text := str(item)).strip():
             yield Mark("typed" if is_typed else "choice", control, {"text": text})
 
 

@@ -1,4 +1,7 @@
-"""doccano's JSON Lines, whose spans are `[start, end, label]`, or objects in a project that has relations."""
+"""Read the JSON Lines that the annotation tool doccano exports.
+
+Its spans are `[start, end, label]`, or objects in a project that has relations.
+"""
 
 from __future__ import annotations
 
@@ -30,6 +33,7 @@ def _read(record: Mapping[str, Any], found: dict[str, Any], reader: AnswerReader
     is_named = any(names_answers(name, reader.fields) for name in (control, *(mark.label for mark in marks)))
     is_bare = {"context", "answers", "answer_text"}.isdisjoint(found)
     if is_named or is_bare or not _OWN_KEYS.isdisjoint(record):
+        marks += [Mark("choice", "cats", {"text": str(category)}) for category in listed(record.get("cats"))]
         read_beside_own(found, [marks], [control], reader)
 
 

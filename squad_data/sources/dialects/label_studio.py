@@ -155,7 +155,9 @@ class _Task:
         elif plain(value.get("choices")) is not None:
             yield from (Mark("choice", control, {"text": str(choice)}) for choice in listed(value["choices"]))
         elif "start" not in value and "text" not in value:
-            return
+            # A taxonomy gives the path to each choice.
+            chosen = (listed(one) for key in ("rating", "number", "taxonomy") for one in listed(value.get(key)))
+            yield from (Mark("choice", control, {"text": str(path[-1])}) for path in chosen if path)
         elif self._answers_another(control, label) or self._marks_another(str(result.get("to_name")), value):
             yield Mark("other", "", value)
         else:

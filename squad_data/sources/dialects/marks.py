@@ -1,7 +1,10 @@
-"""Which of the marks that people made in an annotation tool are answers. Each tool's dialect gives them as `Mark`s.
+"""Decide which of the marks that people made in an annotation tool are answers.
 
-Only names tell an answer from evidence: the name of the control that made a span, and then its label. A file's answers
-are its best-named spans, so a task that has only evidence is unlabelled when other tasks have spans called "Answer".
+A mark is a highlighted span, a typed text or a choice. Its control is the part of the tool's form that made it, and a
+span also has a label. The dialects of Label Studio, Prodigy, doccano and Argilla each turn their records into `Mark`s.
+
+Only names tell an answer from evidence: first the control's, and then the label. A file's answers are its best-named
+spans, so a task that has only a "Person" is unlabelled when other tasks have spans called "Answer".
 """
 
 from __future__ import annotations
@@ -20,11 +23,15 @@ ANSWER_FIELDS = ("answer_text", "answers")
 _ANSWER_NAME = re.compile(r"answers?(?:text|spans?|labels?)?\d*$")
 _OTHER_NAME = re.compile(
     r"(?:no|non|notan|notthe|not|wrong|incorrect|false|bad|plausible)answers?\d*$"
-    r"|(?:evidence|rationale|distractor|question)s?\d*$|support|unanswerable"
+    r"|(?:evidence|rationale|distractor)s?\d*$|support|unanswerable"
+    r"|(?:is|has|rate)(?:the|this|an?)?(?:correct|right|good|valid)?answer$"
 )
+_QUESTION_NAME = re.compile(r"questions?\d*$")
 _NO_ANSWER = re.compile(r"noanswer|answernotfound|cannot(?:be)?answer|(?:un|not)answerable|(?:is)?impossible")
 _HAS_ANSWER = re.compile(r"(?:is)?answerable|hasanswer")
-_OTHER, _UNKNOWN, _ANSWER, _CHOSEN = range(4)
+_IS_WRONG = re.compile(r"(?:incorrect|wrong|invalid|bad|reject(?:ed)?)(?:answer)?")
+_IS_RIGHT = re.compile(r"(?:is)?(?:the)?(?:answer)?(?:is)?(?:correct|right|valid)(?:answer)?")
+_OTHER, _QUESTION, _UNKNOWN, _ANSWER, _CHOSEN = range(5)
 
 
 class Mark(NamedTuple):
@@ -79,7 +86,8 @@ def read_marks(
     # Any other mark may be the answer in the wrong box, so it does not show that there is none.
     found[ANSWERS_READ] = [] if annotations and not kept else None
     if not found.get("is_impossible") and (mark := next((mark for mark in kept if mark.control), None)):
-        name = mark.label if _score(mark.control, reader.fields) >= _ANSWER and mark.label else mark.control
+        # Of its two names, the one that kept it out tells the user more.
+        name = min(mark.label or mark.control, mark.control, key=lambda name: _score(name, reader.fields))
         code = f"only_choice:{mark.value['text']}" if mark.kind == "choice" else f"only_other:{name}"
         reader.notes[code] += 1
 
@@ -89,7 +97,7 @@ def read_beside_own(
 ) -> None:
     """Read the marks of a flat record, whose other fields are whatever was imported into the tool.
 
-    An answer among those fields stands, unless a control or a label is named as the answer.
+    An answer among those fields stands, unless someone called it wrong, or a control or a label is named as the answer.
     """
     if "context" not in found and "text" in found and "context" not in reader.fields.columns:
         found["context"] = found["text"]
@@ -102,7 +110,13 @@ def read_beside_own(
         if own or (own is not None and not marks) or found.get("is_impossible"):
             reader.notes["remarks"] += _count_without_choices(marks)
             found[ANSWERS_READ] = own
+            if any(map(_says_wrong, marks)):
+                reader.notes["rejected"] += 1
+                found |= {ANSWERS_READ: None, "is_impossible": None}
             return
+        if own is not None:
+            # The record has a place for its answer, so spans by other names may be mere named entities.
+            annotations = [[mark._replace(kind="other") if mark.kind == "span" else mark for mark in marks]]
     found.pop("is_impossible", None)
     read_marks(found, annotations, reader)
 
@@ -133,7 +147,8 @@ def _rank(control: str, label: str, fields: Fields) -> tuple[int, ...]:
     rank = _score(control, fields), _score(label, fields)
     if user_named_answers(fields):
         return rank if _CHOSEN in rank else ()
-    return rank if _OTHER not in rank or _ANSWER in rank else ()
+    # "Question 2" may say which question an answer belongs to, but evidence is no answer under any control.
+    return () if _OTHER in rank or (_QUESTION in rank and _ANSWER not in rank) else rank
 
 
 def _score(name: str, fields: Fields) -> int:
@@ -143,7 +158,16 @@ def _score(name: str, fields: Fields) -> int:
 @lru_cache(1024)
 def _score_of_name(name: str) -> int:
     key = plain_key(name)
-    return _OTHER if _OTHER_NAME.match(key) else _ANSWER if _ANSWER_NAME.search(key) else _UNKNOWN
+    if _OTHER_NAME.match(key):
+        return _OTHER
+    return _QUESTION if _QUESTION_NAME.match(key) else _ANSWER if _ANSWER_NAME.search(key) else _UNKNOWN
+
+
+def _says_wrong(mark: Mark) -> bool:
+    if mark.kind != "choice":
+        return False
+    control, choice = plain_key(mark.control), plain_key(mark.value["text"])
+    return bool(_IS_RIGHT.fullmatch(control) if choice in ("no", "false") else _IS_WRONG.fullmatch(choice))
 
 
 def _says_no_answer(mark: Mark, reader: AnswerReader) -> bool:

@@ -1,4 +1,7 @@
-"""Prodigy's `db-out`. A task's `answer` is the annotator's verdict on it, and the answers are its `spans`."""
+"""Read what the annotation tool Prodigy exports with `db-out`.
+
+A task's `answer` is not the answer, but the annotator's verdict on the task. The answers are its `spans`.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from typing import Any
 from bridge.reading.records import object_of
 
 from ..answers import ANSWERS_READ, AnswerReader
-from ..values import listed, opened, plain
+from ..values import listed, offset_of, opened, plain
 from .contract import Dialect
 from .marks import Mark, read_beside_own
 
@@ -25,7 +28,11 @@ def _read(task: Mapping[str, Any], found: dict[str, Any], reader: AnswerReader) 
         found |= {ANSWERS_READ: None, "is_impossible": None}
         read_beside_own(found, [], [], reader)
         return
-    marks = [_mark(object_of(span, "a span")) for span in listed(opened(task.get("spans")))]
+    spans = [object_of(span, "a span") for span in listed(opened(task.get("spans")))]
+    # The offsets count in `text`, which may show more than the context, such as the question before it.
+    if isinstance(shown := plain(task.get("text")), str) and plain(found.get("context", shown)) != shown:
+        spans = [{**span, "text": shown[offset_of(span.get("start")) : offset_of(span.get("end"))]} for span in spans]
+    marks = list(map(_mark, spans))
     if typed := plain(task.get("user_input")):
         marks.append(Mark("typed", "user_input", {"text": typed}))
     marks += [Mark("choice", "accept", {"text": str(choice)}) for choice in listed(opened(task.get("accept")))]

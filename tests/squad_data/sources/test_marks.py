@@ -199,6 +199,51 @@ def test_argillas_json_does_not_say_which_response_was_discarded(second, expecte
     assert (gold([record]), notes([record])["no_status"]) == ([expected], second == BUYER)
 
 
+@pytest.mark.parametrize(
+    ("control", "label"), [("answer", "Evidence"), ("answer", "Wrong answer"), ("evidence", "Answer")]
+)
+def test_what_is_named_as_something_else_is_no_answer_under_any_other_name(control, label):
+    given = tasks([result(BUYER, label, control)])
+    name = control if label == "Answer" else label
+    assert (gold(given), notes(given)[f"only_other:{name}"]) == ([UNLABELLED], 1)
+    assert gold(given, columns={"answer_text": name}) == [[BUYER]]
+    assert gold(tasks([result(YEAR, "Question 1", "answer")])) == [[YEAR]]
+
+
+def test_a_rating_or_a_category_does_not_make_a_question_unanswerable():
+    rated = [[{"from_name": "kind", "value": value}] for value in ({"rating": 1}, {"taxonomy": [["Bad", "Vague"]]})]
+    given = tasks([result(YEAR)], *rated)
+    assert (gold(given), notes(given)["only_choice:Vague"]) == ([[YEAR], UNLABELLED, UNLABELLED], 1)
+    sorted_out = [doccano_with_relations([]) | {"cats": [name]} for name in ("Vague", "No answer")]
+    assert gold([doccano_with_relations([span(YEAR)]), *sorted_out]) == [[YEAR], UNLABELLED, NONE]
+
+
+def test_a_verdict_on_an_answer_is_not_the_answer():
+    def judged(name, verdict):
+        return argilla((verdict, "submitted"), name=name) | {"answer": "1874"}
+
+    upheld = [judged("is_correct_answer", "yes"), judged("rate_answer", 4), judged("has_answer", "yes")]
+    assert gold([*upheld, judged("is_hard", "no")]) == [[("1874", -1)]] * 4
+    refuted = [judged("is_correct_answer", "no"), judged("verdict", "Incorrect")]
+    assert (gold(refuted), notes(refuted)["rejected"]) == ([UNLABELLED] * 2, 2)
+    assert gold([judged("has_answer", "no"), argilla((4, "submitted"), name="model_answer")]) == [NONE, UNLABELLED]
+
+
+def test_argillas_suggestions_are_read_if_the_user_names_them():
+    record = argilla(name="answer") | {"answer.suggestion": "1874"}
+    assert gold([record], columns={"answer_text": "answer.suggestion"}) == [[("1874", -1)]]
+
+
+def test_prodigys_offsets_count_in_the_text_that_was_shown():
+    record = prodigy([span(("1874", 35))], text=f"When? {TEXT}", context=TEXT)
+    assert gold([record]) == [[("1874", 35)]]
+
+
+def test_named_entities_do_not_fill_a_blank_answer():
+    given = [doccano_with_relations([span(BUYER, "PER")]) | {"answers": answers} for answers in ([], ["1874"])]
+    assert (gold(given), notes(given)["only_other:PER"]) == ([UNLABELLED, [("1874", -1)]], 1)
+
+
 def test_ordinary_data_is_not_taken_for_a_tools():
     plain = {"id": 1, "context": TEXT, "question": "When?"}
     entities = [[35, 44, "PER"]]
