@@ -23,15 +23,6 @@ def unknown_id(tokenizer: TokenizerDefinition) -> int | None:
     return None if ids.get("unk_token") == ids.get("eos_token") else ids.get("unk_token")
 
 
-def has_high_share(tokenizer: TokenizerDefinition, texts: Ragged) -> Array:
-    """Flag each text whose own share of unknown tokens is high."""
-    if (unknown := unknown_id(tokenizer)) is None:
-        return np.zeros(len(texts), bool)
-    counts = np.diff(np.flatnonzero(texts.values == unknown).searchsorted(texts.offsets))
-    flags: Array = counts > HIGH_SHARE * texts.lengths
-    return flags
-
-
 @dataclass(frozen=True)
 class UnknownTokens:
     """How many of some text's tokens are the unknown token."""

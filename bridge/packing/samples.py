@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from ..errors import DataError, argument, counted
-from ..models.unknown_tokens import HIGH_SHARE
+from ..models.unknown_tokens import UnknownTokens
 from ..ragged import Array, Ragged, offsets_of, owners, positions
 from .settings import IGNORE, MAX_ID, PackSettings
 
@@ -33,9 +33,6 @@ OUTCOMES = {
     "text_left_out": "kept, without text that the template leaves out (a turn, a system prompt or the tools)",
     "special_token": (
         "kept, with text that became a special token (such as HTML's <s>; reword it, unless that token is meant)"
-    ),
-    "unknown_tokens": (
-        f"kept, though over {HIGH_SHARE:.0%} of their tokens are unknown (the tokenizer may not suit their language)"
     ),
     "blank_reply": "kept, with a blank reply that is not learned",
     "unanswered": "kept, with a last question that has no reply",
@@ -68,6 +65,7 @@ class Samples:
     """One label for each of `ids.values`. It is negative where the token does not count in the loss."""
     notes: Mapping[str, Array] = field(default_factory=dict)
     """For keys of `OUTCOMES` that a template found, a flag for each sample."""
+    unknown: UnknownTokens = field(default_factory=UnknownTokens)
 
 
 def read_tokens(columns: tuple[str, ...], ignore_token: int, table: Any, first: int) -> Samples:

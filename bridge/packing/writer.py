@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, argument, require, warn
+from ..models.unknown_tokens import UnknownTokens
 from ..ragged import Array, Ragged
 from ..storage.atomic import Stage, staged
 from ..storage.checksums import fingerprint_of, record_of, write_file
@@ -95,6 +96,9 @@ def write_packed(
             raise DataError(f"nothing is left to pack: {'. '.join(lines)}")
         for line in lines:
             warn(line)
+        tokens, unknown = (sum(shard.info.get(name, 0) for shard in shards) for name in ("tokens", "unknown"))
+        if problem := UnknownTokens(unknown, tokens).problem("the tokenizer"):
+            warn(problem)
 
         pieces, plan = arrange(pieces, places, settings)
         chosen = plan.rows.take(choose_rows(len(plan)))
@@ -110,7 +114,7 @@ def write_packed(
             **target.details,
             "settings": asdict(settings),
             "samples": len(dataset),
-            "tokens": sum(shard.info["tokens"] for shard in shards),
+            "tokens": tokens,
             "outcomes": outcomes,
             "labels_came_shifted": already_shifted,
             "planned_rows": len(plan),
@@ -166,7 +170,7 @@ def _tokenize_shard(
     path = token_file(stage.work, index)
     files = write_parts(stage, index, {"pieces": pieces})
     files[f"work/{path.name}"] = write_file(path, [raw_bytes(pairs)])
-    info = {"first": job.first, "tokens": len(pairs), "outcomes": outcomes}
+    info = {"first": job.first, "tokens": len(pairs), "unknown": samples.unknown.count, "outcomes": outcomes}
     return ShardResult(files, len(samples.ids), info)
 
 

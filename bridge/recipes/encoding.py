@@ -15,7 +15,7 @@ import numpy as np
 
 from ..errors import DataError, SettingsError, argument
 from ..models.tokenizer_files import TokenizerDefinition
-from ..models.unknown_tokens import has_high_share
+from ..models.unknown_tokens import UnknownTokens
 from ..packing.samples import Samples
 from ..packing.settings import IGNORE
 from ..packing.tables import rows_of
@@ -65,7 +65,7 @@ class Encoder:
         names = {name for item in rendered for name in item.notes}
         notes = {name: np.array([name in item.notes for item in rendered]) for name in names}
         tokens = Ragged.from_lengths(ids, lengths)
-        return Samples(tokens, labels, notes | {"unknown_tokens": has_high_share(self.tokenizer, tokens)})
+        return Samples(tokens, labels, notes, UnknownTokens.among(self.tokenizer, tokens))
 
     def _rendered(self, record: Record) -> Rendered:
         is_judged = not record.keys().isdisjoint(VERDICT_FIELDS)

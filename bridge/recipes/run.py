@@ -11,6 +11,7 @@ import numpy as np
 
 from ..errors import DataError, SettingsError, argument, counted, require, warn
 from ..models.tokenizer_files import TokenizerDefinition, load_tokenizer
+from ..models.unknown_tokens import UnknownTokens
 from ..packing.samples import TOKEN_COLUMNS, Outcomes, count_notes, outcome_lines, total_outcomes
 from ..packing.settings import PackSettings
 from ..packing.tables import count_records
@@ -165,10 +166,12 @@ def _tokenize_now(dataset: Any, encoder: Encoder) -> Any:
     import pyarrow as pa
 
     notes: list[Outcomes] = []
+    unknown: list[UnknownTokens] = []
 
     def encode(table: Any, indices: list[int]) -> Any:
         samples = encoder(table, indices[0])
         notes.append(count_notes(samples, indices[0], samples.ids.lengths > 0))
+        unknown.append(samples.unknown)
         offsets = samples.ids.offsets.astype("int32")
         lists = [pa.ListArray.from_arrays(offsets, values) for values in (samples.ids.values, samples.labels)]
         return pa.table(lists, names=TOKEN_COLUMNS)
@@ -183,4 +186,6 @@ def _tokenize_now(dataset: Any, encoder: Encoder) -> Any:
     )
     for line in outcome_lines(total_outcomes(notes), len(dataset)):
         warn(line)
+    if problem := sum(unknown, UnknownTokens()).problem(encoder.tokenizer.name):
+        warn(problem)
     return tokenized.with_format(None)

@@ -45,12 +45,14 @@ def test_each_command_warns_once_of_unknown_tokens(cli, tmp_path, command):
         assert "unknown" not in cli(*arguments, "--tokenizer", MULTILINGUAL).err
 
 
-def test_pack_counts_the_samples_with_many_unknown_tokens(cli, tmp_path):
-    (data := tmp_path / "texts.csv").write_text(f"text\nBees make honey\n蜜蜂酿造蜂蜜\n{'bee ' * 40}蜜\n", "utf-8")
-    arguments = "pack", data, "--template", "text", "--seq-length", 64, "--out", tmp_path / "out", "--overwrite"
-    warned = cli(*arguments, "--tokenizer", BERT).err
-    assert "1 of 3 samples kept, though over 5% of their tokens are unknown" in warned and "record 2" in warned
-    assert "unknown" not in cli(*arguments, "--tokenizer", MULTILINGUAL).err
+def test_pack_warns_of_unknown_tokens_by_their_share_of_all_the_data(cli, tmp_path):
+    def warned(english_words, tokenizer):
+        (data := tmp_path / "texts.csv").write_text(f"text\n蜜蜂酿造蜂蜜\n{'bee ' * english_words}\n", "utf-8")
+        out = "--out", tmp_path / "out", "--overwrite"
+        return cli("pack", data, "--template", "text", "--seq-length", 256, "--tokenizer", tokenizer, *out).err
+
+    assert "30% of the tokens are unknown" in warned(10, BERT)
+    assert "unknown" not in warned(200, BERT) + warned(10, MULTILINGUAL)
 
 
 def test_the_module_counts_unknown_tokens_and_its_audit_promises_no_score(cli, tmp_path):
