@@ -26,6 +26,7 @@ _LIST_FIELDS = {"messages", "input_ids", "labels"}
 # Prose is three words in a row, or a run of a script that has no spaces. Ids, categories and addresses are neither.
 # Quotes and brackets do not count, since a column of objects is stored as JSON.
 _PROSE = r'[^\s"]\s+[^\s"]+\s+[^\s"]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{6}'
+_RECORDS_COMPARED = 100
 _ANYTHING = r'[^\s"\[\]{}]'
 
 
@@ -98,7 +99,7 @@ def template_columns(dataset: Any, template: Template, renamed: Mapping[str, str
     used = {top_column(name, present) for name in columns.values()}
     for name in present:
         if name not in used and _plain(name) not in (*off, *VERDICT_FIELDS):
-            _warn_of_unused(dataset, name, template, [field for field in optional if field not in columns])
+            _warn_of_unused(dataset, name, template, columns, [field for field in optional if field not in columns])
     return columns
 
 
@@ -136,7 +137,9 @@ def _find_columns(
     return {field: found[field] for field in fields if field in found}
 
 
-def _warn_of_unused(dataset: Any, name: str, template: Template, vacant: Sequence[str]) -> None:
+def _warn_of_unused(
+    dataset: Any, name: str, template: Template, columns: Mapping[str, str], vacant: Sequence[str]
+) -> None:
     """Count the records that lose text with this column, and say how to keep it. `vacant` are the unfilled fields."""
     is_known = name in template.left_out
     meant = difflib.get_close_matches(name, vacant, n=1, cutoff=0.75)
@@ -144,12 +147,28 @@ def _warn_of_unused(dataset: Any, name: str, template: Template, vacant: Sequenc
     if not (count := count_records(dataset, name, partial(_holds, _ANYTHING if is_known or meant else _PROSE))):
         return
     is_text = getattr(dataset.features[name], "dtype", None) in ("string", "large_string")
-    if meant or (is_text and not is_known and template.context_field in vacant):
+    if is_text and not meant and _repeats(dataset, name, [columns[field] for field in template.required]):
+        advice = "in the first records it repeats the text that is used, so it is probably not needed"
+    elif meant or (is_text and not is_known and template.context_field in vacant):
         field = meant[0] if meant else template.context_field
         advice = f"to use it as the {field}, pass {argument('columns', {field: name})}"
     else:
         advice = f"the {template.name} layout has no place for it, so to keep it, join it to {template.required[0]!r}"
     warn(f"the column {name!r} is left out of {count:,} of {counted(len(dataset), 'record')}; {advice}")
+
+
+def _repeats(dataset: Any, name: str, used: Sequence[str]) -> bool:
+    """Whether a column copies one of the used texts, as `prompt` does beside `messages`, or joins them all."""
+    first = dataset.with_format("arrow")[:_RECORDS_COMPARED]
+    pairs = [(row[name], [text for one in used for text in _texts(lookup(row, one))]) for row in rows_of(first)]
+    copies = [own.strip() in texts or all(text in own for text in texts) for own, texts in pairs if own and texts]
+    return bool(copies) and all(copies)
+
+
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, dict | list):
+        return [text for item in (value.values() if isinstance(value, dict) else value) for text in _texts(item)]
+    return [value.strip()] if isinstance(value, str) else []
 
 
 def _holds(pattern: str, values: Any) -> Array:

@@ -131,6 +131,18 @@ def test_unused_text_is_counted_with_the_option_that_keeps_it_and_ids_are_not(pa
     assert "The mill opened in 1874." in texts("out")[0][0]
 
 
+@pytest.mark.parametrize(
+    ("template", "record"),
+    [
+        ("alpaca", {"instruction": "Name a colour.", "output": "Red.", "text": "Task: Name a colour. Reply: Red."}),
+        ("chat", {"prompt": "Name a colour.", "messages": [{"human": "Name a colour.", "assistant": "Red."}]}),
+    ],
+)
+def test_a_column_that_repeats_the_used_text_is_not_advised_as_more_input(pack, template, record):
+    warned = pack(write_jsonl("a.jsonl", [record]), template).err
+    assert "is left out of 1 of 1 record" in warned and "probably not needed" in warned and "--column" not in warned
+
+
 def test_a_column_that_is_empty_or_switched_off_gets_no_notice(pack):
     write_jsonl("a.jsonl", [{"instruction": "Add.", "input": "two and three", "output": "5", "history": []}])
     assert pack("a.jsonl", "alpaca", "--column", "input=").err == ""
