@@ -1,7 +1,8 @@
-"""What calamine does not tell about a zipped workbook: how far its sheets reach, and the merges of .xlsb and .ods.
+"""Find a workbook's stray cells and merged ranges, by looking into its zip archive before calamine reads it.
 
-calamine sets memory aside for the whole rectangle around a sheet's cells, and ends the process if there is none. So a
-stray cell must be found before it opens the sheet. Rows and columns count from 0.
+calamine, the library that `workbooks.py` reads with, sets memory aside for the whole rectangle around a sheet's cells,
+and ends the process if there is none. So one cell far from the rest must be refused first. It also gives no merges for
+.xlsb and .ods, so those are read here. Rows and columns count from 0.
 """
 
 from __future__ import annotations

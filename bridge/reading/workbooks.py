@@ -1,4 +1,7 @@
-"""Records from Excel and OpenDocument workbooks. Their sheets are held in memory while they are read."""
+"""Read an Excel or OpenDocument workbook as records: choose the sheet, find its header, and fill merged cells.
+
+The sheets are held in memory while they are read. A cell gives its stored value, without the format that shows it.
+"""
 
 from __future__ import annotations
 
@@ -69,7 +72,7 @@ def workbook_records(content: Content, fields: Vocabulary) -> Iterator[Record]:
     header, end = sheet.header(start, fields)
     used = set(_used(header, fields))
     # A row that only continues the merged fields above it is no record of its own.
-    merged = {at: sheet.own_columns(at) for at, columns in sheet.carried.items() if at >= end and columns & used}
+    merged = {at: sheet.own_columns(at) for at in sheet.carried if at >= end}
     spare = {at for at, own in merged.items() if not own & used}
     if remarks := [at for at in spare if merged[at]]:
         content.warn(

@@ -118,6 +118,11 @@ def test_a_merged_context_serves_each_of_its_questions_and_may_have_a_spare_row(
     assert questions(rows, "A2:A5") == [WHERE, WHO, ("Other", "What?", [("Other", -1)])]
 
 
+def test_a_blank_row_under_a_merge_in_an_unused_column_is_no_record(questions):
+    rows = [[*HEADER, "topic"], [KILN, "Where?", "Ghent", "Kilns"], [], [KILN, "Who?", "Anna"]]
+    assert questions(rows, "D2:D4") == [WHERE, WHO]
+
+
 def test_a_merged_answer_serves_each_of_its_questions(questions):
     rows = [HEADER, [KILN, "Where?", "Ghent"], [KILN, "Which city?"]]
     assert questions(rows, "C2:C3") == [WHERE, (KILN, "Which city?", [("Ghent", -1)])]
