@@ -1,4 +1,7 @@
-"""Checks on a caller's arguments. Importing them loads nothing heavy."""
+"""Check the paths, choices and whole numbers that callers pass, so that a wrong one gets an error that names it.
+
+Settings and commands use these before any work starts, so this file imports nothing heavy.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,8 @@
-"""Find text that is nearly the answer: a changed or missing letter, a dropped sign, or an added article.
+"""Repair an answer whose text differs a little from the context at its offset, as "tie" does from "time".
 
-It is only ever looked for at given starts. Over a whole context, something is nearly any short answer.
+The difference may be a changed or missing letter, a dropped sign, or an added article. `nearly_at` looks only at the
+starts that it is given, since somewhere in a whole context there is a near match for any short answer.
+`may_be_another_fact` tells a slip from a difference that may be meant, such as 1990 and 1991.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""The short account that ends `prepare` and `export`, and opens `audit`."""
+"""Print an `Account`: the table of questions read, repaired and unplaced that `prepare`, `export` and `audit` show.
+
+It also gives the same counts for `--json`, and the advice that follows from them for training.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The account of a run: what became of every question."""
+"""`Account`: the counts that say what became of a source's questions, such as how many were repaired or unplaced.
+
+The cache and exports store it and commands print it, so that no question is changed or lost without a word. This file
+also has the phrase for each count, and the conversion to and from a manifest.
+"""
 
 from __future__ import annotations
 
