@@ -5,7 +5,9 @@ A piece is a whole sample or a part of one. It is three numbers, so no token mov
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -79,15 +81,20 @@ def _read_tokens(pieces: Array, firsts: Array, folder: Path) -> Array:
     sizes, starts = ((pieces[order, column] * _PAIR.itemsize).tolist() for column in (LENGTH, START))
     used, counts = np.unique(shards, return_counts=True)
     bounds, blocks = offsets_of(counts).tolist(), list[bytes]()
+    # Windows has no `pread`. Elsewhere it halves the system calls, at each of which a thread gives up the GIL.
+    read_at = getattr(os, "pread", _seek_and_read)
     for shard, low, high in zip(used.tolist(), bounds, bounds[1:], strict=False):
         with open(token_file(folder, shard), "rb", buffering=0) as file:
-            for start, size in zip(starts[low:high], sizes[low:high], strict=True):
-                file.seek(start)
-                blocks.append(file.read(size))
+            blocks += map(read_at, repeat(file.fileno()), sizes[low:high], starts[low:high])
     content = b"".join(map(blocks.__getitem__, np.argsort(order).tolist()))
     if len(content) != sum(sizes):
         raise DataError(f"a file in {folder} was cut while it was in use; run again")
     return np.frombuffer(content, _PAIR)
+
+
+def _seek_and_read(descriptor: int, size: int, start: int) -> bytes:
+    os.lseek(descriptor, start, os.SEEK_SET)
+    return os.read(descriptor, size)
 
 
 def _padded_table(rows: Ragged, pairs: Array, settings: PackSettings) -> Any:
