@@ -16,6 +16,7 @@ import numpy as np
 
 from bridge.arguments import check_whole
 from bridge.errors import DataError, counted, warn
+from bridge.models.unknown_tokens import UnknownTokens
 from bridge.progress import Advance
 from bridge.ragged import Array
 from bridge.stream import Arrays
@@ -28,6 +29,7 @@ from .evaluation.model_outputs import usable
 from .evaluation.scoring import Answer, Predictions
 from .examples import Examples, Gold, Question
 from .features.build import featurize, template_for, tokenize_examples
+from .features.cache import count_unknown
 from .features.pair_template import PairTemplate
 from .features.preprocessing import Preprocessing
 from .features.windows import with_room
@@ -36,6 +38,8 @@ from .settings import DEFAULT_MAX_WINDOWS_PER_ROW
 Texts = str | Sequence[str]
 
 _QUESTIONS_PER_SHARD = 1024
+# In one short text, an emoji or two are a high share of the tokens, though the model suits the language.
+_FEW_UNKNOWN_TOKENS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,13 +77,17 @@ class LoadedModel:
         self, question: Texts, context: Texts, options: ScoreOptions, batch_size: int | None
     ) -> Iterator[tuple[Examples, WindowSpans]]:
         """Pair the texts, and give each shard of the pairs with its windows' best spans."""
-        pairs, cut = _paired(question, context), 0
+        pairs, tokenizer = _paired(question, context), self.preprocessing.tokenizer
+        cut, unknown = 0, UnknownTokens()
         for first in range(0, len(pairs), _QUESTIONS_PER_SHARD):
             examples = _examples(pairs[first : first + _QUESTIONS_PER_SHARD], first)
             spans = self.spans(examples, options, batch_size)
             cut += spans.features.account.questions_cut
+            unknown += count_unknown(spans.features, tokenizer)
             yield examples, spans
         self.warn_of_cut_questions(cut)
+        if unknown.count > _FEW_UNKNOWN_TOKENS:
+            unknown.warn_if_high("the questions and contexts", tokenizer.name)
 
     def spans(
         self, examples: Examples, options: ScoreOptions, batch_size: int | None, advance: Advance = lambda _done: None

@@ -28,7 +28,7 @@ def as_lists(arrays):
 
 
 def test_every_kind_that_users_keep_has_a_fixture():
-    assert {read_manifest(folder)["kind"] for folder in FOLDERS} == FORMAT_VERSIONS.keys() - {"tokenizer", "onnx"}
+    assert {read_manifest(folder)["kind"] for folder in FOLDERS} == FORMAT_VERSIONS.keys() - {"tokenizer"}
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
@@ -54,6 +54,12 @@ def test_the_cache_with_an_audits_columns_opens():
     assert rows["input_ids"].tolist() == [[101, 2040, 1029, 102, 2009, 2003, 15262, 1012, 102, 0, 0, 0]]
     assert (rows["start_positions"].tolist(), rows["end_positions"].tolist()) == ([6], [6])
     assert (audit.given_starts.tolist(), audit.placed_spans.tolist()) == ([4], [[6, 9]])
+
+
+def test_the_cache_that_stores_notes_by_code_opens():
+    (folder,) = STORED.parent.glob("cache-0.2/features/*")
+    notes = Features.open(folder, read_manifest(folder, "features")).account.notes
+    assert notes == {"questions with no id, named by their position": 1, "answers stored as numbers, read as text": 1}
 
 
 @pytest.mark.parametrize("name", ["export", "export-packed"])

@@ -93,6 +93,14 @@ def test_threads_share_one_and_odd_texts_are_answered(tmp_path):
     assert answerer.answer([], []) == []
 
 
+def test_a_text_that_the_tokenizer_cannot_read_warns_but_an_emoji_does_not(tmp_path):
+    answerer = Answerer(tiny(tmp_path / "model.onnx"))
+    assert answerer.answer("Who?", "Ada 🎉").text
+    for ask in (answerer.answer, answerer):
+        with pytest.warns(DataWarning, match="of the tokens are unknown to letters"):
+            ask("卢浮宫在哪里", "卢浮宫是巴黎的一座博物馆")
+
+
 def test_the_models_threshold_holds_unless_one_is_given(tmp_path):
     folder = tiny_folder(tmp_path / "model")
     config = json.loads((folder / "config.json").read_text())
@@ -152,19 +160,38 @@ def test_a_folder_is_converted_once_and_again_after_training(tmp_path, cli, monk
     assert in_use.answer("Who?", "Ada.").text
 
 
-def test_a_hub_name_is_converted_again_for_a_new_commit(tmp_path, monkeypatch):
+@pytest.fixture
+def publish(tmp_path, monkeypatch):
+    """Make a folder the newest commit of team/model, in the hub client's own cache."""
     from huggingface_hub import constants
 
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    repository, answers = tmp_path / "hub/models--team--model", []
+    repository = tmp_path / "hub/models--team--model"
     (repository / "refs").mkdir(parents=True)
+
+    def commit(folder, name):
+        shutil.copytree(folder, repository / "snapshots" / name)
+        (repository / "refs/main").write_text(name)
+
+    return commit
+
+
+def test_a_hub_name_is_converted_again_for_a_new_commit(publish):
+    answers = []
     for commit, family in (("a" * 40, "roberta"), ("b" * 40, "distilbert")):
-        shutil.copytree(STORED / "checkpoints" / family, repository / "snapshots" / commit)
-        (repository / "refs/main").write_text(commit)
+        publish(STORED / "checkpoints" / family, commit)
         answers.append(Answerer("team/model", tokenizer=letters()).answer("Who?", CONTEXTS[0]))
     assert answers[0] != answers[1]
     assert Answerer(f"team/model@{'a' * 40}", tokenizer=letters()).answer("Who?", CONTEXTS[0]) == answers[0]
+
+
+def test_a_stored_cache_answers_without_converting(publish, cache, tmp_path, monkeypatch):
+    expected = Answerer(STORED / "saved-roberta-v1", cache_dir=tmp_path / "new").answer(QUESTIONS, CONTEXTS)
+    publish(STORED / "saved-roberta-v1", "a" * 40)
+    shutil.copytree(STORED.parent / "cache-0.2", cache)
+    monkeypatch.delattr(model_cache, "convert")
+    assert_same(Answerer("team/model").answer(QUESTIONS, CONTEXTS), expected)
 
 
 def test_a_damaged_entry_is_rebuilt_and_a_failed_conversion_leaves_none(tmp_path, cache, monkeypatch):
