@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -108,12 +109,13 @@ def _warn_of_refusals(out: Path, bucket: Manifest, model: Path | None) -> None:
     """Warn of whatever in the printed commands Ascend's tools would refuse or misread."""
     if "," in str(out) or ".bin" in str(out):
         warning(f"runners misread a path with a comma or .bin in it; rename {out} before you run them")
-    for path in (out, _DEVICE_RESULTS, *([model] if model else [])):
-        if odd := _ODD_CHARACTER.search(whole := Path(os.path.abspath(path)).as_posix()):
-            warning(
-                f"Ascend's tools may refuse {whole} for its {odd[0]!r}; use letters, digits and _ . - in paths there"
-            )
-            break
+    # The export is complete, so a working folder that has been deleted must not turn this advice into a failure.
+    with suppress(FileNotFoundError):
+        for path in filter(None, (out, model, _DEVICE_RESULTS)):
+            if odd := _ODD_CHARACTER.search(whole := Path(os.path.abspath(path)).as_posix()):
+                advice = "use letters, digits and _ . - in paths there"
+                warning(f"Ascend's tools may refuse {whole} for its {odd[0]!r}; {advice}")
+                break
     if _DEVICE_RESULTS.is_dir() and _DEVICE_RESULTS.stat().st_mode & 0o777 & ~_WIDEST_PERMISSIONS:
         warning(f"ais_bench may refuse {_DEVICE_RESULTS}, which others can use; run: chmod 750 {_DEVICE_RESULTS}")
     for name in bucket["model"]["inputs"] if model else ():

@@ -40,6 +40,11 @@ def test_another_library_that_asks_for_a_deleted_working_folder(cli, in_deleted_
     assert DELETED in cli("verify", tmp_path, status=1).err
 
 
+def test_an_export_to_an_absolute_path_needs_no_working_folder(cli, in_deleted_folder, tmp_path):
+    cli("export", "synthetic:count=1", "--out", tmp_path / "out", "--cache-dir", tmp_path / "cache")
+    assert bridge.verify(tmp_path / "out") == []
+
+
 def test_the_library_needs_the_working_folder_only_for_relative_paths(in_deleted_folder, tmp_path):
     with pytest.raises(bridge.DataError, match=DELETED):
         bridge.export(bridge.from_numpy([1]), "out")
