@@ -19,6 +19,7 @@ MODULES = ("squad_data", "squad_data.keras", "squad_data.graphcore", "bridge", "
 # Not exported by name, but handed to users.
 RESULTS = (
     "squad_data.features.account.Account",
+    "squad_data.conversion.Conversion",
     "squad_data.evaluation.decoding.Span",
     "squad_data.evaluation.export_scores.ExportScores",
     "squad_data.evaluation.export_scores.ScoredRun",
@@ -47,7 +48,7 @@ def members(name, value):
     for field in dataclasses.fields(value) if dataclasses.is_dataclass(value) else ():
         yield f"{name}.{field.name}"
     for attribute, member in vars(value).items():
-        if attribute == "__init__" or not attribute.startswith("_"):
+        if attribute in ("__init__", "__call__") or not attribute.startswith("_"):
             method = getattr(value, attribute)
             yield from (
                 parameters(f"{name}.{attribute}", method)
