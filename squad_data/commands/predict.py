@@ -22,7 +22,7 @@ from .score import language_option, max_answer_length_option, report_option, rul
 @click.option("--model", required=True, help="A Hugging Face name or folder, an ONNX file or a .keras file.")
 @click.option("--out", type=options.PATH, help="Your rows with their answers (.xlsx, .csv, .jsonl), or official .json.")
 @report_option
-@click.option("--quantize", type=click.Choice(["int8"]), help="Several times as fast on a CPU; changes some answers.")
+@click.option("--quantize", type=click.Choice(["int8"]), help="Faster on a CPU, but changes some answers.")
 @click.option("--provider", metavar="NAME", help="ONNX Runtime's execution provider, such as cuda. Default: the CPU.")
 @click.option("--batch-size", type=options.POSITIVE, help="Windows to run at once. Default: 1 on a CPU, and else 8.")
 @click.option(

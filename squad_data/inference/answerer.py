@@ -28,7 +28,7 @@ class Answerer:
         model: A Hugging Face name with an optional `@REVISION`, a transformers folder or, with Keras installed, a
             .keras file. These are converted once, and kept in the cache. An ONNX file is used as it is.
         tokenizer: The model's tokenizer, where it does not carry one, as in an ONNX file from another tool.
-        quantize: "int8" is several times as fast on a CPU, and changes some answers.
+        quantize: "int8" is faster on a CPU, and changes some answers.
         provider: ONNX Runtime's execution provider, such as "cuda". The default is the CPU.
         max_length: The tokens in a window. This and the next three default to the model's own.
         stride: The tokens that neighbouring windows share.
