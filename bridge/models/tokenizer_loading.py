@@ -6,6 +6,7 @@ Importing transformers takes seconds, so `tokenizer_files` calls this once for e
 from __future__ import annotations
 
 import json
+import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.util import find_spec
@@ -29,6 +30,9 @@ _BERT_SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]")
 _WORD = re.compile(r"[^\W\d_]+")
 # The share of words with a capital above which a vocabulary is cased. An uncased one may have a few, added by hand.
 _CASED_SHARE = 0.01
+
+# On its import, transformers says that models need PyTorch. Ours do not, and the notice would send users to install it.
+logging.getLogger("transformers").addFilter(lambda record: not record.getMessage().startswith("PyTorch was not found"))
 
 
 def from_transformers(name: TokenizerName, commit: str | None, trust_remote_code: bool) -> Any:

@@ -62,7 +62,7 @@ def wheel(clone):
 
 def test_the_wheel_ships_types_and_templates_and_no_more(wheel, clone):
     tracked = call("git", "ls-files", "bridge", "squad_data", cwd=clone).split()
-    assert {"bridge/py.typed", "squad_data/py.typed", "squad_data/pages/page.css"} < set(tracked)
+    assert {"bridge/py.typed", "squad_data/py.typed", "squad_data/display/page.css"} < set(tracked)
     assert sorted(name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name) == sorted(tracked)
 
 

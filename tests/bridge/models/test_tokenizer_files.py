@@ -1,5 +1,7 @@
 import io
 import json
+import os
+import subprocess
 import sys
 import warnings
 from dataclasses import replace
@@ -201,3 +203,11 @@ def test_a_left_padding_tokenizer_warns_of_question_first_even_from_the_cache():
     with warnings.catch_warnings():
         warnings.simplefilter("error", DataWarning)
         SquadDataModule(validation=rows, tokenizer=tokenizer, order="context-first").predict_stream()
+
+
+def test_the_first_use_of_a_tokenizer_does_not_ask_for_pytorch():
+    script = "import bridge.models.tokenizer_files, transformers"
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("TRANSFORMERS_")}
+    assert (
+        subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, check=True).stderr == b""
+    )
