@@ -17,6 +17,7 @@ from .fields import Fields
 from .origins import Origin
 
 _HUGGING_FACE_KINDS = ("Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict")
+_LABEL_FIELDS = ("answers", "answer_text", "answer_start", "is_impossible")
 # Contexts can be long, and each row holds its own copy.
 _BATCH_ROWS = 128
 
@@ -55,7 +56,14 @@ def _dict_records(source: Mapping[str, Any], fields: Fields) -> Iterator[Record]
     """A document or a record, or columns as a slice of a Hugging Face data set gives them."""
     if not isinstance(fields.of(source).get("context"), list):
         return iter([("", "", source)])
-    columns = {key: column for key, column in source.items() if isinstance(column, list)}
+    columns = {
+        key: value
+        for key, value in source.items()
+        if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0)
+    }
+    for key, value in source.items():
+        if key not in columns and value is not None and fields.field_of(key) in _LABEL_FIELDS:
+            raise DataError(f"the dict's {key!r} must be a list with one item for each context")
     if len(set(map(len, columns.values()))) > 1:
         raise DataError("the dict's columns differ in length")
     return numbered(_rows(columns))

@@ -1,5 +1,7 @@
 import json
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from bridge.errors import DataError, DataWarning, SettingsError
@@ -29,6 +31,15 @@ def test_python_objects(make):
     assert source.fingerprint
     assert open_source(source) is source
     assert read(source) == ROWS
+
+
+@pytest.mark.parametrize("column", [tuple, np.array, pd.Series])
+def test_no_column_of_a_dict_is_passed_over(column):
+    texts = {"context": ["a b a", "c d"], "question": ["Which?", "What?"]}
+    labels = {"id": [7, 8], "answer": ["a", ""], "answer_start": [4, -1], "is_impossible": [False, True]}
+    assert read(texts | {key: column(values) for key, values in labels.items()}) == read(texts | labels)
+    with pytest.raises(DataError, match="'answers' must be a list"):
+        read(texts | {"answers": {"text": column(["a", "d"]), "answer_start": column([4, 2])}})
 
 
 def test_other_objects_are_refused():
