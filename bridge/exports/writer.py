@@ -41,7 +41,11 @@ class _BatchRange:
     stop: int
 
     def __iter__(self) -> Iterator[Batch]:
-        return self.stream.batches(self.start, self.stop)
+        for batch in self.stream.batches(self.start, self.stop):
+            # An export records only its number of rows, so filler before the end would be read back as real rows.
+            if batch.rows < self.stream.batch_size and batch.index + 1 != self.stream.count:
+                raise DataError(f"batch {batch.index} is short, and only the last may be; rebatch the stream first")
+            yield batch
 
 
 def export(
@@ -95,7 +99,7 @@ def write_export(
 ) -> Manifest:
     """Carry out a plan. The other arguments and the result are those of `export`."""
     layout, size = plan.layout, plan.batch_size
-    if not stream.random_access or size != stream.batch_size:
+    if not stream.random_access or stream.count is None or size != stream.batch_size:
         stream = stream.rebatch(size, "keep")
     of_model = _model_description(plan, stream, plan.model) if plan.model else {}
     attachments = dict(attachments or {})

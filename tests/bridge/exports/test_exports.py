@@ -1,5 +1,6 @@
 import os
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -40,6 +41,17 @@ def simple():
 def results(tmp_path):
     bridge.export(simple(), tmp_path / "out")
     return run_device(tmp_path / "out", tmp_path / "results", lambda x, y: [x.astype("f4"), y.astype("f4")])
+
+
+def test_a_short_batch_before_the_last_is_never_filled(tmp_path):
+    batches = [bridge.Batch(0, {"x": np.arange(3)}, 3), bridge.Batch(1, {"x": np.arange(3, 7)}, 4)]
+    spec = (bridge.Column("x", np.dtype("int64"), ()),)
+    stream = bridge.BatchStream(spec, 4, lambda start: iter(batches[start:]), count=2, random_access=True)
+    with pytest.raises(DataError, match="batch 0 is short"):
+        bridge.export(stream, tmp_path / "out")
+    for regrouped in (stream.rebatch(4), replace(stream, count=None)):
+        bridge.export(regrouped, tmp_path / "out", overwrite=True)
+        assert bridge.read_export(tmp_path / "out")["x"].tolist() == list(range(7))
 
 
 def test_the_built_in_layouts_are_the_six_that_runners_expect(tmp_path):
