@@ -148,10 +148,8 @@ def _table_rows(graph: Any, inputs: Iterable[Tensor], tables: dict[str, int]) ->
                 found.setdefault(origins[ids], tables[table])
         if node.op_type in _PASS_TABLES_ON and reads.get(0) in tables:
             tables |= dict.fromkeys(node.output, tables[reads[0]])
-        if (
-            node.op_type in _PASS_IDS_ON
-            and len(sources := {origins[name] for name in node.input if name in origins}) == 1
-        ):
+        sources = {origins[name] for name in node.input if name in origins}
+        if node.op_type in _PASS_IDS_ON and len(sources) == 1:
             origins |= dict.fromkeys(node.output, sources.pop())
     return found
 

@@ -152,10 +152,8 @@ class Cursor:
         """Count the lines on from the latest mark, which is never further on than `at`."""
         position, lines, line_start = self._latest
         if (newline := self._text.rfind("\n", position - self._dropped, at)) >= 0:
-            lines, line_start = (
-                lines + self._text.count("\n", position - self._dropped, at),
-                self._dropped + newline + 1,
-            )
+            lines += self._text.count("\n", position - self._dropped, at)
+            line_start = self._dropped + newline + 1
         self._latest = Mark(self._dropped + at, lines, line_start)
         return self._latest
 

@@ -25,7 +25,7 @@ _LONGEST_HEADER = 100_000
 
 
 @dataclass(frozen=True)
-class _Header:
+class _HeaderLine:
     line: int
     separator: str
     cells: list[str]
@@ -39,7 +39,7 @@ def csv_records(file: Content, fields: Vocabulary) -> Iterator[Record]:
     return table_records(header.cells, _csv_rows(file, header, quoted=not _is_unquoted_tsv(file, header)), fields)
 
 
-def _find_header(file: Content, fields: Vocabulary) -> _Header:
+def _find_header(file: Content, fields: Vocabulary) -> _HeaderLine:
     """The first line that names the required fields, under any separator."""
     separators, number = _SEPARATORS, 0
     rows: list[tuple[str, list[str]]] = []
@@ -57,7 +57,7 @@ def _find_header(file: Content, fields: Vocabulary) -> _Header:
                 # In a table of one column, a title looks like any row.
                 if fields.is_header(cells) and (len(cells) > 1 or not titles):
                     report_titles(file, titles)
-                    return _Header(number, separator, cells, spaced)
+                    return _HeaderLine(number, separator, cells, spaced)
                 if len(cells) > 1:
                     rows.append((f"line {number}", cells))
         if line.strip(f'{separators}" \r\n'):
@@ -65,7 +65,7 @@ def _find_header(file: Content, fields: Vocabulary) -> _Header:
     raise no_header(file.name, rows, number <= limits.MAX_LINES_ABOVE_HEADER, fields)
 
 
-def _csv_rows(file: Content, header: _Header, quoted: bool) -> Iterator[tuple[str, list[str]]]:
+def _csv_rows(file: Content, header: _HeaderLine, quoted: bool) -> Iterator[tuple[str, list[str]]]:
     """Each row below the header, with the line that it starts on."""
     line, size = header.line + 1, 0
 
@@ -96,7 +96,7 @@ def _csv_rows(file: Content, header: _Header, quoted: bool) -> Iterator[tuple[st
         ) from None
 
 
-def _is_unquoted_tsv(file: Content, header: _Header) -> bool:
+def _is_unquoted_tsv(file: Content, header: _HeaderLine) -> bool:
     """Scripts often join cells with tabs and quote nothing, so a quote that opens a cell is then part of its text.
 
     That is so if every line is a whole row, and some cell opens with a quote as no quoted cell would.

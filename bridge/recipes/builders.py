@@ -113,9 +113,8 @@ def _report_selection(arguments: Mapping[str, Any], splits: Mapping[str, Sequenc
     folder = as_path(Path(root, arguments.get("data_dir") or ""))
     if "data_files" in arguments:
         for pattern in _patterns(arguments["data_files"]):
-            if "://" not in pattern and not matches_of(
-                os.path.join(glob.escape(str(folder)), os.path.expanduser(pattern))
-            ):
+            in_folder = os.path.join(glob.escape(str(folder)), os.path.expanduser(pattern))
+            if "://" not in pattern and not matches_of(in_folder):
                 warn(f"{pattern} in data_files matches no file")
     # A name chooses some of a folder's files, through its README.md.
     elif not arguments.get("name"):

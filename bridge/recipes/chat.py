@@ -77,20 +77,20 @@ def _render(
     if not learned:
         return UNWANTED if replies else Rendered("", ())
 
-    layout = _LocatedTurns(template, turns, variables, learned)
+    located = _LocatedTurns(template, turns, variables, learned)
     if template.finds_special_token(repr([[*vars(turn).values()] for turn in turns] + [variables])):
         notes.add("special_token")
-    if LONE_SURROGATE.search(layout.text):
+    if LONE_SURROGATE.search(located.text):
         raise DataError("the JSON in one of its texts holds half of a surrogate pair; remove it")
-    if any(name.startswith("call") and int(float(name[4:])) in learned for name in layout.left_out):
+    if any(name.startswith(f"call{at}.") for name in located.left_out for at in learned):
         raise DataError("the chat template leaves out tool_calls, so they would be lost; use one that renders them")
-    notes |= {"reasoning_left_out" if name.startswith("reasoning") else "text_left_out" for name in layout.left_out}
-    spans = tuple((layout.start_of(at), layout.end_of(at)) for at in learned)
+    notes |= {"reasoning_left_out" if name.startswith("reasoning") else "text_left_out" for name in located.left_out}
+    spans = tuple((located.start_of(at), located.end_of(at)) for at in learned)
     for at, (start, end) in zip(learned, spans, strict=True):
         if not 0 <= start < end:
             raise DataError(f"the chat template rewrites turn {at + 1}, so its tokens cannot be told from the prompt's")
-    is_open = learned[-1] == len(turns) - 1 and not layout.text.endswith(template.special_tokens, 0, spans[-1][1])
-    return Rendered(layout.text, spans, add_start=False, add_end=is_open, notes=frozenset(notes))
+    is_open = learned[-1] == len(turns) - 1 and not located.text.endswith(template.special_tokens, 0, spans[-1][1])
+    return Rendered(located.text, spans, add_start=False, add_end=is_open, notes=frozenset(notes))
 
 
 def _has_content(turn: Turn) -> bool:

@@ -125,9 +125,8 @@ def _read_with_bases(path: Path, opened: list[Path]) -> dict[str, Any]:
     config, base = read_yaml(path), dict[str, Any]()
     names = config.pop("base_config", None) or []
     for name in names if isinstance(names, list) else [names]:
-        base |= _read_with_bases(
-            path.parent / (setting({"base_config": name}, "base_config", str, str(path)) or ""), opened
-        )
+        checked = setting({"base_config": name}, "base_config", str, str(path)) or ""
+        base |= _read_with_bases(path.parent / checked, opened)
     return _merged(base, config)
 
 

@@ -141,10 +141,8 @@ def _are_text_parts(content: Any) -> bool:
 def _add_parts(turn: Turn, parts: list[Any]) -> None:
     parts = [part if isinstance(part, dict) else {"text": part} for part in parts]
     for part in parts:
-        kind, text = (
-            str(part.get("type") or "text"),
-            _first_present(part, ("text", "value", "content", *REASONING_KEYS)),
-        )
+        kind = str(part.get("type") or "text")
+        text = _first_present(part, ("text", "value", "content", *REASONING_KEYS))
         if kind == "tool_call":
             turn.calls += _calls(text)
         elif kind in REASONING_KEYS and isinstance(text, str):

@@ -126,9 +126,8 @@ def handler_for(step: Step, recipe: Recipe, options: Options) -> Callable[[Any],
                 elif any("__call__" in vars(base) for base in handler.__mro__):
                     result = handler(**settings)(dataset)
                 else:
-                    result = handler(HandlerSettings(settings, type=step.name), packing=recipe.packing_mode).handle(
-                        dataset
-                    )
+                    config = HandlerSettings(settings, type=step.name)
+                    result = handler(config, packing=recipe.packing_mode).handle(dataset)
             except BridgeError:
                 raise
             except Exception as error:  # a user's code can raise anything

@@ -150,9 +150,8 @@ class _Loader:
         encoding, field = self._options.encoding or builder.option("encoding"), builder.option("field")
         if not self._reading_step:
             return self._read([(file, "all") for file in files], encoding, field, usual="all")
-        columns = ({"data": field} if field not in (None, "data") else {}) | self._options.columns_of(
-            self._reading_step
-        )
+        container = {} if field in (None, "data") else {"data": field}
+        columns = container | self._options.columns_of(self._reading_step)
         paths = [file.path for file in files]
         return read_by_template(
             paths, None, self._reading_step, self._options, encoding=encoding, columns=columns, limit=self._most_records

@@ -17,6 +17,7 @@ from ..exports.layouts import DEFAULT_LAYOUT, layout_for, numbered_destinations
 from ..exports.plan import ExportOptions, ExportPlan, plan_export
 from ..exports.writer import write_export
 from ..ordering import draws
+from ..packing.reader import from_packed
 from ..reading.inputs import InputFile, unchanged
 from ..reading.splits import has_saved_splits, is_saved, open_saved, saved_files
 from ..storage.atomic import check_target
@@ -92,8 +93,6 @@ def _open_records(
 
 
 def _open_packed(folder: Path, intake: Intake, batch_size: int) -> BatchStream:
-    from ..packing.reader import from_packed
-
     stream = from_packed(folder, batch_size=batch_size)
     stream = stream.select(*intake.chosen(stream.names, str(folder)))
     if not intake.pad_to and intake.limit is None:

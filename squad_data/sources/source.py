@@ -94,11 +94,12 @@ class Source:
     def shards_with_rows(self) -> Iterator[Examples]:
         """The same questions, each with the source's own rows, for a caller that writes those back."""
         with unchanged((file for origin in self._origins for file in origin.files), finished=True):
-            shards = sharding.read_shards(enumerate(self._parts), self._options, sharding.SHARD_CHARACTERS, True)
+            parts = enumerate(self._parts)
+            shards = sharding.read_shards(parts, self._options, sharding.SHARD_CHARACTERS, keep_rows=True)
             yield from _with_ids(filter(len, shards))
 
     def shown_shards(self, label: str) -> Iterator[Examples]:
-        """The same, under a progress bar."""
+        """Give `shards` under a progress bar."""
         with progress.task(label, *self.extent) as advance:
             yield from self.shards(advance)
 

@@ -23,7 +23,7 @@ _Stretch = tuple[int, int]
 
 
 @dataclass(slots=True)
-class _Paragraph:
+class _DraftParagraph:
     title: bytes
     context: _Stretch
     questions: list[_Stretch] = field(default_factory=list)
@@ -37,8 +37,8 @@ def write_squad(shards: Iterable[Examples], path: str | os.PathLike[str], *, gat
     for each title that it has, where it first occurs, and its later questions move up to it. Unlabelled questions
     have no `answers` key, so that they read back as unlabelled.
     """
-    paragraphs: list[_Paragraph] = []
-    open_paragraphs: dict[tuple[bytes, bytes], _Paragraph] = {}
+    paragraphs: list[_DraftParagraph] = []
+    open_paragraphs: dict[tuple[bytes, bytes], _DraftParagraph] = {}
     any_unanswerable = False
     # The version, and the last question of the first paragraph, are known only at the end: hence the draft.
     with atomic_file(path) as file, tempfile.TemporaryFile() as draft:
@@ -50,7 +50,7 @@ def write_squad(shards: Iterable[Examples], path: str | os.PathLike[str], *, gat
                 if key not in open_paragraphs:
                     if not gather:
                         open_paragraphs.clear()
-                    open_paragraphs[key] = _Paragraph(key[0], _append(draft, context))
+                    open_paragraphs[key] = _DraftParagraph(key[0], _append(draft, context))
                     paragraphs.append(open_paragraphs[key])
                 open_paragraphs[key].questions.append(_append(draft, b",\n   ".join(map(_dump, entries))))
         file.write(b'{"version": "%s", "data": [' % (b"v2.0" if any_unanswerable else b"1.1"))
@@ -88,7 +88,7 @@ def _entries(shard: Examples) -> Iterator[dict[str, Any]]:
         yield entry
 
 
-def _articles(paragraphs: Iterable[_Paragraph], draft: IO[bytes]) -> Iterator[bytes]:
+def _articles(paragraphs: Iterable[_DraftParagraph], draft: IO[bytes]) -> Iterator[bytes]:
     """Yield the text inside `data`, one question a line."""
 
     def read(stretch: _Stretch) -> bytes:
