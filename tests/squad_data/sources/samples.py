@@ -10,6 +10,8 @@ import zipfile
 from collections import namedtuple
 from itertools import groupby
 
+import pytest
+
 from squad_data.examples import Gold
 from squad_data.settings import ReadOptions
 from squad_data.sources import open_source
@@ -249,3 +251,8 @@ FORMS = {
         }
     ),
 }
+
+# Some of the forms have these on purpose. Other tests check the two warnings.
+has_titles_and_other_sheets = pytest.mark.filterwarnings(
+    "ignore:.* left out .* (above the header|other sheet):bridge.DataWarning"
+)

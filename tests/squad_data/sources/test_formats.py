@@ -20,6 +20,7 @@ from tests.squad_data.sources.samples import (
     flat,
     frame,
     gzipped,
+    has_titles_and_other_sheets,
     lines,
     nested,
     notes,
@@ -31,6 +32,7 @@ from tests.squad_data.sources.samples import (
 )
 
 
+@has_titles_and_other_sheets
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_questions_whole_and_in_pieces(form, tmp_path, monkeypatch):
     path = saved(tmp_path, FORMS[form]())
@@ -285,6 +287,7 @@ def test_a_workbooks_numbers_dates_and_merged_cells(tmp_path):
     ]
 
 
+@has_titles_and_other_sheets
 @pytest.mark.parametrize("form", ["zip", "workbook"])
 def test_a_part_can_travel_to_another_process(form, tmp_path):
     parts = parts_of(InputFile.of(saved(tmp_path, FORMS[form]())))

@@ -6,7 +6,19 @@ import pytest
 
 from bridge.errors import BridgeError, DataError
 from bridge.reading import json_cursor, limits
-from tests.squad_data.sources.samples import FORMS, arrow, flat, frame, gzipped, lines, read, saved, table, zipped
+from tests.squad_data.sources.samples import (
+    FORMS,
+    arrow,
+    flat,
+    frame,
+    gzipped,
+    has_titles_and_other_sheets,
+    lines,
+    read,
+    saved,
+    table,
+    zipped,
+)
 
 LONG = [{"context": "x" * 5000, "question": "q"}]
 
@@ -87,6 +99,7 @@ def damaged(content, chance):
     return bytes(content)
 
 
+@has_titles_and_other_sheets
 @pytest.mark.parametrize("form", FORMS)
 def test_damaged_files_give_a_result_or_our_error(form, tmp_path, rounds=40):
     content, chance, refused = FORMS[form](), random.Random(form), 0
