@@ -59,7 +59,7 @@ def _dict_records(source: Mapping[str, Any], fields: Fields) -> Iterator[Record]
     columns = {
         key: value
         for key, value in source.items()
-        if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0)
+        if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
     }
     for key, value in source.items():
         if key not in columns and value is not None and fields.field_of(key) in _LABEL_FIELDS:
