@@ -1,4 +1,4 @@
-"""Check the paths, choices and whole numbers that callers pass, so that a wrong one gets an error that names it.
+"""Check the paths, choices, columns and numbers that callers pass, so that a wrong one gets an error that names it.
 
 Settings and commands use these before any work starts, so this file imports nothing heavy.
 """
@@ -6,12 +6,12 @@ Settings and commands use these before any work starts, so this file imports not
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from .errors import DataError, SettingsError, suggest
+from .errors import DataError, SettingsError, argument, suggest
 
 
 def as_path(name: object) -> Path:
@@ -48,3 +48,12 @@ def check_whole(name: str, value: Any, least: int = 1, most: int | None = None) 
 def settle_whole(settings: object, name: str, least: int = 1, most: int | None = None) -> None:
     """Apply `check_whole` to a field of a frozen dataclass."""
     object.__setattr__(settings, name, check_whole(name, getattr(settings, name), least, most))
+
+
+def check_fields(columns: Mapping[str, str], fields: Collection[str]) -> None:
+    """Check a user's choice of a column for each field, whose two sides are easily swapped."""
+    for field, column in columns.items():
+        if field not in fields:
+            swapped = f"did you mean {argument('columns', {column: field})}?"
+            advice = swapped if column in fields else suggest(field, fields)
+            raise SettingsError(f"{argument('columns', {field: column})} names no field; {advice}")

@@ -120,6 +120,8 @@ class Export:
 
     @classmethod
     def of(cls, folder: Path, manifest: Manifest) -> Export:
+        if manifest["kind"] == "results":
+            raise DataError(f"{folder} holds results; give the export that they were made from in its place")
         if manifest["kind"] not in EXPORT_KINDS:
             raise DataError(f"{folder} is of kind {manifest['kind']!r}, and this needs a folder of kind 'export'")
         if manifest["kind"] == "export":

@@ -42,7 +42,7 @@ def find_run(bucket: ExportFolder, results: Path) -> ResultPaths:
     runs = _runs_in(bucket, own_folder) if "length" in bucket.manifest and own_folder.is_dir() else {}
     runs = runs or others
     if not runs:
-        raise DataError(f"{results} holds no results for {bucket.path}; they are named like {bucket.stem(0)}_0.bin")
+        raise DataError(f"{results} holds no results for {bucket.path}, such as {bucket.stem(0)}_0.bin")
     *earlier, latest = runs
     if earlier and not all(map(_start_time, runs)):
         # A folder that holds only one length cannot be scored, and one that holds two runs itself would not help.

@@ -180,7 +180,8 @@ def read_graph(path: Path) -> Any:
         with open(path, "rb") as file:
             return onnx.ModelProto.FromString(_copy_message(file, os.fstat(file.fileno()).st_size, _MODEL))
     except OSError as error:
-        raise DataError(f"cannot read the model {path}: {error.strerror}") from None
+        advice = "" if path.suffix == ".onnx" else "; if it is a checkpoint, `squad-data convert` makes an ONNX file"
+        raise DataError(f"cannot read the model {path}: {error.strerror}{advice}") from None
     except (DecodeError, ValueError) as error:
         raise DataError(f"{path} is damaged, or is not an ONNX model: {first_line(error)}") from None
 

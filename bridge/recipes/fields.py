@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, SettingsError, argument, counted, suggest, warn
+from ..arguments import check_fields
+from ..errors import DataError, argument, counted, warn
 from ..packing.samples import TOKEN_COLUMNS
 from ..packing.tables import count_records, rows_of
 from ..ragged import Array, owners
@@ -125,9 +126,7 @@ def _find_columns(
 ) -> dict[str, str]:
     """The column for each field that the data has. It may be a dotted name, for a field inside a column."""
     fields = [*required, *optional]
-    for field in renamed:
-        if field not in fields:
-            raise SettingsError(f"there is no field {field!r} to read from a column; {suggest(field, fields)}")
+    check_fields(renamed, fields)
     found = {_plain(name): name for name in present if _plain(name) in fields}
     found |= {field: field for field in fields if field in present} | dict(renamed)
     for field in fields:

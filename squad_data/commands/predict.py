@@ -77,7 +77,7 @@ def command(
         check_report_path(report)
     source, targets = open_source(sources, reading), [path for path in (out, report) if path]
     check_file_targets(targets, [*sources, *source.file_names], overwrite=overwrite)
-    key = AnswerKey.of_source(source, uses_ids=bool(report or (out and out.suffix.lower() == ".json")))
+    key = AnswerKey.of_source(source, uses_ids=out is not None and out.suffix.lower() == ".json")
     key.check_rules(rules)
     if not (targets or key.gold.any()):
         raise click.UsageError(f"{plain(source.name)} has no labels to score against; --out FILE saves the answers")

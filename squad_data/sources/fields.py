@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from bridge.errors import SettingsError, argument, suggest
+from bridge.arguments import check_fields
+from bridge.errors import argument
 from bridge.reading.records import Malformed, WithRepeatedKeys, lookup
 
 from .values import opened, plain_key
@@ -69,11 +70,7 @@ class Fields:
     keeps_rows = False
 
     def __init__(self, columns: Mapping[str, str], tools: Sequence[Naming]) -> None:
-        for field in columns:
-            if field not in USER_FIELDS:
-                raise SettingsError(
-                    f"{argument('columns', {field: columns[field]})} names no field; {suggest(field, USER_FIELDS)}"
-                )
+        check_fields(columns, USER_FIELDS)
         self.columns = dict(columns)
         self.unseen = set(columns)
         """The chosen columns that no record has had so far."""

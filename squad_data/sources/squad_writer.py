@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import IO, Any
 
+from bridge.errors import warn
 from bridge.storage.atomic import atomic_file
 
 from ..examples import Examples, Gold
@@ -37,6 +38,8 @@ def write_squad(shards: Iterable[Examples], path: str | os.PathLike[str], *, gat
     for each title that it has, where it first occurs, and its later questions move up to it. Unlabelled questions
     have no `answers` key, so that they read back as unlabelled.
     """
+    if os.path.splitext(path)[1].lower() not in ("", ".json"):
+        warn(f"{path} is written as SQuAD JSON, despite its name; rename it to end in .json")
     paragraphs: list[_DraftParagraph] = []
     open_paragraphs: dict[tuple[bytes, bytes], _DraftParagraph] = {}
     any_unanswerable = False

@@ -224,6 +224,17 @@ def test_a_devices_model_file_is_named_for_what_it_is(cli, suffix, kind):
     assert (kind in error, "--layout, or --inputs and --dtype" in error, "damaged" in error) == (True, True, False)
 
 
+@pytest.mark.parametrize("name", ["team/model", "."])
+def test_a_checkpoint_in_place_of_an_onnx_file_is_sent_to_convert(cli, name):
+    assert "`squad-data convert`" in cli("export", SOURCE, "--model", name, "--out", "in", status=1).err
+
+
+def test_results_in_place_of_their_export_are_named(cli):
+    cli("export", SOURCE, *SMALL, *MODEL, "--out", "in")
+    cli("run", "in", *MODEL, "--out", "reference")
+    assert "reference holds results; give the export" in cli("score", "reference", "in", status=1).err
+
+
 @pytest.mark.parametrize(("command", "arguments"), [(score, []), (pack, ["a", "--out=b"])])
 def test_advice_on_memory_names_only_the_commands_own_options(cli, monkeypatch, command, arguments):
     def exhausted(**_):

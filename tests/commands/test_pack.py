@@ -111,6 +111,12 @@ def test_a_missing_column_is_an_error_until_it_is_named(pack):
     assert learned() == ["5"]
 
 
+def test_a_column_that_is_given_before_its_field_is_turned_round(pack, cli):
+    write_jsonl("a.jsonl", ALPACA)
+    assert "did you mean --column input=Text?" in pack("a.jsonl", "alpaca", "--column=Text=input", status=2).err
+    assert "did you mean --column context=Text?" in cli("prepare", "a.jsonl", "--column=Text=context", status=2).err
+
+
 def test_context_that_a_layout_leaves_out_is_named(pack):
     write_jsonl("a.jsonl", [{**ALPACA[0], "history": [["Hello.", "Hello."]]}])
     assert "'history' is left out" in pack("a.jsonl", "alpaca").err

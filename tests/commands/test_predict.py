@@ -241,3 +241,9 @@ def test_mistakes_are_found_before_the_model_is_loaded(cli, tmp_path):
         ([bad, "--out", tmp_path / "out.csv"], 1, "line 3"),
     ]:
         assert cause in cli("predict", *arguments, "--model", "missing.onnx", status=status).err
+
+
+def test_rows_with_no_id_warn_only_where_the_answers_are_saved_by_id(cli, tmp_path, model):
+    arguments = ["predict", save(tmp_path / "a.csv", [["question", "context"], ["Who?", "Ada."]]), "--model", model]
+    assert "no id" not in cli(*arguments, "--out", tmp_path / "b.csv", "--report", tmp_path / "b.html").err
+    assert "no id" in cli(*arguments, "--out", tmp_path / "b.json").err

@@ -23,3 +23,8 @@ def test_bad_settings_write_nothing(cli, tmp_path):
 
 def test_a_folder_is_no_target(cli, tmp_path):
     assert "cannot write" in cli("synth", "--out", tmp_path, status=1).err
+
+
+def test_a_name_that_promises_another_format_warns(cli, tmp_path):
+    assert "is written as SQuAD JSON" in cli("synth", "--count", 2, "--out", tmp_path / "a.csv").err
+    assert "is written as SQuAD JSON" in cli("audit", "synthetic:count=2", "--fix", tmp_path / "b.xlsx").err
