@@ -109,11 +109,12 @@ $(VENV)-mindformers2/installed:
 	touch $@
 
 # PyTorch is a peer for slow tests and benchmarks. transformers 5.2 is the last with a question-answering pipeline.
-# That is older than this package asks for, so it is installed last.
+# That is older than this package asks for, so it is installed last. It cannot import the newer one's kernels.
 $(VENV)-torch/installed: setup.cfg
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet torch==2.13.0 accelerate sentencepiece onnx grain -e .
 	$(@D)/bin/python -m pip install --quiet --no-warn-conflicts 'transformers==5.2.*'
+	$(@D)/bin/python -m pip uninstall --quiet --yes kernels
 	touch $@
 
 $(VENV)-graphcore/installed:
