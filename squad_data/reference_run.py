@@ -55,12 +55,10 @@ def run_export(
     """
     whole = Export.open(export)
     check_target(out, "results", overwrite=overwrite)
-    if not isinstance(model, str | os.PathLike):
-        carried = getattr(model, "preprocessing", None)
-    elif Path(model).suffix != ".keras":
-        carried = carried_by(read_signature(model))
-    else:
-        model, carried = _keras_model(as_path(model), whole)
+    if isinstance(model, str | os.PathLike) and Path(model).suffix == ".keras":
+        model = _keras_model(as_path(model), whole)
+    is_onnx = isinstance(model, str | os.PathLike)
+    carried = carried_by(read_signature(model)) if is_onnx else getattr(model, "preprocessing", None)
     if not getattr(model, "head_trained", True):
         warn_untrained(model.name)
     if isinstance(carried, Preprocessing) and is_squad_export(whole.manifest):
@@ -68,17 +66,17 @@ def run_export(
     return running.run_export(export, out, model=model, provider=provider, precision=precision, overwrite=overwrite)
 
 
-def _keras_model(path: Path, export: Export) -> tuple[Any, Preprocessing | None]:
+def _keras_model(path: Path, export: Export) -> Any:
+    """Load the model. A `SpanModel` is made to take the export's kind of rows, packed or plain."""
     # Importing the class lets Keras load it.
     from .keras import SpanModel
 
     model = load_keras_file(path)
-    carried = getattr(model, "preprocessing", None)
     packed = any(entry["column"] == "sequence_ids" for entry in export.buckets[0].model_inputs)
     if isinstance(model, SpanModel) and model.packed != packed:
         model = SpanModel(model.backbone, head=model.head, packed=packed)
     model.name = path.name
-    return model, carried
+    return model
 
 
 def _check_preprocessing(carried: Preprocessing, export: Export) -> None:

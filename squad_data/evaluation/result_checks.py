@@ -168,8 +168,8 @@ def _fault(logits: LogitFiles, sample: _Sample, block: ResultBlock) -> str | Non
         return f"the output seems to have the shape {shape}; {advice} {argument('transposed', True)}"
     before, after = sample.start_end_orders()
     if after > 2 * before and after - before >= _SIGNIFICANT * math.sqrt(after + before):
-        one = [0, 1] if logits.end_first else [1, 0]
-        order = list(logits.outputs[::-1]) if len(logits.outputs) == 2 else one
+        other_halves = [0, 1] if logits.end_first else [1, 0]
+        order = list(logits.outputs[::-1]) if len(logits.outputs) == 2 else other_halves
         return (
             f"start and end seem to be swapped, as the best start is after the best end in {after:,} "
             f"{checked_windows}; pass {argument('outputs', order)}"

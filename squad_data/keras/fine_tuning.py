@@ -103,9 +103,10 @@ def fine_tune(
         checkpoint = read_checkpoint(name, data_options.pop("tokenizer", None))
         dm = _data_module(train, validation, checkpoint, name, settings, data_options)
         folder = TrainingFolder(claim, _digests(checkpoint, dm))
+        del checkpoint  # Keras is about to load its own copy of the weights.
         recorded = {"model": name, **asdict(settings), **asdict(dm.settings)}
         recorded |= {"max_answer_length": int(max_answer_length), "language": language}
-        del recorded["save_seconds"], checkpoint
+        del recorded["save_seconds"]  # It changes no result, so a resumed run may have another.
         run = folder.saved_run(FineTuning(path, recorded, _counts(dm)), overwrite)
         on_progress(run)
         if not run.finished:
@@ -149,7 +150,7 @@ def _data_module(
         remainder="pad",
         **held_out | options | vars(windows),
     )
-    dm.account("train")
+    dm.account("train")  # This prepares the training data, so that its errors and warnings come first.
     check_scorable(dm)
     return dm
 
