@@ -13,6 +13,8 @@ COPY = "__array__ implementation doesn't accept a copy keyword"
     ("message", "category", "module", "is_shown"),
     [
         (COPY, DeprecationWarning, "keras.src.backend", False),
+        (COPY, DeprecationWarning, "site-packages/keras/src/backend", False),
+        (COPY, DeprecationWarning, "squad_data.keras.model", True),
         (COPY, DeprecationWarning, "bridge.stream", True),
         ("something new", DeprecationWarning, "keras.src.backend", True),
         ("something new", UserWarning, "keras.src.backend", True),

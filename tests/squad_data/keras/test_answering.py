@@ -79,6 +79,9 @@ def test_data_that_was_made_another_way_is_announced_and_training_teaches_the_mo
     model = compiled(SpanModel.from_checkpoint(STORED / "checkpoints/camembert", tokenizer=letters()))
     cased, reversed_ = data(model, tokenizer=letters(False), stride=3), data(model, order="context-first")
     alike = data(model, tokenizer=replace(letters(), name="a copy", model_max_length=99))
+    for role in ("train", "validation"):
+        with pytest.warns(DataWarning, match="15% of the tokens are unknown to cased letters"):
+            cased.account(role)
     other_tokenizer = "comes from the tokenizer cased letters, and the model's is letters"
     with pytest.warns(DataWarning, match=other_tokenizer):
         model.predict(cased.predict_dataset(), verbose=0)

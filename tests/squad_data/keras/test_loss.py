@@ -103,6 +103,6 @@ def test_logits_with_a_last_axis_of_one_are_refused():
 
 
 def test_the_loss_is_saved_with_a_model(tmp_path, expected):
-    compiled(own_model()).save(tmp_path / "own.keras")
+    compiled(own_model(), keras.optimizers.SGD()).save(tmp_path / "own.keras")
     loaded = keras.saving.load_model(tmp_path / "own.keras")
     assert loaded.evaluate(module().validation_dataset(), verbose=0)[0] == pytest.approx(sum(expected.values()))

@@ -38,6 +38,7 @@ def test_a_saved_folder_has_the_family_and_the_logits_of_its_source(family, tmp_
     np.testing.assert_allclose(logits_of_folder(tmp_path / "saved", inputs), logits, atol=5e-5)
 
 
+@pytest.mark.filterwarnings("ignore:the tokenizer letters has 59 tokens, and the model has 20:bridge.DataWarning")
 @pytest.mark.parametrize("name", ["released-bert", "released-distilbert-packed", "roberta-with-tokenizer"])
 def test_keras_files_of_earlier_releases_are_saved_with_their_logits(name, cli, tmp_path):
     flags = ["--format", "transformers", "--tokenizer", STORED / "saved-roberta-v1", "--stride", 1]
@@ -67,6 +68,7 @@ def test_a_preset_is_converted_once_it_has_a_tokenizer(cli, tmp_path):
     np.testing.assert_array_equal(loaded.backbone(inputs)["sequence_output"], backbone(inputs)["sequence_output"])
 
 
+@pytest.mark.filterwarnings(r"ignore:Layer \w+ does not have a `quantize` method implemented:UserWarning")
 def test_a_model_that_keras_has_quantized_is_refused(tmp_path):
     model = SpanModel.from_checkpoint(STORED / "checkpoints/xlm-roberta", tokenizer=letters())
     model.backbone.quantize("int8")
