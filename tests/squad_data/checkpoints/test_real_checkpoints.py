@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 
+from bridge import DataWarning
 from bridge.models.float16 import Float16Rehearsal
 from bridge.models.signature import read_signature
 from squad_data import SquadDataModule, convert
@@ -52,7 +53,8 @@ def rehearse(path):
         batch_size=model.inputs[0].size(0) or 2,
         pack="sequence_ids" in names,
     )
-    batch = next(iter(data.predict_stream())).arrays
+    with pytest.warns(DataWarning, match="help_desk.csv: answers unplaced"):
+        batch = next(iter(data.predict_stream())).arrays
     inputs = {name: batch[name] for name in names}
     rehearsal = Float16Rehearsal(model)
     errors = np.abs(np.stack(rehearsal.predict(list(inputs.values()))) - run(path, inputs))
