@@ -293,10 +293,8 @@ class _Training(keras.callbacks.Callback):  # type: ignore[misc]
         # Where only the training data has unanswerable questions, there is nothing to tune the usual threshold on.
         threshold = 0.0 if dm.account("train").unanswerable else None
         if dm.account("validation").unanswerable:
-            best = dm.score(outputs, max_answer_length=length, language=language)["best_f1_thresh"]
-            # That is one question's own odds, so another runtime's rounding could flip it. Go halfway to the next.
-            odds = np.array([answer.null_odds for answer in dm.answers(outputs, max_answer_length=length)])
-            threshold = float(best + odds[odds > best].min(initial=best + 1)) / 2
+            # `best_f1_thresh` would not do: it is one question's own odds, or 0 where it is best to answer nothing.
+            threshold = dm.report(outputs, max_answer_length=length, language=language).best_threshold()
         report = dm.report(outputs, max_answer_length=length, null_threshold=threshold, language=language)
         return EpochScores(0, report.scores["exact"], report.scores["f1"], threshold), report
 
