@@ -53,7 +53,8 @@ scoring_options = options.bundle(
     null_threshold=click.option(
         "--null-threshold",
         type=float,
-        help="Odds above this mean no answer. Default: 0 for data with unanswerable questions; 1 with --gold.",
+        help="Odds above this mean no answer. Default: that of export's --model, else 0 for data with unanswerable "
+        "questions; 1 with --gold.",
     ),
     language=language_option,
     rules=rules_option,
@@ -190,6 +191,8 @@ def command(
     if as_json:
         say_json(scored.as_json())
     else:
+        if found.options.null_threshold != scoring.null_threshold:
+            say(f"Using the model's own --null-threshold={found.options.null_threshold}")
         say_scores(scored.report, scored.as_json(), report)
         _report_comparison(scored)
     return _exit_status(scored.failures)

@@ -80,7 +80,7 @@ def export_questions(
     rows = Rows.of(features, windows_per_row=options.max_windows_per_row if pack else None)
     plan = _plan(rows, options, size, model_columns)
     names = list(dict.fromkeys(destination.column for destination in plan.layout.destinations))
-    details, attachments = {"squad": _description(rows, tokenizer)}, _scoring_files(rows)
+    details, attachments = {"squad": _description(rows, preprocessing)}, _scoring_files(rows)
     if not buckets:
         return rows, write_export(rows.stream(names, size), out, plan, compute, details, attachments)
     if features.template.pads_left:
@@ -171,9 +171,11 @@ def _plan(rows: Rows, options: QuestionExportOptions, size: int, model_columns: 
     return plan.with_dtypes({one.path: parse_dtype(options.dtype).name for one in folders} if options.dtype else {})
 
 
-def _description(rows: Rows, tokenizer: TokenizerDefinition) -> dict[str, Any]:
-    """Describe the rows for the manifest."""
-    description = rows.features.description()
+def _description(rows: Rows, preprocessing: Preprocessing) -> dict[str, Any]:
+    """Describe the rows for the manifest, with the model's no-answer threshold if it has one."""
+    description, tokenizer = rows.features.description(), preprocessing.tokenizer
+    if preprocessing.null_threshold is not None:
+        description["null_threshold"] = preprocessing.null_threshold
     # The first release refuses counts that it does not know, so the later ones are written only if they say something.
     for count in ("guesses_left_out", "unchecked"):
         if not description["account"][count]:

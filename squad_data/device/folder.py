@@ -29,6 +29,8 @@ class SquadExport:
 
     folder: Export
     rows: Rows
+    null_threshold: float | None
+    """The no-answer threshold of the model that the export was made for, if it carries one."""
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> SquadExport:
@@ -50,7 +52,7 @@ class SquadExport:
             rows = Rows(Features.open(folder.path / SCORING, description), plan, per_row)
             if len(rows) != folder.rows:
                 raise ValueError("its row counts disagree")
-        return cls(folder, rows)
+        return cls(folder, rows, description.get("null_threshold"))
 
     def length(self, bucket: ExportFolder) -> int:
         """Give the tokens in each of a bucket's rows."""

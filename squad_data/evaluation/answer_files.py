@@ -73,10 +73,8 @@ def score_answer_file(
     if not grading.scores():
         raise DataError(f"{source.name} has no answers, so there is nothing to score against")
     if options.null_threshold is not None and grading.submission.null_odds is None:
-        raise SettingsError(
-            f"{argument('null_threshold')} does nothing without {argument('null_odds')}, "
-            f"since {predictions} has no {_LISTED_ODDS}"
-        )
+        why = "the rules of 1.1 have no threshold" if options.rules == "1.1" else f"{predictions} has no {_LISTED_ODDS}"
+        raise SettingsError(f"{argument('null_threshold')} does nothing without {argument('null_odds')}, since {why}")
     other = Grading(key, _submission(source, key, reference, None, options), options) if reference else None
     return ScoreReport(grading, other, seed)
 

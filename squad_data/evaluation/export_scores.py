@@ -141,7 +141,8 @@ def score_export(
         transposed: Whether the one output is `(B, 2, L)`.
         max_answer_length: The most tokens in an answer.
         n_best: How many candidate spans to keep for each question.
-        null_threshold: Odds above this mean no answer. The default is 0 if the data has unanswerable questions.
+        null_threshold: Odds above this mean no answer. The default is that of the model that the export was made for,
+            or else 0 if the data has unanswerable questions.
         language: A code such as "zh", to normalize answers as MLQA does.
         rules: Which official script's rules to follow.
         probabilities: Whether the answers get probabilities. Scores alone are quicker without them.
@@ -154,6 +155,8 @@ def score_export(
     limits = Limits(min_retained, min_cosine, max_changed)
     limits.require(reference)
     opened = SquadExport.open(export)
+    if null_threshold is None:
+        options = replace(options, null_threshold=opened.null_threshold)
     logits = LogitFiles.of(opened, ResultFiles.find(opened.folder, results), outputs, dtype, transposed)
     if reference is None:
         return ExportScores(*_scored(logits, options), device_seconds=logits.files.device_seconds)

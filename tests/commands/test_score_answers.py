@@ -68,6 +68,16 @@ def test_the_odds_in_hugging_faces_list_are_used(cli, tmp_path):
     assert cli(*command, tmp_path / "list.json", "--null-threshold", 0.5).json["f1"] == 100
     plain = saved(tmp_path / "plain.json", {"a": "Tilden", "b": ""})
     assert "does nothing" in cli(*command, plain, "--null-threshold", 0.5, status=2).err
+    under_old_rules = cli(
+        *command[:2],
+        squad_file(tmp_path / "v1.json", [question("Tilden", "Tilden", id="a")]),
+        "--predictions",
+        saved(tmp_path / "one.json", listed[:1]),
+        "--rules=1.1",
+        "--null-threshold=0.5",
+        status=2,
+    )
+    assert "the rules of 1.1 have no threshold" in under_old_rules.err
 
 
 def test_each_file_gets_its_own_advice_on_language(cli, gold, tmp_path):

@@ -80,6 +80,18 @@ def test_the_command_trains_a_model_that_the_other_commands_take(tmp_path, cli):
     for model in (out, tmp_path / "model.onnx"):
         scores = cli("predict", dev, "--model", model, "--json").json
         assert scores["f1"] == pytest.approx(best["f1"]) == scores["best_f1"]
+    cli("export", dev, "--model", tmp_path / "model.onnx", "--out", tmp_path / "inputs")
+    cli("run", tmp_path / "inputs", "--model", tmp_path / "model.onnx", "--out", tmp_path / "results")
+    score = ["score", tmp_path / "inputs", tmp_path / "results"]
+    assert cli(*score, "--json").json["f1"] == pytest.approx(best["f1"])
+    assert f"own --null-threshold={best['null_threshold']}" in cli(*score).out
+    assert "model's own" not in cli(*score, "--null-threshold=0").out
+
+
+def test_a_model_that_does_best_by_answering_nothing_gets_a_threshold_that_says_so(tmp_path):
+    unanswerable = [row for row in ROWS if row["id"][0] == row["id"][1]]
+    run = train(tmp_path / "out", [row for row in ROWS if row not in unanswerable], unanswerable, epochs=1)
+    assert (run.best.f1, run.best.null_threshold < 0) == (100, True)
 
 
 def test_a_finished_folder_has_the_model_and_its_reports_and_no_optimizer(unbroken):
