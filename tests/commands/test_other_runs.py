@@ -50,6 +50,7 @@ def test_two_runs_of_unknown_width_get_a_warning_if_they_are_not_float32(cli, tm
     assert ("name its type with --dtype" in cli("compare", "inputs", "a", "b").err) == (dtype == "float16")
 
 
+@pytest.mark.filterwarnings("ignore:.*windows hold no answer")
 def test_a_carried_stride_shrinks_for_a_longer_question(cli, tmp_path):
     context = "word " * 300 + "Paris"
     carried = SquadDataModule([question(context, "Paris")], max_length=160).preprocessing

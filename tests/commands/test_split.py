@@ -130,6 +130,7 @@ def test_the_module_refuses_a_share_that_it_cannot_use():
         SquadDataModule([question("One.")], validation_share=0.5).account()
 
 
+@pytest.mark.filterwarnings("ignore:.*windows hold no answer")
 def test_a_module_warns_of_contexts_on_both_sides():
     dm = SquadDataModule(
         [question("Paris is big."), question("Oslo.")], [question("PARIS  is big."), question("Bern.")]

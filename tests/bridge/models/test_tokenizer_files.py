@@ -171,6 +171,7 @@ def test_a_sentencepiece_folder_works_or_says_what_it_lacks(pieces, monkeypatch)
 @pytest.mark.parametrize(
     "config", [{"model_type": "albert", "type_vocab_size": 2}, {"model_type": "xlnet"}], ids=["albert", "xlnet"]
 )
+@pytest.mark.filterwarnings("ignore:.*tokens are unknown")
 def test_albert_and_xlnet_keep_their_type_ids(config, pieces, tmp_path):
     (pieces / "config.json").write_text(json.dumps(config))
     theirs = AutoTokenizer.from_pretrained(pieces)
