@@ -63,7 +63,7 @@ test-mindformers: $(VENV)/dev $(VENV)-mindformers/installed $(VENV)-mindformers2
 test-graphcore: $(VENV)/dev $(VENV)-graphcore/installed
 	GRAPHCORE_PYTHON=$(abspath $(VENV))-graphcore/bin/python $(BIN)/python -m pytest -q -m slow tests/slow/test_graphcore.py
 
-# For F1 figures that can be compared: make benchmark-training OPTIONS='--questions 2000 --held-out 400'
+# For a longer run: make benchmark-training OPTIONS='--questions 2000'
 benchmark-training: $(VENV)/dev $(VENV)-torch/installed
 	TORCH_PYTHON=$(abspath $(VENV))-torch/bin/python $(BIN)/python -m benchmarks.fine_tuning $(OPTIONS)
 

@@ -1,6 +1,6 @@
 """An epoch of `fine_tune` beside transformers' Trainer, on the same model and questions, with the F1 of each.
 
-python -m benchmarks.fine_tuning [--questions 300] [--held-out 200] [--peers padded by-batch]
+python -m benchmarks.fine_tuning [--questions 500] [--held-out 400] [--peers padded by-batch]
 """
 
 from __future__ import annotations
@@ -16,7 +16,8 @@ import numpy as np
 
 from benchmarks.harness import SQUAD_DATA, measure, shared_folder, torch_python
 
-CHECKPOINT = "sentence-transformers/all-MiniLM-L6-v2"
+# MiniLM-L6 as a passage ranker. It already relates a question to a text, so a few hundred questions teach it spans.
+CHECKPOINT = "cross-encoder/ms-marco-MiniLM-L6-v2"
 LEARNING_RATE = 1e-4
 PEERS = {"padded": "Trainer, padded to 384", "by-batch": "Trainer, padded by batch"}
 # A model with a new span head scores about 10 by learning only what answers look like.
@@ -76,8 +77,8 @@ def trained(name: str, command: list[object], model: Path) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--questions", type=int, default=300, help="to train on; it takes about 2,000 to compare F1")
-    parser.add_argument("--held-out", type=int, default=200, help="the questions to score")
+    parser.add_argument("--questions", type=int, default=500, help="the questions to train on")
+    parser.add_argument("--held-out", type=int, default=400, help="the questions to score")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--train-ours", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -37,7 +37,7 @@ def main(data, checkpoint, out, batch_size, learning_rate, padding):
     )
     # Given the tokenizer, Trainer pads each batch to its longest row.
     trainer = transformers.Trainer(
-        transformers.AutoModelForQuestionAnswering.from_pretrained(checkpoint),
+        transformers.AutoModelForQuestionAnswering.from_pretrained(checkpoint, num_labels=2),
         arguments,
         train_dataset=[dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
         processing_class=tokenizer,
