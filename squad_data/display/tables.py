@@ -42,6 +42,7 @@ _COLUMN_WIDTH = 20
 _CHANGES = {
     "formula": "cells with a ' put in front, so that a spreadsheet does not run them (.xlsx and .jsonl need none)",
     "control": "cells with control characters, which a workbook stores as escapes such as _x001B_",
+    "nul": r"cells with a NUL character, written as \x00 (.xlsx and .jsonl keep it)",
     "long": f"cells cut to a workbook's limit of {_CELL_LENGTH:,} characters (.csv and .jsonl have none)",
     "surrogate": "cells with half of a surrogate pair, written as its escape",
     "sheets": f"further sheets, since one holds {_SHEET_ROWS:,} rows",
@@ -101,10 +102,16 @@ def _write_json_lines(file: IO[bytes], columns: Sequence[str], rows: Rows, _chan
 
 def _write_csv(file: IO[bytes], columns: Sequence[str], rows: Rows, changes: Counter[str]) -> None:
     def cell(value: Any) -> Any:
-        if not isinstance(value := _flat(value, changes), str) or not _FORMULA.match(value):
+        if not isinstance(value := _flat(value, changes), str):
             return value
-        changes["formula"] += 1
-        return f"'{value}"
+        # Many readers take a NUL for the end of the text, and Python 3.10 cannot write one.
+        if "\0" in value:
+            changes["nul"] += 1
+            value = value.replace("\0", r"\x00")
+        if _FORMULA.match(value):
+            changes["formula"] += 1
+            value = f"'{value}"
+        return value
 
     # Without the byte order mark, Excel reads the file in the system's own encoding.
     with io.TextIOWrapper(file, "utf-8-sig", newline="") as text:

@@ -45,7 +45,9 @@ def with_layer_norm(scale):
         node("Sub", ["scaled", "mean"], ["deviation"]),
         node("Mul", ["deviation", "deviation"], ["squares"]),
         node("ReduceMean", ["squares"], ["variance"], axes=[1]),
-        node("Sqrt", ["variance"], ["spread"]),
+        # ONNX Runtime 1.20's Sqrt turns infinity into NaN, and this overflow must be one that no NaN shows.
+        node("Constant", [], ["half"], value_float=0.5),
+        node("Pow", ["variance", "half"], ["spread"]),
         node("Div", ["deviation", "spread"], ["embedded"]),
     ]
     for step in reversed(steps):

@@ -46,11 +46,16 @@ def test_any_text_comes_back(tmp_path_factory, texts):
         ("s", text) for text in texts
     ]
     assert [json.loads(line)["=name"] for line in (folder / "t.jsonl").read_bytes().splitlines()] == texts
-    if "\x00" not in "".join(texts):
-        with open(folder / "t.csv", encoding="utf-8-sig", newline="") as file:
-            cells = [row[0] for row in csv.reader(file)][1:]
-        assert all(cell in (text, f"'{text}") for cell, text in zip(cells, texts, strict=True))
-        assert not any(cell.lstrip(" ").startswith(("=", "+", "@", "\t", "\r", "\n")) for cell in cells)
+    with open(folder / "t.csv", encoding="utf-8-sig", newline="") as file:
+        cells = [row[0].replace(r"\x00", "\x00") for row in csv.reader(file)][1:]
+    assert all(cell in (text, f"'{text}") for cell, text in zip(cells, texts, strict=True))
+    assert not any(cell.lstrip(" ").startswith(("=", "+", "@", "\t", "\r", "\n")) for cell in cells)
+
+
+def test_a_nul_in_a_csv_file_is_escaped_and_counted(tmp_path):
+    (warning,) = [one for one in written(tmp_path / "t.csv", ["a\0", "b"]) if "NUL" in one]
+    assert warning.endswith(": 1")
+    assert rb"a\x00," in (tmp_path / "t.csv").read_bytes()
 
 
 def test_formulas_stay_text_and_negative_numbers_stay_as_they_are(tmp_path):

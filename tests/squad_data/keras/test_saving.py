@@ -94,6 +94,7 @@ def test_a_keras_file_keeps_its_family_and_warns_until_its_head_changes(cli, tmp
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bridge.DataWarning")
 def test_pytorch_gives_our_logits_for_each_family_after_training(tmp_path):
     """`make test-pytorch` runs this. Every other family is trained on packed rows."""
     if not (python := os.environ.get("TORCH_PYTHON")):
