@@ -16,6 +16,8 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+from .progress import clear_bars
+
 LIBRARY_PACKAGES = {"bridge", "functools", "contextlib"}
 """A warning points at the first caller outside these. A library that is built on this one adds its name."""
 _ARGUMENT = re.compile(r'`([a-z_]+)=((?:"(?:[^"\\]|\\.)*"|[^`"])*)`')
@@ -54,6 +56,7 @@ def warn(message: str) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in LIBRARY_PACKAGES:
         frame, level = frame.f_back, level + 1
+    clear_bars()
     warnings.warn(message, DataWarning, stacklevel=level)
 
 

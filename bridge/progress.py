@@ -5,11 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 Advance = Callable[[int], object]
 
 _QUIET_SECONDS = 0.5
 _shown = True
+_open_bars: set[Any] = set()
 
 
 def show_progress(shown: bool = True) -> None:
@@ -36,7 +38,17 @@ def task(label: str, total: int | None, unit: str) -> Iterator[Advance]:
     from tqdm import tqdm
 
     with tqdm(desc=label, total=total, unit=f" {unit}", delay=_QUIET_SECONDS, leave=False) as bar:
-        yield bar.update
+        _open_bars.add(bar)
+        try:
+            yield bar.update
+        finally:
+            _open_bars.remove(bar)
+
+
+def clear_bars() -> None:
+    """Free the line for a message. A bar draws itself again as its work goes on."""
+    for bar in _open_bars.copy():
+        bar.clear()
 
 
 def each(label: str, total: int, unit: str, step: int) -> Iterator[range]:

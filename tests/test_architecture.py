@@ -17,7 +17,7 @@ FRAMEWORKS = {"tensorflow", "keras", "mindspore", "datasets", "transformers", "p
 FRAMEWORKS |= {"onnx", "onnxruntime"}
 # Each imports only from those before it.
 BRIDGE = (
-    "errors arguments progress ragged casting ordering storage stream workers reading models adapters packing "
+    "progress errors arguments ragged casting ordering storage stream workers reading models adapters packing "
     "exports record_files recipes"
 )
 SQUAD_DATA = (

@@ -1,9 +1,12 @@
+import re
 import sys
 
 import pytest
 
 import squad_data
 from bridge import progress
+from bridge.errors import warn
+from squad_data.commands.console import reporting
 
 
 @pytest.mark.parametrize(
@@ -20,3 +23,12 @@ def test_a_python_caller_sees_a_bar_where_someone_is_watching(place, shown, expe
     assert list(progress.each("Counting", 5, "sheep", 3)) == [range(3), range(3, 5)]
     out, err = capsys.readouterr()
     assert (out, "Counting" in err) == ("", expected)
+
+
+def test_a_warning_starts_on_a_clear_line_and_not_behind_a_bar(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_shown", True)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with reporting(), progress.task("Counting", 5, "sheep"):
+        warn("one is a goat")
+    assert re.search(r"Counting.*\r +\rwarning: one is a goat\n", capsys.readouterr().err)
