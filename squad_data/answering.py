@@ -5,7 +5,7 @@ All of it happens in memory. Windows are sorted by length, so that a batch needs
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -66,8 +66,7 @@ class LoadedModel:
 
     def answer(self, question: Texts, context: Texts, options: ScoreOptions, batch_size: int | None) -> Any:
         """Give one `Answer` for two texts, and otherwise a list. An answer's id is its place in that list."""
-        if options.null_threshold is None:
-            options = replace(options, null_threshold=self.preprocessing.null_threshold)
+        options = options.with_default_threshold(self.preprocessing.null_threshold)
         answers: list[Answer] = []
         for _, spans in self.spans_of_texts(question, context, options, batch_size):
             answers += Predictions(ranked(spans, options.n_best), options).answers()
@@ -77,30 +76,38 @@ class LoadedModel:
         self, question: Texts, context: Texts, options: ScoreOptions, batch_size: int | None
     ) -> Iterator[tuple[Examples, WindowSpans]]:
         """Pair the texts, and give each shard of the pairs with its windows' best spans."""
-        pairs, tokenizer = _paired(question, context), self.preprocessing.tokenizer
-        cut, unknown = 0, UnknownTokens()
-        for first in range(0, len(pairs), _QUESTIONS_PER_SHARD):
-            examples = _examples(pairs[first : first + _QUESTIONS_PER_SHARD], first)
-            spans = self.spans(examples, options, batch_size)
-            cut += spans.features.account.questions_cut
-            unknown += count_unknown(spans.features, tokenizer)
-            yield examples, spans
-        self.warn_of_cut_questions(cut)
-        if unknown.count > _FEW_UNKNOWN_TOKENS:
-            unknown.warn_if_high("the questions and contexts", tokenizer.name)
+        pairs, size = _paired(question, context), _QUESTIONS_PER_SHARD
+        shards = (_examples(pairs[first : first + size], first) for first in range(0, len(pairs), size))
+        return self.spans(
+            shards, "the questions and contexts", options, batch_size, allowed_unknown=_FEW_UNKNOWN_TOKENS
+        )
 
     def spans(
-        self, examples: Examples, options: ScoreOptions, batch_size: int | None, advance: Advance = lambda _done: None
-    ) -> WindowSpans:
-        """Run the model on a shard, and give each window's best spans. `advance` counts questions."""
-        size = self.batch_size if batch_size is None or self.fixed_batch else check_whole("batch_size", batch_size, 1)
-        rows = self._rows(examples)
-        with closing(self._logits(rows, size, advance)) as blocks:
-            return window_spans(rows, blocks, options.max_answer_length, options.n_best)
+        self,
+        shards: Iterable[Examples],
+        name: str,
+        options: ScoreOptions,
+        batch_size: int | None,
+        advance: Advance = lambda _done: None,
+        allowed_unknown: int = 0,
+    ) -> Iterator[tuple[Examples, WindowSpans]]:
+        """Give each shard with its windows' best spans, and then warn of text that the model could not read.
 
-    def warn_of_cut_questions(self, count: int) -> None:
-        if count:
-            warn(f"questions cut to the model's {self.preprocessing.settings.max_question_length} tokens: {count:,}")
+        `name` is what a warning calls the text, and `advance` counts questions.
+        """
+        size = self.batch_size if batch_size is None or self.fixed_batch else check_whole("batch_size", batch_size, 1)
+        tokenizer, cut, unknown = self.preprocessing.tokenizer, 0, UnknownTokens()
+        for examples in shards:
+            rows = self._rows(examples)
+            with closing(self._logits(rows, size, advance)) as blocks:
+                spans = window_spans(rows, blocks, options.max_answer_length, options.n_best)
+            cut += rows.features.account.questions_cut
+            unknown += count_unknown(rows.features, tokenizer)
+            yield examples, spans
+        if cut:
+            warn(f"questions cut to the model's {self.preprocessing.settings.max_question_length} tokens: {cut:,}")
+        if unknown.count > allowed_unknown:
+            unknown.warn_if_high(name, tokenizer.name)
 
     @cached_property
     def template(self) -> PairTemplate:

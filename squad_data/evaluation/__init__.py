@@ -7,7 +7,7 @@ Logits come from memory (`model_outputs`) or from a runner's files (`logits`). `
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from bridge.arguments import check_choice, check_whole
@@ -37,3 +37,7 @@ class ScoreOptions:
         check_choice("rules", self.rules, get_args(Rules))
         if self.null_threshold is not None and math.isnan(self.null_threshold):
             raise SettingsError("the no-answer threshold must be a number")
+
+    def with_default_threshold(self, default: float | None) -> ScoreOptions:
+        """Take this no-answer threshold, such as a model's own, unless the user chose one."""
+        return replace(self, null_threshold=default) if self.null_threshold is None else self

@@ -155,8 +155,7 @@ def score_export(
     limits = Limits(min_retained, min_cosine, max_changed)
     limits.require(reference)
     opened = SquadExport.open(export)
-    if null_threshold is None:
-        options = replace(options, null_threshold=opened.null_threshold)
+    options = options.with_default_threshold(opened.null_threshold)
     logits = LogitFiles.of(opened, ResultFiles.find(opened.folder, results), outputs, dtype, transposed)
     if reference is None:
         return ExportScores(*_scored(logits, options), device_seconds=logits.files.device_seconds)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,6 @@ import numpy as np
 
 from bridge import progress
 from bridge.errors import SettingsError, warn
-from bridge.models.unknown_tokens import UnknownTokens
 
 from ..answering import LoadedModel
 from ..display.tables import TABLE_ENDINGS, SpooledRows, write_table
@@ -28,7 +27,6 @@ from ..evaluation.grading import AnswerKey, Grading, Submission
 from ..evaluation.report import ScoreReport
 from ..evaluation.scoring import Predictions
 from ..examples import Gold
-from ..features.cache import count_unknown
 from ..sources import Source
 
 _ENDINGS = (*TABLE_ENDINGS, ".json")
@@ -56,26 +54,20 @@ def predict(
     source: Source, key: AnswerKey, model: LoadedModel, out: Path | None, options: ScoreOptions, batch_size: int | None
 ) -> Predicted:
     """Write `out`, whole or not at all: a table of the source's rows with their answers, or the official .json file."""
-    # The user's threshold, else the model's, else the one that `score` takes.
+    # A model with no threshold of its own gets the one that `score` takes.
     usual = 0.0 if (key.gold == Gold.UNANSWERABLE).any() else None
-    thresholds = options.null_threshold, model.preprocessing.null_threshold
-    options = replace(options, null_threshold=next((one for one in thresholds if one is not None), usual), n_best=1)
+    options = options.with_default_threshold(model.preprocessing.null_threshold).with_default_threshold(usual)
     is_table = out is not None and out.suffix.lower() in TABLE_ENDINGS
     parts: list[Submission] = []
-    tokenizer, cut, unknown = model.preprocessing.tokenizer, 0, UnknownTokens()
     with SpooledRows() if is_table else nullcontext() as table:
         with progress.task("Answering", len(key.gold), "questions") as advance:
-            for examples in source.shards_with_rows() if table else source.shards():
-                spans = model.spans(examples, options, batch_size, advance)
-                cut += spans.features.account.questions_cut
-                unknown += count_unknown(spans.features, tokenizer)
+            shards = source.shards_with_rows() if table else source.shards()
+            for examples, spans in model.spans(shards, source.name, options, batch_size, advance):
                 parts.append(Predictions(ranked(spans, 1), options).submission)
                 if table:
                     for rows, cells in zip(examples.rows, _new_cells(parts[-1]), strict=True):
                         for row in rows:
                             table.add(row, cells)
-        model.warn_of_cut_questions(cut)
-        unknown.warn_if_high(source.name, tokenizer.name)
         grading = Grading(key, _joined(parts), options)
         texts, report = grading.submission.final_texts, ScoreReport(grading)
         if out and table:
