@@ -289,13 +289,13 @@ class _Training(keras.callbacks.Callback):  # type: ignore[misc]
                 if not np.isfinite(outputs[-1]).all():
                     raise self._diverged("the model's logits are not all numbers")
                 advance(1)
-        length, language = self._scoring.max_answer_length, self._scoring.language
         # Where only the training data has unanswerable questions, there is nothing to tune the usual threshold on.
         threshold = 0.0 if dm.account("train").unanswerable else None
+        predictions = dm._predictions(outputs, None, self._scoring)
         if dm.account("validation").unanswerable:
             # `best_f1_thresh` would not do: it is one question's own odds, or 0 where it is best to answer nothing.
-            threshold = dm.report(outputs, max_answer_length=length, language=language).best_threshold()
-        report = dm.report(outputs, max_answer_length=length, null_threshold=threshold, language=language)
+            threshold = predictions.graded().short_threshold("f1")
+        report = ScoreReport(replace(predictions, options=replace(self._scoring, null_threshold=threshold)).graded())
         return EpochScores(0, report.scores["exact"], report.scores["f1"], threshold), report
 
     def _diverged(self, finding: str) -> DataError:
