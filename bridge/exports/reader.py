@@ -16,7 +16,7 @@ from ..arguments import as_path
 from ..errors import DataError
 from ..ragged import Array
 from ..storage.checksums import fingerprint_of
-from ..storage.manifest import Manifest, read_manifest, require_intact, trusting_manifest
+from ..storage.manifest import Manifest, read_manifest, require_intact, trusting_manifest, wrong_kind
 from ..storage.npy import open_npy
 from ..stream import Arrays
 from .layouts import builtin_layouts, load_layout, stem_of
@@ -120,10 +120,8 @@ class Export:
 
     @classmethod
     def of(cls, folder: Path, manifest: Manifest) -> Export:
-        if manifest["kind"] == "results":
-            raise DataError(f"{folder} holds results; give the export that they were made from in its place")
         if manifest["kind"] not in EXPORT_KINDS:
-            raise DataError(f"{folder} is of kind {manifest['kind']!r}, and this needs a folder of kind 'export'")
+            raise wrong_kind(folder, manifest["kind"], "export")
         if manifest["kind"] == "export":
             return cls(folder, manifest, (ExportFolder.of(folder, manifest),))
         buckets = []

@@ -106,8 +106,14 @@ def read_manifest(folder: str | os.PathLike[str], kind: str | None = None) -> Ma
     if manifest.get("manifest_sha256") != _checksum(manifest):
         raise DataError(f"{path} has changed since it was written (its checksum differs); write the folder again")
     if kind is not None and found != kind:
-        raise DataError(f"{folder} is of kind {found!r}, and this needs a folder of kind {kind!r}")
+        raise wrong_kind(folder, found, kind)
     return manifest
+
+
+def wrong_kind(folder: str | os.PathLike[str], found: str, needed: str) -> DataError:
+    # An export and its results stand side by side on a command line, so they are easily swapped.
+    advice = "; give the export that the results were made from" if (found, needed) == ("results", "export") else ""
+    return DataError(f"{folder} is of kind {found!r}, and this needs a folder of kind {needed!r}{advice}")
 
 
 @contextmanager

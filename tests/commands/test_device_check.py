@@ -234,7 +234,7 @@ def test_a_checkpoint_in_place_of_an_onnx_file_is_sent_to_convert(cli, name):
 def test_results_in_place_of_their_export_are_named(cli):
     cli("export", SOURCE, *SMALL, *MODEL, "--out", "in")
     cli("run", "in", *MODEL, "--out", "reference")
-    assert "reference holds results; give the export" in cli("score", "reference", "in", status=1).err
+    assert "give the export that the results were made from" in cli("score", "reference", "in", status=1).err
 
 
 @pytest.mark.parametrize(("command", "arguments"), [(score, []), (pack, ["a", "--out=b"])])
