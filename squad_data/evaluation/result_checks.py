@@ -168,11 +168,9 @@ def _fault(logits: LogitFiles, sample: _Sample, block: ResultBlock) -> str | Non
         return f"the output seems to have the shape {shape}; {advice} {argument('transposed', True)}"
     before, after = sample.start_end_orders()
     if after > 2 * before and after - before >= _SIGNIFICANT * math.sqrt(after + before):
-        other_halves = [0, 1] if logits.end_first else [1, 0]
-        order = list(logits.outputs[::-1]) if len(logits.outputs) == 2 else other_halves
         return (
             f"start and end seem to be swapped, as the best start is after the best end in {after:,} "
-            f"{checked_windows}; pass {argument('outputs', order)}"
+            f"{checked_windows}; {_how_to_swap(logits)}"
         )
     if looks_random:
         return (
@@ -181,6 +179,15 @@ def _fault(logits: LogitFiles, sample: _Sample, block: ResultBlock) -> str | Non
             "fed its inputs in another order"
         )
     return None
+
+
+def _how_to_swap(logits: LogitFiles) -> str:
+    if len(logits.outputs) == 2:
+        return f"pass {argument('outputs', list(logits.outputs[::-1]))}"
+    if logits.files.outputs == 1:
+        return f"pass {argument('outputs', [0, 1] if logits.end_first else [1, 0])}"
+    # Beside other outputs, two numbers name two outputs, and not the halves of one.
+    return f"make output {logits.outputs[0]} of the model give the start logits first"
 
 
 def _is_bfloat16(values: Array) -> bool:

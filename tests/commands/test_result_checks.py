@@ -78,6 +78,14 @@ def test_each_fault_is_named_and_the_advice_mends_it(cli, case, tmp_path, fault)
         assert (mended.err, mended.json["f1"] > 75) == ("", True)
 
 
+def test_swapped_halves_beside_another_output_are_not_blamed_on_the_order_of_outputs(cli, case, tmp_path):
+    out, start, end = case
+    results = write(out, tmp_path / "results", [np.stack([end, start], 2), start[:, :1]])
+    assert cli("score", out, results, "--outputs", 0).err.endswith(
+        "output 0 of the model give the start logits first\n"
+    )
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f2"])
 def test_right_results_get_no_warning(cli, case, tmp_path, dtype):
     out, *sides = case
