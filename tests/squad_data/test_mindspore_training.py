@@ -17,10 +17,10 @@ def module(**options):
 
 
 def test_the_example_trains_in_graph_mode_and_prints_its_scores():
-    pytest.importorskip("mindspore")
     # In a process of its own, since the mode is global.
-    printed = subprocess.check_output([sys.executable, CHECKOUT / "examples/train_mindspore.py"], text=True)
-    exact, f1 = map(float, re.search(r"^EM ([\d.]+), F1 ([\d.]+)$", printed, re.MULTILINE).groups())
+    example = subprocess.run([sys.executable, CHECKOUT / "examples/train_mindspore.py"], capture_output=True, text=True)
+    assert example.returncode == 0, example.stderr
+    exact, f1 = map(float, re.search(r"^EM ([\d.]+), F1 ([\d.]+)$", example.stdout, re.MULTILINE).groups())
     assert 60 < exact <= f1
 
 

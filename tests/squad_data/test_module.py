@@ -299,7 +299,8 @@ def test_no_batch_waits_in_a_buffer_of_tensorflows():
 
 
 def test_a_dataset_dict_is_read_by_role_and_through_its_transform():
-    datasets = pytest.importorskip("datasets")
+    import datasets
+
     splits = {"train": ["Oslo"] * 2, "validation": ["Bern"]}
     both = datasets.DatasetDict({role: datasets.Dataset.from_dict({"city": cities}) for role, cities in splits.items()})
     both.set_transform(lambda batch: {"context": batch["city"], "question": ["Where?"] * len(batch["city"])})

@@ -167,8 +167,8 @@ def test_start_and_end_pairs(save, fields, expected, tmp_path):
 
 
 def test_mrqa_as_tfds_has_it():
-    tfds = pytest.importorskip("tensorflow_datasets")
     import tensorflow as tf
+    import tensorflow_datasets as tfds
     from tensorflow_datasets.text.mrqa.mrqa import MRQA
 
     def detected(text, *starts):
