@@ -80,7 +80,7 @@ class SpanModel(keras.Model):  # type: ignore[misc]
         self.backbone, self.head, self.packed = backbone, head, packed
         self._forward = _Forward()
         if is_new_head:
-            head.squad_data_untrained = head_digest(as_array(head.kernel).T)
+            head.squad_data_untrained = self._head_digest()
 
     @classmethod
     def from_checkpoint(cls, name: str | os.PathLike[str], *, packed: bool = False, tokenizer: Any = None) -> SpanModel:
@@ -107,10 +107,10 @@ class SpanModel(keras.Model):  # type: ignore[misc]
             checkpoint = read_checkpoint(files, tokenizer)
             with files.explaining_errors():
                 model = cls(backbone_from(checkpoint), packed=packed)
-            model.preprocessing = checkpoint.preprocessing
             model.backbone.squad_data_model_type = checkpoint.config.values["model_type"]
             if checkpoint.head_trained:
                 fill(model.head, checkpoint, HEAD)
+            model.preprocessing = checkpoint.preprocessing
         if not model.head_trained:
             warn(f"{name} has no trained qa_outputs, so the span head is new; train it before you use its answers")
         return model
@@ -119,20 +119,26 @@ class SpanModel(keras.Model):  # type: ignore[misc]
     def head_trained(self) -> bool:
         """False while the span head still has the random weights that it was made with."""
         untrained = getattr(self.head, "squad_data_untrained", None)
-        return untrained is None or untrained != head_digest(as_array(self.head.kernel).T)
+        return untrained is None or untrained != self._head_digest()
 
     @property
     def preprocessing(self) -> Preprocessing | None:
         """The tokenizer and window settings of the checkpoint, or of the module that last trained the model.
 
         It is None until one of those gives it. It is saved in the .keras file, and can be set to `dm.preprocessing`.
+        A no-answer threshold suits only the weights that it was set for, so it is dropped once the span head changes.
         """
         # It is kept with the weights, so that a plain and a packed model on one backbone agree.
-        return getattr(self.backbone, "squad_data_preprocessing", None)
+        kept: Preprocessing | None = getattr(self.backbone, "squad_data_preprocessing", None)
+        if kept is None or kept.null_threshold is None:
+            return kept
+        is_current = self.backbone.squad_data_threshold_head in (None, self._head_digest())
+        return kept if is_current else replace(kept, null_threshold=None)
 
     @preprocessing.setter
     def preprocessing(self, preprocessing: Preprocessing | None) -> None:
         self.backbone.squad_data_preprocessing = preprocessing
+        self.backbone.squad_data_threshold_head = self._head_digest()
 
     def set_tokenizer(self, tokenizer: Any) -> None:
         """Tell the model its tokenizer. It keeps its window settings, or takes the defaults as far as they fit it.
@@ -227,12 +233,13 @@ class SpanModel(keras.Model):  # type: ignore[misc]
         """Train as any Keras model does. A module's data set also teaches the model its `preprocessing`."""
         before = self.preprocessing
         self._check_preprocessing(x, training=True)
-        # This comes first, so that the files that callbacks save have it. Training outdates a no-answer threshold.
-        self.preprocessing = getattr(x, "preprocessing", before and replace(before, null_threshold=None))
+        # This comes first, so that the files that callbacks save have it.
+        self.preprocessing = getattr(x, "preprocessing", before)
         try:
             return super().fit(x, *args, **kwargs)
         except Exception:
-            self.preprocessing = before
+            # The setter would tie the threshold to weights that may be partly trained.
+            self.backbone.squad_data_preprocessing = before
             raise
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -278,7 +285,7 @@ class SpanModel(keras.Model):  # type: ignore[misc]
         if self.preprocessing:
             Path(dir_path, _PREPROCESSING_FILE).write_text(self.preprocessing.as_json())
         untrained = None if self.head_trained else self.head.squad_data_untrained
-        origin = {"model_type": self._model_type(), "untrained_head": untrained}
+        origin = {"model_type": self._model_type(), "untrained_head": untrained, "head": self._head_digest()}
         Path(dir_path, _ORIGIN_FILE).write_text(json.dumps(origin))
 
     def load_assets(self, dir_path: str | None) -> None:
@@ -289,6 +296,11 @@ class SpanModel(keras.Model):  # type: ignore[misc]
             origin = json.loads(path.read_text())
             self.backbone.squad_data_model_type = origin["model_type"]
             self.head.squad_data_untrained = origin["untrained_head"]
+            # Keras loads the head's weights only after this.
+            self.backbone.squad_data_threshold_head = origin.get("head")
+
+    def _head_digest(self) -> str:
+        return head_digest(as_array(self.head.kernel).T)
 
     def _model_type(self) -> str:
         # CamemBERT and RoBERTa share a backbone class, so the class alone does not tell the family.

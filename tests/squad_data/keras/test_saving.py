@@ -47,13 +47,22 @@ def test_keras_files_of_earlier_releases_are_saved_with_their_logits(name, cli, 
     np.testing.assert_allclose(logits_of_folder(tmp_path / "saved", inputs), logits, atol=5e-5)
 
 
-def test_from_checkpoint_reads_back_the_settings_and_a_threshold_that_training_drops():
-    model = compiled(SpanModel.from_checkpoint(STORED / "saved-roberta-v1"))
+def failing_fit(model, *batch):
+    with pytest.raises(ZeroDivisionError):
+        model.fit(*batch, verbose=0, callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: 1 / 0)])
+
+
+@pytest.mark.parametrize("train", [SpanModel.fit, SpanModel.train_on_batch, failing_fit])
+def test_a_saved_threshold_lasts_until_training_of_any_kind(train, tmp_path):
+    SpanModel.from_checkpoint(STORED / "saved-roberta-v1").save(tmp_path / "model.keras")
+    model = compiled(keras.saving.load_model(tmp_path / "model.keras"))
     found = model.preprocessing
     assert (found.settings.stride, found.settings.order, found.null_threshold) == (3, "context-first", -1.5)
     model.run_eagerly = True
-    model.fit(expected("roberta")[0], [np.zeros(3), np.ones(3)], verbose=0)
+    train(model, expected("roberta")[0], [np.zeros(3), np.ones(3)])
     assert (model.preprocessing.settings, model.preprocessing.null_threshold) == (found.settings, None)
+    model.save_pretrained(tmp_path / "saved")
+    assert "null_threshold" not in (tmp_path / "saved/config.json").read_text()
 
 
 def test_a_preset_is_converted_once_it_has_a_tokenizer(cli, tmp_path):
@@ -94,7 +103,7 @@ def test_a_keras_file_keeps_its_family_and_warns_until_its_head_changes(cli, tmp
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::bridge.DataWarning")
+@pytest.mark.filterwarnings("ignore:synthetic.*(fit no window|hold no answer):bridge.DataWarning")
 def test_pytorch_gives_our_logits_for_each_family_after_training(tmp_path):
     """`make test-pytorch` runs this. Every other family is trained on packed rows."""
     if not (python := os.environ.get("TORCH_PYTHON")):
