@@ -126,14 +126,14 @@ class SpanModel(keras.Model):  # type: ignore[misc]
         """The tokenizer and window settings of the checkpoint, or of the module that last trained the model.
 
         It is None until one of those gives it. It is saved in the .keras file, and can be set to `dm.preprocessing`.
-        A no-answer threshold suits only the weights that it was set for, so it is dropped once the span head changes.
+        A no-answer threshold suits only the weights that it was set for, so training drops it.
         """
         # It is kept with the weights, so that a plain and a packed model on one backbone agree.
         kept: Preprocessing | None = getattr(self.backbone, "squad_data_preprocessing", None)
         if kept is None or kept.null_threshold is None:
             return kept
-        is_current = self.backbone.squad_data_threshold_head in (None, self._head_digest())
-        return kept if is_current else replace(kept, null_threshold=None)
+        then, now = self.backbone.squad_data_threshold_head, self._head_digest()
+        return replace(kept, null_threshold=None) if then and now and then != now else kept
 
     @preprocessing.setter
     def preprocessing(self, preprocessing: Preprocessing | None) -> None:
@@ -233,8 +233,8 @@ class SpanModel(keras.Model):  # type: ignore[misc]
         """Train as any Keras model does. A module's data set also teaches the model its `preprocessing`."""
         before = self.preprocessing
         self._check_preprocessing(x, training=True)
-        # This comes first, so that the files that callbacks save have it.
-        self.preprocessing = getattr(x, "preprocessing", before)
+        # This comes first, so that the files that callbacks save have it. A frozen head would keep the threshold.
+        self.preprocessing = getattr(x, "preprocessing", before and replace(before, null_threshold=None))
         try:
             return super().fit(x, *args, **kwargs)
         except Exception:
@@ -299,8 +299,10 @@ class SpanModel(keras.Model):  # type: ignore[misc]
             # Keras loads the head's weights only after this.
             self.backbone.squad_data_threshold_head = origin.get("head")
 
-    def _head_digest(self) -> str:
-        return head_digest(as_array(self.head.kernel).T)
+    def _head_digest(self) -> str | None:
+        """Changes when the head is trained. A head of the user's own kind, or a quantized one, has none."""
+        is_plain = isinstance(self.head, keras.layers.Dense) and not self.head.quantization_mode
+        return head_digest(as_array(self.head.kernel).T) if is_plain else None
 
     def _model_type(self) -> str:
         # CamemBERT and RoBERTa share a backbone class, so the class alone does not tell the family.

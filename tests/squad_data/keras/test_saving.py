@@ -52,10 +52,14 @@ def failing_fit(model, *batch):
         model.fit(*batch, verbose=0, callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: 1 / 0)])
 
 
-@pytest.mark.parametrize("train", [SpanModel.fit, SpanModel.train_on_batch, failing_fit])
+def fit_with_a_frozen_head(model, *batch):
+    model.head.trainable = False
+    model.fit(*batch, verbose=0)
+
+
+@pytest.mark.parametrize("train", [SpanModel.fit, SpanModel.train_on_batch, failing_fit, fit_with_a_frozen_head])
 def test_a_saved_threshold_lasts_until_training_of_any_kind(train, tmp_path):
-    SpanModel.from_checkpoint(STORED / "saved-roberta-v1").save(tmp_path / "model.keras")
-    model = compiled(keras.saving.load_model(tmp_path / "model.keras"))
+    model = compiled(keras.saving.load_model(unzipped("roberta-with-threshold", tmp_path)))
     found = model.preprocessing
     assert (found.settings.stride, found.settings.order, found.null_threshold) == (3, "context-first", -1.5)
     model.run_eagerly = True
@@ -63,6 +67,22 @@ def test_a_saved_threshold_lasts_until_training_of_any_kind(train, tmp_path):
     assert (model.preprocessing.settings, model.preprocessing.null_threshold) == (found.settings, None)
     model.save_pretrained(tmp_path / "saved")
     assert "null_threshold" not in (tmp_path / "saved/config.json").read_text()
+
+
+def test_saving_and_quantizing_keep_the_threshold(tmp_path):
+    SpanModel.from_checkpoint(STORED / "saved-roberta-v1").save(tmp_path / "model.keras")
+    model = keras.saving.load_model(tmp_path / "model.keras")
+    model.head.quantize("int8")
+    assert model.preprocessing.null_threshold == -1.5
+
+
+def test_a_head_of_several_layers_is_trained_and_saved(tmp_path):
+    head = keras.Sequential([keras.layers.Dropout(0.1), keras.layers.Dense(2)])
+    model, inputs = compiled(SpanModel(stored_model("roberta").backbone, head=head)), expected("roberta")[0]
+    model.run_eagerly = True
+    model.fit(inputs, [np.zeros(3), np.ones(3)], verbose=0)
+    model.save(tmp_path / "model.keras")
+    assert model.head_trained
 
 
 def test_a_preset_is_converted_once_it_has_a_tokenizer(cli, tmp_path):
