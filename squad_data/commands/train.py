@@ -153,5 +153,5 @@ def _say_plan(run: FineTuning) -> None:
 def _say_scores(scores: EpochScores) -> None:
     label = f"Epoch {scores.epoch}" if scores.epoch else "Before training"
     loss = "" if scores.loss is None else f"  loss {scores.loss:.3f}"
-    threshold = "" if scores.null_threshold is None else f"  no-answer threshold {scores.null_threshold:.2f}"
+    threshold = "" if scores.null_threshold is None else f"  no-answer threshold {scores.null_threshold}"
     say(f"  {label:<15}  EM {scores.exact:6.2f}  F1 {scores.f1:6.2f}{loss}{threshold}")
