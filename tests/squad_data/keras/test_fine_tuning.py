@@ -72,6 +72,7 @@ def test_the_command_trains_a_model_that_the_other_commands_take(tmp_path, cli):
     assert "finished already" in cli(*command).out
     best = cli(*command, "--json").json["best"]
     assert best["f1"] > 25 and f"with F1 {best['f1']:.2f}" in printed
+    assert f"no-answer threshold {best['null_threshold']}\n" in printed
 
     # From here on, the tokenizer and the threshold can only come from the trained model's folder.
     checkpoint.rename(tmp_path / "gone")
