@@ -14,7 +14,7 @@ from collections import Counter
 from functools import cache
 
 from benchmarks.harness import shared_folder
-from bridge.models.tokenizer_files import load_tokenizer
+from bridge.tokenizers.definition import load_tokenizer
 from squad_data.alignment import Reason, align
 from squad_data.normalization import normalize
 from squad_data.settings import DEFAULT_TOKENIZER

@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from bridge.progress import show_progress
 
     from .conversion import convert
-    from .evaluation.classification import score_classes
-    from .evaluation.export_scores import score_export
+    from .device.classification import score_classes
+    from .device.export_scores import score_export
+    from .device.reference_run import run_export
+    from .evaluation.answers import Answer
     from .evaluation.report import ScoreReport
-    from .evaluation.scoring import Answer
     from .inference.answerer import Answerer
     from .module import SquadDataModule
-    from .reference_run import run_export
     from .sources.synthetic import Synthetic
 
 __version__ = "0.2.0"
@@ -35,15 +35,15 @@ __all__ = [
 
 # Loaded on first use, so that `--help` does not wait for numpy.
 _HOMES = {
-    "Answer": ".evaluation.scoring",
+    "Answer": ".evaluation.answers",
     "Answerer": ".inference.answerer",
     "ScoreReport": ".evaluation.report",
     "SquadDataModule": ".module",
     "Synthetic": ".sources.synthetic",
     "convert": ".conversion",
-    "run_export": ".reference_run",
-    "score_classes": ".evaluation.classification",
-    "score_export": ".evaluation.export_scores",
+    "run_export": ".device.reference_run",
+    "score_classes": ".device.classification",
+    "score_export": ".device.export_scores",
     "show_progress": "bridge.progress",
 }
 

@@ -20,12 +20,12 @@ from .batching import tf_data
 from .batching.epochs import PAD_ADVICE, Epochs
 from .batching.model_keys import Key, has_fixed_length, model_keys
 from .batching.row_sequence import RowSequence
+from .batching.row_text import RowText, row_text
 from .batching.rows import LABELS, Rows
-from .device.row_text import RowText, row_text
 from .evaluation import Rules, ScoreOptions
+from .evaluation.answers import Answer, Predictions
 from .evaluation.model_outputs import array_blocks
 from .evaluation.report import ScoreReport
-from .evaluation.scoring import Answer, Predictions
 from .features.account import Account, negative_rate_advice, shown_irregularities
 from .features.cache import prepare
 from .features.columns import Features

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from bridge.models.tokenizer_files import load_tokenizer
+from bridge.tokenizers.definition import load_tokenizer
 from squad_data.features.preprocessing import METADATA_KEY, Preprocessing
 from squad_data.settings import FeatureSettings
 from tests.helpers import BERT

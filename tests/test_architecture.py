@@ -17,12 +17,13 @@ FRAMEWORKS = {"tensorflow", "keras", "mindspore", "datasets", "transformers", "p
 FRAMEWORKS |= {"onnx", "onnxruntime"}
 # Each imports only from those before it.
 BRIDGE = (
-    "progress errors arguments ragged casting ordering storage stream workers reading models adapters packing "
+    "progress errors arguments ragged casting ordering storage stream workers reading tokenizers models adapters packing "
     "exports record_files recipes"
 )
 SQUAD_DATA = (
     "settings notes examples normalization display sources alignment tokenization features batching "
-    "checkpoints device evaluation audit answering module keras graphcore reference_run conversion inference commands"
+    "checkpoints evaluation audit loaded_model device module keras graphcore conversion inference "
+    "commands"
 )
 LAYERS = [*(f"bridge.{name}" for name in BRIDGE.split()), *(f"squad_data.{name}" for name in SQUAD_DATA.split())]
 BOTTOM = {"bridge": "errors", "squad_data": "settings"}
@@ -53,6 +54,12 @@ def test_imports_go_one_way():
     graphlib.TopologicalSorter(graph).prepare()
     upward = [(module, name) for module in graph for name in graph[module] if layer(name) > layer(module)]
     assert upward == []
+
+
+def test_answering_needs_no_device_code():
+    answering = [module for module in SOURCES if re.match(r"squad_data\.(inference|loaded_model|conversion)", module)]
+    assert "squad_data.inference.answerer" in answering
+    assert "squad_data.device" not in packages_of(name for module in answering for name in imports(module))
 
 
 def layer(module):

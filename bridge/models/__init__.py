@@ -1,1 +1,1 @@
-"""What comes with a model: its tokenizer, its signature, and a run of it on the CPU."""
+"""A model file: its signature, the names of its inputs, and a run of it on this machine."""

@@ -12,8 +12,8 @@ from typing import Any, TypedDict
 import numpy as np
 
 from ..errors import DataError, argument, counted
-from ..models.unknown_tokens import UnknownTokens
 from ..ragged import Array, Ragged, offsets_of, owners, positions
+from ..tokenizers.unknown_tokens import UnknownTokens
 from .settings import IGNORE, MAX_ID, PackSettings
 
 TOKEN_COLUMNS = ("input_ids", "labels")

@@ -21,12 +21,12 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, argument, require, warn
-from ..models.unknown_tokens import UnknownTokens
 from ..ragged import Array, Ragged
 from ..storage.atomic import Stage, staged
 from ..storage.checksums import fingerprint_of, record_of, write_file
 from ..storage.manifest import FORMAT_VERSIONS, Manifest
 from ..storage.npy import open_npy, part_path, raw_bytes, write_parts
+from ..tokenizers.unknown_tokens import UnknownTokens
 from ..workers.shards import Compute, ShardResult, run_shards
 from .reader import TOKENIZER_FILE
 from .rows import LENGTH, SAMPLE, arrange, assemble, token_file

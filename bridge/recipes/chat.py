@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from ..errors import DataError, argument
-from ..models.tokenizer_files import TokenizerDefinition
+from ..tokenizers.definition import TokenizerDefinition
 from .chat_template import ChatTemplate, MarkedText, chat_template_of, mark, with_function
 from .conversations import THINK_END, Turn, holds_turns, list_or_object, read_turns
 from .rendering import UNWANTED, Record, Rendered, text_of

@@ -21,7 +21,7 @@ from datetime import datetime
 from typing import Any
 
 from ..errors import DataError, first_line
-from ..models.tokenizer_files import TokenizerDefinition
+from ..tokenizers.definition import TokenizerDefinition
 from ..workers.processes import ProcessFailed, ProcessPool
 from .conversations import REASONING_KEYS, Turn
 from .rendering import check_length, special_token_pattern, special_tokens_of

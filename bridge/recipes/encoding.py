@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, SettingsError, argument
-from ..models.tokenizer_files import TokenizerDefinition
-from ..models.unknown_tokens import UnknownTokens
 from ..packing.samples import Samples
 from ..packing.settings import IGNORE
 from ..packing.tables import rows_of
 from ..ragged import Array, Ragged, ranges
 from ..reading.records import lookup
+from ..tokenizers.definition import TokenizerDefinition
+from ..tokenizers.unknown_tokens import UnknownTokens
 from .conversations import VERDICT_FIELDS, verdicts_on
 from .rendering import UNWANTED, Record, Rendered, Template, check_length, special_token_pattern
 

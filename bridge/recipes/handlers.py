@@ -24,8 +24,8 @@ import numpy as np
 
 from ..arguments import as_path
 from ..errors import BridgeError, DataError, SettingsError, argument, first_line, require, suggest
-from ..models.tokenizer_files import TokenizerDefinition
 from ..ragged import Array
+from ..tokenizers.definition import TokenizerDefinition
 from .recipe import Options, Recipe, Step, setting
 from .tokenizer_blocks import tokenizer_for
 

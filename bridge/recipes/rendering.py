@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import DataError
-from ..models.tokenizer_files import TokenizerDefinition
+from ..tokenizers.definition import TokenizerDefinition
 
 MAX_SAMPLE_CHARACTERS = 8 << 20
 """A sample is tokenized in one piece, which takes up to 200 bytes a character."""

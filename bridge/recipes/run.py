@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, SettingsError, argument, counted, require, warn
-from ..models.tokenizer_files import TokenizerDefinition, load_tokenizer
-from ..models.unknown_tokens import UnknownTokens
 from ..packing.samples import TOKEN_COLUMNS, Outcomes, count_notes, outcome_lines, total_outcomes
 from ..packing.settings import PackSettings
 from ..packing.tables import count_records
@@ -20,6 +18,8 @@ from ..ragged import Array
 from ..storage.atomic import check_target
 from ..storage.checksums import fingerprint_of
 from ..storage.manifest import Manifest
+from ..tokenizers.definition import TokenizerDefinition, load_tokenizer
+from ..tokenizers.unknown_tokens import UnknownTokens
 from .encoding import Encoder
 from .fields import template_columns, token_columns, top_column
 from .handlers import ADGEN, METHODS, PACKING, check_not_shadowed, chosen_rows, handler_for

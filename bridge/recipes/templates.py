@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from ..models.tokenizer_files import TokenizerDefinition
+from ..tokenizers.definition import TokenizerDefinition
 from .chat import CHAT_FIELDS, render_chat, render_chat_completion
 from .conversations import holds_turns
 from .rendering import Record, Rendered, Template, prompt_and_response, text_of

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..arguments import as_path
 from ..errors import DataError, SettingsError, argument, warn
-from ..models.tokenizer_files import TokenizerDefinition, load_tokenizer
+from ..tokenizers.definition import TokenizerDefinition, load_tokenizer
 from .recipe import Options, Step, setting
 
 _ADVICE = f"pass {argument('tokenizer')} with the model's Hugging Face name or folder"

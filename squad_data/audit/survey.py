@@ -13,8 +13,8 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from bridge.errors import OutputError, SettingsError
-from bridge.models.tokenizer_files import TokenizerDefinition
 from bridge.ragged import Array, offsets_of, owners, ranges
+from bridge.tokenizers.definition import TokenizerDefinition
 from bridge.workers.shards import Compute
 
 from ..alignment import Alignment, Reason

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from bridge.errors import SettingsError, argument, warn
-from bridge.models.tokenizer_files import load_tokenizer
 from bridge.ragged import Array
+from bridge.tokenizers.definition import load_tokenizer
 
 from ..features.build import template_for
 from ..features.preprocessing import Preprocessing

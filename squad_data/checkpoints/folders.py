@@ -19,11 +19,11 @@ from typing import Any
 import numpy as np
 
 from bridge.errors import BridgeError, DataError, MissingExtraError, SettingsError, first_line, require, warn
-from bridge.models.tokenizer_files import TokenizerDefinition, load_tokenizer
-from bridge.models.tokenizer_names import split_revision
 from bridge.ordering import natural_key
 from bridge.ragged import Array
 from bridge.storage.atomic import staged
+from bridge.tokenizers.definition import TokenizerDefinition, load_tokenizer
+from bridge.tokenizers.names import split_revision
 
 from ..features.preprocessing import from_known_fields
 from ..settings import FeatureSettings

@@ -67,8 +67,8 @@ def command(
     as_json: bool,
 ) -> int:
     """Report on a data set, and write a repaired copy."""
-    from bridge.models.tokenizer_files import load_tokenizer
     from bridge.storage.atomic import check_file_targets
+    from bridge.tokenizers.definition import load_tokenizer
 
     from ..audit.fixing import write_fixed
     from ..audit.survey import survey

@@ -31,7 +31,7 @@ def command(folder: Path, first: Path, second: Path, dtype: str | None, min_cosi
     """Compare two runs by cosine similarity and largest error."""
     from bridge.exports.comparison import compare_results
 
-    from ..evaluation.acceptance import Limits
+    from ..device.acceptance import Limits
 
     # Click's range lets NaN through, and no run would fail that limit.
     Limits(min_cosine=min_cosine)

@@ -39,7 +39,7 @@ def command(
     The loader needs only Python 3.8, numpy and TensorFlow 2.6. A source that has splits, such as tfds:squad, is read at
     `train` for TRAIN, and at `validation` or --split for VALIDATION.
     """
-    from bridge.models.tokenizer_files import load_tokenizer
+    from bridge.tokenizers.definition import load_tokenizer
 
     from ..graphcore.folder import MODULE_FILE, write_folder
     from ..graphcore.standalone import SPLITS

@@ -44,8 +44,8 @@ def _show_exported_row(folder: Path, manifest: dict[str, Any], row: int, as_json
 
     from bridge.exports.reader import Export
 
+    from ..batching.row_text import row_text
     from ..device.folder import SquadExport, is_squad_export
-    from ..device.row_text import row_text
 
     export = Export.of(folder, manifest)
     bucket, place = export.locate(row)

@@ -42,8 +42,8 @@ def command(
     as_json: bool,
 ) -> None:
     """Fill the feature cache from question-answering data."""
-    from bridge.models.tokenizer_files import load_tokenizer
     from bridge.storage.atomic import check_target
+    from bridge.tokenizers.definition import load_tokenizer
 
     from ..batching.rows import Rows
     from ..features.cache import prepare

@@ -30,7 +30,7 @@ _SHOWN_OVERFLOWS = 5
 @options.json_flag
 def command(folder: Path, model: Path, out: Path, as_json: bool, **how: Any) -> None:
     """Run a model over an export, on this machine."""
-    from ..reference_run import run_export
+    from ..device.reference_run import run_export
 
     run = run_export(folder, out, model=model, **how)
     if as_json:

@@ -11,16 +11,16 @@ from click.core import ParameterSource
 
 from bridge.errors import counted
 
+from ..device.acceptance import Limits
 from ..evaluation import ScoreOptions
-from ..evaluation.acceptance import Limits
 from ..settings import DEFAULT_MAX_ANSWER_LENGTH, ReadOptions
 from . import options
 from .compare import report_differences
 from .console import error, say, say_json, say_table, warning
 
 if TYPE_CHECKING:
-    from ..evaluation.classification import ClassScores
-    from ..evaluation.export_scores import ExportScores
+    from ..device.classification import ClassScores
+    from ..device.export_scores import ExportScores
     from ..evaluation.report import ScoreReport
 
 _SHOWN_CHANGES = 10
@@ -129,10 +129,10 @@ def command(
     from bridge.storage.atomic import atomic_files, check_file_targets
     from bridge.storage.manifest import read_manifest
 
+    from ..device.classification import score_classes
+    from ..device.export_scores import score_export
     from ..device.folder import is_squad_export
     from ..evaluation.answer_files import score_answer_file, write_by_id, write_n_best
-    from ..evaluation.classification import score_classes
-    from ..evaluation.export_scores import score_export
     from ..evaluation.report import check_report_path
     from ..sources import open_source
 

@@ -1,1 +1,1 @@
-"""Hand questions to a device: write them as input folders or TFRecord files, and read back or show what was written."""
+"""Hand questions to a device as input folders or TFRecord files, and check and score the results that come back."""

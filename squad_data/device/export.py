@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -20,27 +20,24 @@ from bridge.exports.plan import ExportOptions, ExportPlan, plan_export
 from bridge.exports.writer import write_export
 from bridge.models.input_names import input_columns, meaning
 from bridge.models.signature import Signature
-from bridge.models.tokenizer_files import TokenizerDefinition
 from bridge.storage.atomic import check_target
 from bridge.storage.manifest import Manifest
 from bridge.storage.npy import npy_blocks
 from bridge.workers.shards import Compute
 
 from ..batching.rows import INPUTS, LABELS, PACKED_INPUTS, Rows
-from ..checkpoints.onnx_file import carried_by
+from ..checkpoints.onnx_checks import preprocessing_for_graph, takes_packed_rows
 from ..features.cache import prepare
 from ..features.columns import FILES
 from ..features.preprocessing import Choices, Preprocessing
 from ..settings import DEFAULT_MAX_WINDOWS_PER_ROW, BatchSettings
 from ..sources import Source
-from .folder import PLAN_FILES, SCORING, holds_logits
+from .folder import PLAN_FILES, SCORING
 
 MAX_BUCKETS = 16
 """Each bucket is a model to compile. A larger number is far more likely to be meant as a length."""
 
 _INPUT_COLUMNS = (*INPUTS, *PACKED_INPUTS, "unique_ids")
-# Tables are padded to a round size, by a few hundred rows at most. BERT's cased and uncased vocabularies are 5% apart.
-_SPARE_SHARE, _SPARE_ROWS = 0.02, 128
 
 
 @dataclass(frozen=True)
@@ -88,44 +85,6 @@ def export_questions(
     by_length = plan_buckets(features.lengths(np.arange(len(rows))), size, buckets)
     streams = {length: (rows.stream(names, size, numbers, length), numbers) for length, numbers in by_length.items()}
     return rows, export_buckets(streams, out, plan, compute, details, attachments)
-
-
-def takes_packed_rows(model: Signature, columns: Mapping[str, str], asked_to_pack: bool) -> bool:
-    if "sequence_ids" in columns.values():
-        return True
-    if asked_to_pack:
-        raise SettingsError(
-            f"{model.path} takes no sequence_ids, so its rows cannot be packed; leave out {argument('pack')}"
-        )
-    if "position_ids" in columns.values():
-        raise SettingsError(
-            f"{model.path} takes position_ids, which only packed rows have; export the model without that input"
-        )
-    return False
-
-
-def preprocessing_for_graph(model: Signature, columns: Mapping[str, str], choices: Choices) -> Preprocessing:
-    """Resolve the user's choices against the model, and check that it suits the tokenizer and the task."""
-    name, carried = str(model.path), carried_by(model)
-    # Only the graphs that we write are sure to show their position table.
-    positions = model.positions if carried else None
-    preprocessing = choices.resolve(carried, name, fixed_length=model.fixed_size(1), positions=positions)
-    for input_name, table_rows in model.table_rows.items():
-        if columns[input_name] == "input_ids":
-            _check_vocabulary(name, table_rows, preprocessing.tokenizer)
-    if not any(holds_logits(asdict(tensor)) for tensor in model.outputs):
-        outputs = ", ".join(tensor.name for tensor in model.outputs)
-        warn(f"no output of {name} ({outputs}) has the shape of span logits; was it exported with its answer head?")
-    return preprocessing
-
-
-def _check_vocabulary(model: str, rows: int, tokenizer: TokenizerDefinition) -> None:
-    ids = max(tokenizer.backend().get_vocab().values()) + 1
-    counts = f"the tokenizer {tokenizer.name} has {ids:,} ids, and the embedding table of {model} has {rows:,} rows"
-    if ids > rows:
-        raise SettingsError(f"{counts}; pass the model's own as {argument('tokenizer')}")
-    if rows - ids > max(_SPARE_SHARE * rows, _SPARE_ROWS):
-        warn(f"{counts}; check that it is the model's own")
 
 
 def _checked_buckets(buckets: Any, max_length: int, pack: bool, model: Signature | None) -> int | list[int] | None:

@@ -1,14 +1,12 @@
-"""Read an export of questions back: its rows, from the scoring files, and which model outputs are its span logits."""
+"""Read an export of questions back: its rows, from the scoring files, and what it records of its model."""
 
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bridge.errors import DataError
-from bridge.exports.reader import Entry, Export, ExportFolder
+from bridge.exports.reader import Export, ExportFolder
 from bridge.ragged import Ragged
 from bridge.storage.manifest import Manifest, require_intact, trusting_manifest
 from bridge.storage.npy import open_npy
@@ -19,8 +17,6 @@ from ..features.columns import FILES, Features
 SCORING = "scoring"
 PLAN_FILES = (f"{SCORING}/row_windows.npy", f"{SCORING}/row_offsets.npy")
 """The windows of each packed row."""
-
-_SIDE_NAMES = (re.compile("start"), re.compile("(?<![a-z])end"))
 
 
 @dataclass(frozen=True)
@@ -61,23 +57,3 @@ class SquadExport:
 
 def is_squad_export(manifest: Manifest) -> bool:
     return isinstance(details := manifest.get("details"), dict) and "squad" in details
-
-
-def holds_logits(output: Entry) -> bool:
-    """Whether an output could be `(B, L)`, `(B, L, 2)` or `(B, 2, L)`, going by the sizes that it states."""
-    if "float" not in output["dtype"]:
-        return False
-    if output["shape"] is None:
-        return True
-    sides = [size if isinstance(size, int) else None for size in output["shape"][1:] if size != 1]
-    return (len(sides) == 1 and sides != [2]) or (len(sides) == 2 and (2 in sides or not any(sides)))
-
-
-def named_outputs(record: Sequence[Entry]) -> tuple[int, ...] | None:
-    """Give the start and the end output, if their names say which they are."""
-    found = [
-        [at for at, entry in enumerate(record) if side.search(entry["name"].lower()) and holds_logits(entry)]
-        for side in _SIDE_NAMES
-    ]
-    starts, ends = found
-    return (*starts, *ends) if len(starts) == len(ends) == 1 and starts != ends else None

@@ -1,7 +1,7 @@
 """A model's logits to answers, and answers to scores.
 
-Logits come from memory (`model_outputs`) or from a runner's files (`logits`). `decoding` finds the best spans,
-`scoring` turns them into answers, `grading` scores those, and `report` shows them question by question.
+`model_outputs` reads the logits that a framework gives, `decoding` finds the best spans, `answers` turns them into
+answers, `grading` scores those, and `report` shows them question by question.
 """
 
 from __future__ import annotations

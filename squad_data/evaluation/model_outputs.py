@@ -129,3 +129,12 @@ def usable(logits: Array, place: str | Path, first_row: int = 0, advice: str = "
             f"{place}: row {first_row + row:,} holds {found}; check the model's precision and input order{advice}"
         )
     return logits
+
+
+def split_sides(both: Array, transposed: bool) -> Array:
+    """Turn the flat rows of an output that holds start and end into a `(2, rows, length)` array."""
+    return (
+        both.reshape(len(both), 2, -1).swapaxes(0, 1)
+        if transposed
+        else np.moveaxis(both.reshape(len(both), -1, 2), 2, 0)
+    )

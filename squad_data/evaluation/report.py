@@ -18,8 +18,8 @@ from bridge.storage.atomic import atomic_file
 from ..display import framed, render
 from ..display.tables import TABLE_ENDINGS, write_table
 from ..normalization import normalize
+from .answers import warn_of_repeated_ids
 from .grading import Grading, Passage
-from .scoring import warn_of_repeated_ids
 
 _ENDINGS = (*TABLE_ENDINGS, ".html")
 _MAX_SHOWN = 100

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
-from bridge.models.unknown_tokens import UnknownTokens
+from bridge.tokenizers.unknown_tokens import UnknownTokens
 
 from ..alignment import Reason
 from ..notes import phrased

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from bridge.errors import SettingsError, argument
-from bridge.models.tokenizer_files import TokenizerDefinition
 from bridge.ragged import Array, Ragged, positions
 from bridge.storage.atomic import Stage
 from bridge.storage.checksums import FileRecord
 from bridge.storage.npy import joined_part, open_npy, part_path, write_parts
+from bridge.tokenizers.definition import TokenizerDefinition
 from bridge.workers.shards import Closing, Compute, ShardResult, run_shards
 
 from ..alignment import REPAIRS, Alignment, Reason, align

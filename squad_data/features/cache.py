@@ -17,12 +17,12 @@ import numpy as np
 
 from bridge.arguments import as_path
 from bridge.errors import DataError, OutputError, argument, counted, warn
-from bridge.models.tokenizer_files import TokenizerDefinition, resolved_tokenizers_folder
-from bridge.models.unknown_tokens import UnknownTokens
 from bridge.storage.atomic import PARTIAL_SUFFIX, claimed
 from bridge.storage.checksums import fingerprint_of
 from bridge.storage.holds import hold, require_unheld
 from bridge.storage.manifest import Manifest, NewerFormatError, read_manifest, require_intact
+from bridge.tokenizers.definition import TokenizerDefinition, resolved_tokenizers_folder
+from bridge.tokenizers.unknown_tokens import UnknownTokens
 from bridge.workers.shards import Compute
 
 from ..alignment import Reason

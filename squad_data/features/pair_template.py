@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from bridge.errors import SettingsError, argument, warn
-from bridge.models.token_offsets import check_offsets
-from bridge.models.tokenizer_files import TokenizerDefinition
+from bridge.tokenizers.definition import TokenizerDefinition
+from bridge.tokenizers.offsets import check_offsets
 
 from ..settings import Order
 

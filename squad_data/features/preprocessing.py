@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any
 
 from bridge.errors import DataError, SettingsError, argument, first_line, warn
-from bridge.models.tokenizer_files import TokenizerDefinition, load_tokenizer
+from bridge.tokenizers.definition import TokenizerDefinition, load_tokenizer
 
 from ..settings import DEFAULT_SETTINGS, DEFAULT_TOKENIZER, Default, FeatureSettings, as_default
 from .windows import shrunk

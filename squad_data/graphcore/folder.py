@@ -19,10 +19,10 @@ from typing import Any
 import numpy as np
 
 from bridge.errors import DataError, SettingsError, argument
-from bridge.models.tokenizer_files import TokenizerDefinition
-from bridge.models.unknown_tokens import UnknownTokens
 from bridge.storage.atomic import Stage, staged
 from bridge.storage.manifest import Manifest
+from bridge.tokenizers.definition import TokenizerDefinition
+from bridge.tokenizers.unknown_tokens import UnknownTokens
 
 from ..examples import Examples, Gold, unique_ids
 from ..features.pair_template import PairTemplate

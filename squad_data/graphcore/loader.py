@@ -13,7 +13,7 @@ import numpy as np
 
 from bridge.arguments import check_whole
 from bridge.errors import DataError, counted, require
-from bridge.models.tokenizer_files import load_tokenizer
+from bridge.tokenizers.definition import load_tokenizer
 
 from ..batching.rows import LABELS
 from ..settings import DEFAULT_TOKENIZER

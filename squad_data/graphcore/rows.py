@@ -14,10 +14,10 @@ import numpy as np
 
 from bridge.arguments import check_whole
 from bridge.errors import DataError, SettingsError, counted, warn
-from bridge.models.tokenizer_files import TokenizerDefinition
-from bridge.models.unknown_tokens import UnknownTokens
 from bridge.ragged import Array, Ragged, offsets_of, ranges
 from bridge.stream import Arrays
+from bridge.tokenizers.definition import TokenizerDefinition
+from bridge.tokenizers.unknown_tokens import UnknownTokens
 
 from ..batching.rows import LABELS
 from ..features.pair_template import CONTEXT, QUESTION, PairTemplate

@@ -12,9 +12,9 @@ from bridge.errors import DataError, SettingsError, argument
 from bridge.models.runtimes import onnx_runtime
 from bridge.models.signature import read_signature
 
-from ..answering import Texts
 from ..evaluation import ScoreOptions
 from ..features.preprocessing import Choices, Preprocessing
+from ..loaded_model import Texts
 from ..settings import DEFAULT_MAX_ANSWER_LENGTH, DEFAULT_SETTINGS, DEFAULT_TOKENIZER, Order
 from .model_cache import converted
 from .onnx_model import load_model

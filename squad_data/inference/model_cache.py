@@ -17,13 +17,13 @@ import msgspec
 from bridge.arguments import as_path
 from bridge.errors import DataError, DataWarning, OutputError, argument, warn
 from bridge.models.signature import Signature, read_signature
-from bridge.models.tokenizer_files import load_tokenizer
-from bridge.models.tokenizer_names import TokenizerName
 from bridge.reading.inputs import InputFile
 from bridge.storage.atomic import claimed
 from bridge.storage.checksums import fingerprint_of, record_of
 from bridge.storage.holds import hold
 from bridge.storage.manifest import NewerFormatError, read_manifest, require_intact
+from bridge.tokenizers.definition import load_tokenizer
+from bridge.tokenizers.names import TokenizerName
 
 from ..checkpoints.folders import CheckpointFiles
 from ..conversion import convert

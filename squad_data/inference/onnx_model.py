@@ -13,13 +13,12 @@ from bridge.models.signature import Signature
 from bridge.ragged import Array
 from bridge.stream import Arrays
 
-from ..answering import LoadedModel
 from ..batching.rows import INPUTS, PACKED_INPUTS
-from ..device.export import preprocessing_for_graph, takes_packed_rows
-from ..device.folder import holds_logits, named_outputs
-from ..evaluation.logits import split_sides
+from ..checkpoints.onnx_checks import holds_logits, named_outputs, preprocessing_for_graph, takes_packed_rows
+from ..evaluation.model_outputs import split_sides
 from ..features.pair_template import check_order
 from ..features.preprocessing import METADATA_KEY, Choices
+from ..loaded_model import LoadedModel
 from ..settings import Default
 
 

@@ -20,7 +20,6 @@ from bridge.errors import SettingsError, argument, warn
 from bridge.ragged import Array
 from bridge.stream import Arrays
 
-from ..answering import LoadedModel, Texts
 from ..batching.rows import LABELS, PACKED_INPUTS
 from ..checkpoints.checkpoint import (
     MASKED_LOGIT,
@@ -36,6 +35,7 @@ from ..checkpoints.folders import CheckpointFiles, read_checkpoint, save_checkpo
 from ..checkpoints.onnx_file import Reference, write_onnx
 from ..evaluation import ScoreOptions
 from ..features.preprocessing import Choices, Preprocessing
+from ..loaded_model import LoadedModel, Texts
 from ..settings import DEFAULT_MAX_ANSWER_LENGTH, FeatureSettings
 from .backbones import BackboneLayers, keras_hub, model_type_of
 from .loss import window_logits

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from bridge.models.tokenizer_files import TokenizerDefinition
+from bridge.tokenizers.definition import TokenizerDefinition
 
 from .whole import Tokens, tokenize_whole
 from .words import word_tokenizer

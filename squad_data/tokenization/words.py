@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from bridge.models.tokenizer_files import TokenizerDefinition
 from bridge.ragged import Array, Ragged, offsets_of, owners
+from bridge.tokenizers.definition import TokenizerDefinition
 
 from .boundaries import MAY_BEGIN, MAY_END, Boundaries, splits_at_spaces, uncuttable_texts
 from .whole import Tokens, tokenize_whole

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from bridge.models.tokenizer_files import load_tokenizer
+from bridge.tokenizers.definition import load_tokenizer
 from squad_data.audit.survey import survey
 from squad_data.settings import FeatureSettings
 from squad_data.sources import Source, open_source, sharding

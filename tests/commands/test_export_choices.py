@@ -8,7 +8,7 @@ import pytest
 
 import bridge
 from bridge import DataWarning, SettingsError
-from bridge.models.tokenizer_files import load_tokenizer
+from bridge.tokenizers.definition import load_tokenizer
 from squad_data import SquadDataModule
 from squad_data.features.preprocessing import METADATA_KEY, Choices, Preprocessing
 from squad_data.settings import DEFAULT_SETTINGS, FeatureSettings

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import bridge
-from bridge.models.tokenizer_files import load_tokenizer
+from bridge.tokenizers.definition import load_tokenizer
 from squad_data import SquadDataModule, Synthetic
 from squad_data.features.preprocessing import METADATA_KEY
 from tests.helpers import BERT, SMALL, question, squad_file

@@ -185,7 +185,7 @@ def test_turns_saved_as_pairs(pack):
 def test_a_record_with_tools_gets_the_tool_use_template_as_in_transformers(cli, tokenizer):
     from transformers import AutoTokenizer
 
-    from bridge.models.tokenizer_files import load_tokenizer
+    from bridge.tokenizers.definition import load_tokenizer
 
     peer = AutoTokenizer.from_pretrained(tokenizer)
     peer.chat_template = {"default": peer.chat_template, "tool_use": "{{ tools | tojson }}" + peer.chat_template}

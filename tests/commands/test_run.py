@@ -14,9 +14,9 @@ import pytest
 
 import bridge
 from bridge.models.signature import read_signature
-from bridge.models.tokenizer_files import load_tokenizer
 from bridge.record_files.tfrecord import tfrecord_blocks
 from bridge.storage.checksums import write_file
+from bridge.tokenizers.definition import load_tokenizer
 from squad_data import SquadDataModule
 from squad_data.features.preprocessing import METADATA_KEY, Preprocessing
 from squad_data.settings import FeatureSettings

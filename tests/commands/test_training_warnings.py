@@ -7,9 +7,9 @@ import pytest
 
 from bridge import DataWarning
 from bridge.models import unknown_tokens
-from bridge.models.tokenizer_files import load_tokenizer
 from bridge.ragged import Ragged
 from bridge.storage.manifest import read_manifest
+from bridge.tokenizers.definition import load_tokenizer
 from squad_data import SquadDataModule
 from squad_data.features import cache
 from tests.helpers import BERT, GPT2, MULTILINGUAL, question, squad_file

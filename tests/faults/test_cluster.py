@@ -14,7 +14,7 @@ import distributed
 import numpy as np
 import pytest
 
-from bridge.models.tokenizer_files import load_tokenizer
+from bridge.tokenizers.definition import load_tokenizer
 from bridge.workers import cluster, processes, shards
 from squad_data.batching.rows import INPUTS, LABELS, Rows
 from squad_data.features import build

@@ -2,8 +2,8 @@
 
 import re
 
-from bridge.models.tokenizer_files import load_tokenizer
 from bridge.storage.manifest import read_manifest
+from bridge.tokenizers.definition import load_tokenizer
 from squad_data.alignment import Reason
 from squad_data.features.account import storable
 from squad_data.features.cache import prepare

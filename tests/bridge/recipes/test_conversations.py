@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from bridge import DataError
-from bridge.models.tokenizer_files import load_tokenizer
 from bridge.recipes.templates import TEMPLATES
+from bridge.tokenizers.definition import load_tokenizer
 from tests.packing_support import texts, write_config, write_jsonl
 
 PLAIN = "{% for m in messages %}{{ m.role }}:{{ m.content }}</s>{% endfor %}{{ 'assistant:' if add_generation_prompt }}"

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge import DataError, SettingsError
-from bridge.models.tokenizer_files import load_tokenizer
 from bridge.recipes import chat_template, encoding, rendering
 from bridge.recipes.encoding import Encoder
 from bridge.recipes.templates import TEMPLATES
+from bridge.tokenizers.definition import load_tokenizer
 from tests.packing_support import ALPACA
 
 SYSTEM = (

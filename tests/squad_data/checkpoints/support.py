@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 from safetensors.numpy import load_file, save_file
 
-from bridge.models.tokenizer_files import TokenizerDefinition
+from bridge.tokenizers.definition import TokenizerDefinition
 from squad_data.features.preprocessing import METADATA_KEY, Preprocessing
 from tests.helpers import CHECKOUT
 

@@ -11,7 +11,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from bridge import DataError, DataWarning, MissingExtraError, OutputError, SettingsError
-from bridge.models.tokenizer_files import load_tokenizer
+from bridge.tokenizers.definition import load_tokenizer
 from squad_data import convert
 from squad_data.checkpoints import families, folders
 from squad_data.checkpoints.folders import read_checkpoint, save_checkpoint

@@ -10,9 +10,9 @@ from bridge import SettingsError
 from squad_data import SquadDataModule
 from squad_data.batching.rows import LABELS
 from squad_data.evaluation import ScoreOptions
+from squad_data.evaluation.answers import Predictions
 from squad_data.evaluation.decoding import decode
 from squad_data.evaluation.report import ScoreReport
-from squad_data.evaluation.scoring import Predictions
 from tests.helpers import perfect_logits, question, squad_file
 from tests.runners import run_device
 

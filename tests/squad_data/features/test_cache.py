@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from bridge import DataError, DataWarning
-from bridge.models.tokenizer_files import load_tokenizer
+from bridge.tokenizers.definition import load_tokenizer
 from bridge.workers.shards import Compute
 from squad_data.batching.rows import INPUTS, LABELS, Rows
 from squad_data.features.cache import cache_folder, prepare

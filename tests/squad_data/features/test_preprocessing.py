@@ -3,7 +3,7 @@ import json
 import pytest
 
 from bridge import DataError
-from bridge.models.tokenizer_files import load_tokenizer
+from bridge.tokenizers.definition import load_tokenizer
 from squad_data.features.preprocessing import Preprocessing
 from squad_data.settings import FeatureSettings
 from tests.helpers import BERT, DISTILBERT

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from bridge import SettingsError
-from bridge.models.tokenizer_files import load_tokenizer
+from bridge.tokenizers.definition import load_tokenizer
 from squad_data.alignment import align
 from squad_data.batching.rows import INPUTS, LABELS, PACKED_INPUTS, Rows
 from squad_data.features.build import featurize, template_for, tokenize_examples

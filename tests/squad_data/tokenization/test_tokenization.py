@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
 
-from bridge.models.tokenizer_files import load_tokenizer
+from bridge.tokenizers.definition import load_tokenizer
 from squad_data.tokenization import tokenize, words
 from squad_data.tokenization.boundaries import Boundaries, splits_at_spaces
 from squad_data.tokenization.whole import tokenize_whole

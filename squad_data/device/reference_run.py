@@ -13,21 +13,21 @@ from typing import Any
 import numpy as np
 
 from bridge.arguments import as_path
-from bridge.errors import DataError, argument, warn
+from bridge.errors import DataError, argument, require, warn
 from bridge.exports import running
 from bridge.exports.reader import Export
 from bridge.models.runtimes import load_keras_file
 from bridge.models.signature import read_signature
-from bridge.models.tokenizer_files import TokenizerDefinition
 from bridge.storage.atomic import check_target
 from bridge.storage.manifest import trusting_manifest
+from bridge.tokenizers.definition import TokenizerDefinition
 
-from .checkpoints.checkpoint import warn_untrained
-from .checkpoints.onnx_file import carried_by
-from .device.folder import SquadExport, is_squad_export
-from .features.pair_template import PairTemplate
-from .features.preprocessing import Preprocessing
-from .tokenization import tokenize
+from ..checkpoints.checkpoint import warn_untrained
+from ..checkpoints.onnx_file import carried_by
+from ..features.pair_template import PairTemplate
+from ..features.preprocessing import Preprocessing
+from ..tokenization import tokenize
+from .folder import SquadExport, is_squad_export
 
 _CONTEXTS_COMPARED = 100
 
@@ -68,13 +68,11 @@ def run_export(
 
 def _keras_model(path: Path, export: Export) -> Any:
     """Load the model. A `SpanModel` is made to take the export's kind of rows, packed or plain."""
-    # Importing the class lets Keras load it.
-    from .keras import SpanModel
-
+    require("squad_data.keras", "keras")  # Keras loads only the classes that have registered themselves.
     model = load_keras_file(path)
     packed = any(entry["column"] == "sequence_ids" for entry in export.buckets[0].model_inputs)
-    if isinstance(model, SpanModel) and model.packed != packed:
-        model = SpanModel(model.backbone, head=model.head, packed=packed)
+    if getattr(model, "packed", packed) != packed:
+        model = type(model)(model.backbone, head=model.head, packed=packed)
     model.name = path.name
     return model
 

@@ -17,8 +17,8 @@ from bridge.exports.reader import Export
 from bridge.exports.results import ResultFiles
 from bridge.ragged import Array
 
+from ..evaluation.model_outputs import usable
 from .acceptance import Agreement, Limits
-from .model_outputs import usable
 
 _LABEL_COLUMNS = ("label_ids", "labels", "label", "label_id")
 _OTHER_WAY = "`bridge.read_results` gives the outputs as arrays, to score yourself"

@@ -13,10 +13,10 @@ import sentencepiece
 from transformers import AutoTokenizer
 
 from bridge import DataError, DataWarning, MissingExtraError, SettingsError
-from bridge.models import tokenizer_files
-from bridge.models.tokenizer_files import load_tokenizer
 from bridge.storage.atomic import staged
 from bridge.storage.checksums import fingerprint_of, record_of
+from bridge.tokenizers import definition as definition_module
+from bridge.tokenizers.definition import load_tokenizer
 from squad_data import SquadDataModule
 from tests.helpers import BERT, DISTILBERT, ROBERTA, question
 
@@ -25,7 +25,7 @@ TEXT = "The Zürich ferry leaves at noon."
 
 @pytest.fixture
 def resolved(tmp_path, monkeypatch):
-    monkeypatch.setattr(tokenizer_files, "resolved_tokenizers_folder", lambda: tmp_path / "resolved")
+    monkeypatch.setattr(definition_module, "resolved_tokenizers_folder", lambda: tmp_path / "resolved")
     return tmp_path / "resolved"
 
 
@@ -207,7 +207,7 @@ def test_a_left_padding_tokenizer_warns_of_question_first_even_from_the_cache():
 
 
 def test_the_first_use_of_a_tokenizer_does_not_ask_for_pytorch():
-    script = "import bridge.models.tokenizer_files, transformers"
+    script = "import bridge.tokenizers.definition, transformers"
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TRANSFORMERS_")}
     assert (
         subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, check=True).stderr == b""

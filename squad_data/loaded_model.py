@@ -16,17 +16,17 @@ import numpy as np
 
 from bridge.arguments import check_whole
 from bridge.errors import DataError, counted, warn
-from bridge.models.unknown_tokens import UnknownTokens
 from bridge.progress import Advance
 from bridge.ragged import Array
 from bridge.stream import Arrays
+from bridge.tokenizers.unknown_tokens import UnknownTokens
 
 from .alignment import align
 from .batching.rows import FILLER, Rows
 from .evaluation import ScoreOptions
+from .evaluation.answers import Answer, Predictions
 from .evaluation.decoding import LogitBlock, WindowSpans, ranked, window_spans
 from .evaluation.model_outputs import usable
-from .evaluation.scoring import Answer, Predictions
 from .examples import Examples, Gold, Question
 from .features.build import featurize, template_for, tokenize_examples
 from .features.cache import count_unknown

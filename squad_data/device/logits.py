@@ -13,8 +13,9 @@ from bridge.errors import DataError, SettingsError, argument
 from bridge.exports.results import BFLOAT16, Output, ResultFiles
 from bridge.ragged import Array
 
-from ..device.folder import SquadExport, holds_logits, named_outputs
-from .model_outputs import VALUES_PER_BLOCK, usable
+from ..checkpoints.onnx_checks import holds_logits, named_outputs
+from ..evaluation.model_outputs import VALUES_PER_BLOCK, split_sides, usable
+from .folder import SquadExport
 
 
 @dataclass(frozen=True)
@@ -99,15 +100,6 @@ class LogitFiles:
         if found not in (usual, transposed):
             raise DataError(f"{output.paths[0]} holds logits of shape {output.shape}, and this export needs {shape}")
         return found != usual
-
-
-def split_sides(both: Array, transposed: bool) -> Array:
-    """Turn the flat rows of an output that holds start and end into a `(2, rows, length)` array."""
-    return (
-        both.reshape(len(both), 2, -1).swapaxes(0, 1)
-        if transposed
-        else np.moveaxis(both.reshape(len(both), -1, 2), 2, 0)
-    )
 
 
 def _logits(output: Output, batches: range) -> Array:

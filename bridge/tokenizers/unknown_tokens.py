@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import warn
 from ..ragged import Array, Ragged
-from .tokenizer_files import TokenizerDefinition
+from .definition import TokenizerDefinition
 
 HIGH_SHARE = 0.05
 """Real data sets measure under 2% with a tokenizer made for their script, and over 7% with one that lacks it."""

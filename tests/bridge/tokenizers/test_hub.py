@@ -13,8 +13,8 @@ import pytest
 from huggingface_hub import constants
 
 from bridge import DataError
-from bridge.models import tokenizer_files
-from bridge.models.tokenizer_files import load_tokenizer
+from bridge.tokenizers import definition as definition_module
+from bridge.tokenizers.definition import load_tokenizer
 from tests.helpers import CHECKOUT
 
 OLD, NEW = "a" * 40, "b" * 40
@@ -64,7 +64,7 @@ class Hub(BaseHTTPRequestHandler):
 LOAD_EACH = """
 import json, sys
 from bridge import BridgeError
-from bridge.models.tokenizer_files import load_tokenizer
+from bridge.tokenizers.definition import load_tokenizer
 
 def outcome(name):
     try:
@@ -119,8 +119,8 @@ def test_a_used_tokenizer_outlasts_a_download_that_moves_main(repository, monkey
     snapshot.mkdir()
     (snapshot / "config.json").write_text(files_of(newest)["config.json"])
     (repository / "refs/main").write_text(newest)
-    for rules in (tokenizer_files._RULES_VERSION, "after an upgrade"):
-        monkeypatch.setattr(tokenizer_files, "_RULES_VERSION", rules)
+    for rules in (definition_module._RULES_VERSION, "after an upgrade"):
+        monkeypatch.setattr(definition_module, "_RULES_VERSION", rules)
         after = load_tokenizer("org/open")
         assert (after.revision, after.fingerprint) == (NEW, before.fingerprint)
 

@@ -3,8 +3,8 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from transformers import PreTrainedTokenizerFast
 
 from bridge import DataError
-from bridge.models.token_offsets import check_offsets, mend_offsets
-from bridge.models.tokenizer_files import load_tokenizer
+from bridge.tokenizers.definition import load_tokenizer
+from bridge.tokenizers.offsets import check_offsets, mend_offsets
 from squad_data import SquadDataModule
 from squad_data.batching.rows import LABELS, Rows
 from squad_data.features.cache import prepare

@@ -13,15 +13,16 @@ import numpy as np
 from bridge.exports.comparison import Difference, DifferenceMeter
 from bridge.exports.results import ResultFiles
 
-from ..device.folder import SquadExport, named_outputs
+from ..checkpoints.onnx_checks import named_outputs
+from ..evaluation import Rules, ScoreOptions
+from ..evaluation.answers import Predictions
+from ..evaluation.grading import Grading
+from ..evaluation.report import ScoreReport
 from ..settings import DEFAULT_MAX_ANSWER_LENGTH
-from . import Rules, ScoreOptions
 from .acceptance import Agreement, Limits
-from .grading import Grading
+from .folder import SquadExport
 from .logits import LogitFiles
-from .report import ScoreReport
 from .result_checks import checked
-from .scoring import Predictions
 
 
 @dataclass(frozen=True, eq=False)

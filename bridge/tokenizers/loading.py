@@ -1,6 +1,6 @@
 """Load a tokenizer through transformers, and work out what its files leave unsaid, such as its case and token types.
 
-Importing transformers takes seconds, so `tokenizer_files` calls this once for each tokenizer and caches the result.
+Importing transformers takes seconds, so `definition` calls this once for each tokenizer and caches the result.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import DataError, MissingExtraError, SettingsError, argument, first_line
-from .token_offsets import mend_offsets
-from .tokenizer_names import TokenizerName
+from .names import TokenizerName
+from .offsets import mend_offsets
 
 Files = Mapping[str, Path]
 

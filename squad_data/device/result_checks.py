@@ -18,8 +18,9 @@ from bridge.exports.results import BFLOAT16
 from bridge.ragged import Array
 
 from ..batching.rows import Rows
-from .decoding import LogitBlock
-from .logits import LogitFiles, ResultBlock, split_sides
+from ..evaluation.decoding import LogitBlock
+from ..evaluation.model_outputs import split_sides
+from .logits import LogitFiles, ResultBlock
 
 _SAMPLED_VALUES = 1 << 18
 _LEAST_SAMPLED_ROWS = 64

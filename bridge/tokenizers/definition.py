@@ -20,8 +20,8 @@ from ..errors import BridgeError, warn
 from ..storage.atomic import claimed
 from ..storage.checksums import fingerprint_of, record_of
 from ..storage.manifest import MANIFEST, read_manifest, require_intact
-from .tokenizer_loading import HUGGING_FACE_FILES, definition_fields, from_transformers, lowercases_by_accident
-from .tokenizer_names import TokenizerName
+from .loading import HUGGING_FACE_FILES, definition_fields, from_transformers, lowercases_by_accident
+from .names import TokenizerName
 
 # Raise it whenever the same files would give another definition, so that old ones are not reused.
 _RULES_VERSION = 4

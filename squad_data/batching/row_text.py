@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..alignment import Reason
-from ..batching.rows import Rows
 from ..display import plain
 from ..examples import Gold
 from ..features.columns import NO_LABEL, Features
+from .rows import Rows
 
 
 @dataclass(frozen=True)

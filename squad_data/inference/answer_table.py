@@ -1,0 +1,38 @@
+"""Give the user's own rows back as a table, with each question's answer in new columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from bridge.errors import warn
+
+from ..display.tables import SpooledRows, write_table
+from ..sources import Source
+
+
+def write_answer_table(out: Path, source: Source, names: Sequence[str], cells: Iterable[Sequence[Any]]) -> None:
+    """Read the source again for its rows. `cells` has a value under each of the `names` for each question, in order."""
+    questions = (rows for examples in source.shards_with_rows() for rows in examples.rows)
+    with SpooledRows() as table:
+        for rows, answer in zip(questions, cells, strict=True):
+            for row in rows:
+                table.add(row, answer)
+        write_table(out, [*table.columns, *_free_names(names, table.columns, source.name)], table.rows())
+
+
+def _free_names(wanted: Sequence[str], own: Sequence[str], source: str) -> list[str]:
+    """Name the new columns so that none of the user's is overwritten, as when an earlier output is answered again."""
+    taken = {name.casefold() for name in own}
+    suffix = next(
+        suffix
+        for suffix in (f"_{number}" if number > 1 else "" for number in count(1))
+        if taken.isdisjoint(name + suffix for name in wanted)
+    )
+    names = [name + suffix for name in wanted]
+    if suffix:
+        clash = next(name for name in own if name.casefold() in wanted)
+        warn(f"{source} has its own column {clash!r}, so the new ones are {', '.join(names)}")
+    return names
