@@ -32,6 +32,8 @@ _LITTER = re.compile(r"\.DS_Store|\._.+|\.directory|Thumbs\.db|desktop\.ini")
 """File browsers leave these in any folder that is looked at."""
 _drafts: ContextVar[Mapping[Path, Path]] = ContextVar("drafts")
 """The draft of each target of the enclosing `atomic_files`."""
+_not_to_replace: ContextVar[set[Path]] = ContextVar("not_to_replace")
+"""The files that the last `check_file_targets` found free. `atomic_files` looks again once it holds their locks."""
 
 
 @dataclass(frozen=True)
@@ -211,6 +213,9 @@ def atomic_files(paths: Iterable[str | os.PathLike[str]]) -> Iterator[list[Path]
             claim = stack.enter_context(claimed(files[real], wait=True))
             claim.discard()  # Under the lock, whatever is staged is a killed run's.
             stack.callback(claim.discard)
+            if real in (free := _not_to_replace.get(set())):
+                free.remove(real)
+                _refuse_existing(files[real])
             own[real] = claim.partial / "file" / real.name
             own[real].parent.mkdir()
             own[real].touch()
@@ -242,17 +247,27 @@ def check_target(target: str | os.PathLike[str], kind: str, *, overwrite: bool =
 
 
 def check_file_targets(targets: Iterable[Path | None], inputs: Iterable[str | Path], *, overwrite: bool) -> None:
-    """Refuse to write a file over an input or into one, twice, or over any other file unless asked to."""
-    taken = {as_path(source).resolve() for source in inputs}
+    """Refuse to write a file over an input or into one, twice, or over any other file unless asked to.
+
+    The last also holds for a file that another run writes before this one does.
+    """
+    taken, free = {as_path(source).resolve() for source in inputs}, set()
     for target in map(as_path, filter(None, targets)):
         exists, real = target.exists(), target.resolve()
         if exists and not target.is_file():
             continue
         if not taken.isdisjoint([real, *real.parents]):
             raise SettingsError(f"{target} is also an input or another output, or inside one; name a new file")
-        if exists and target.stat().st_size and not overwrite:
-            raise OutputError(f"{target} exists; pass {argument('overwrite', True)} to replace it")
+        if not overwrite:
+            _refuse_existing(target)
+            free.add(real)
         taken.add(real)
+    _not_to_replace.set(free)
+
+
+def _refuse_existing(file: Path) -> None:
+    if file.exists() and file.stat().st_size:
+        raise OutputError(f"{file} exists; pass {argument('overwrite', True)} to replace it")
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 import itertools
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Barrier
 
 import pytest
 from hypothesis import given
@@ -9,7 +11,7 @@ from hypothesis import strategies as st
 
 from bridge import BridgeError, DataError, OutputError, verify
 from bridge.storage import atomic
-from bridge.storage.atomic import atomic_file, atomic_files, claimed, staged
+from bridge.storage.atomic import atomic_file, atomic_files, check_file_targets, claimed, staged
 from bridge.storage.manifest import read_manifest, write_manifest
 from tests.helpers import tree
 
@@ -98,6 +100,24 @@ def test_an_output_that_a_killed_run_moved_aside_comes_back(tmp_path):
 def test_a_second_run_on_one_target_is_refused(tmp_path):
     with claimed(tmp_path / "out"), pytest.raises(OutputError, match="another run"):
         write(tmp_path / "out")
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_of_two_runs_that_find_a_file_free_the_second_replaces_it_only_if_asked(tmp_path, overwrite):
+    both_checked = Barrier(2, timeout=30)
+
+    def run(content):
+        check_file_targets([tmp_path / "a"], [], overwrite=overwrite)
+        both_checked.wait()
+        with atomic_file(tmp_path / "a") as file:
+            file.write(content)
+        return content
+
+    with ThreadPoolExecutor(2) as pool:
+        runs = [pool.submit(run, content) for content in (b"one", b"two")]
+    written = [one.result() for one in runs if not isinstance(one.exception(), OutputError)]
+    assert len(written) == 1 + overwrite and (tmp_path / "a").read_bytes() in written
+    assert os.listdir(tmp_path) == ["a"]
 
 
 def test_a_folder_that_cannot_be_made_is_an_error(tmp_path, monkeypatch):
