@@ -6,29 +6,19 @@ run, each field is given its column, and what is missing or unused is reported.
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any
-
-import numpy as np
 
 from ..arguments import check_fields
 from ..errors import DataError, argument, counted, warn
 from ..packing.samples import TOKEN_COLUMNS
-from ..packing.tables import count_records, rows_of
-from ..ragged import Array, owners
+from ..packing.tables import rows_of
 from ..reading.records import Malformed, lookup
 from .conversations import VERDICT_FIELDS
 from .recipe import Options, Step
 from .rendering import Template
 
 _LIST_FIELDS = {"messages", "input_ids", "labels"}
-# Prose is three words in a row, or a run of a script that has no spaces. Ids, categories and addresses are neither.
-# Quotes and brackets do not count, since a column of objects is stored as JSON.
-_PROSE = r'[^\s"]\s+[^\s"]+\s+[^\s"]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{6}'
-_RECORDS_COMPARED = 100
-_ANYTHING = r'[^\s"\[\]{}]'
 
 
 class FieldVocabulary:
@@ -98,10 +88,17 @@ def template_columns(dataset: Any, template: Template, renamed: Mapping[str, str
             if all(lookup(row, name) is None for table in tables for row in rows_of(table)):
                 raise DataError(f"no record has {name!r}; correct {argument('columns', {field: name})}")
     used = {top_column(name, present) for name in columns.values()}
-    for name in present:
-        if name not in used and _plain(name) not in (*off, *VERDICT_FIELDS):
-            _warn_of_unused(dataset, name, template, columns, [field for field in optional if field not in columns])
+    vacant = [field for field in template.optional if field not in columns and field not in off]
+    warn_of_unused([name for name in present if name not in used and _plain(name) not in off], vacant)
     return columns
+
+
+def warn_of_unused(names: Sequence[str], vacant: Sequence[str] = ()) -> None:
+    """Name the columns that are left out. `vacant` are the template's unfilled fields; the first takes text."""
+    if names:
+        choice = {field: names[0] if len(names) == 1 else "NAME" for field in vacant[:1]}
+        advice = f"; to use one as the {vacant[0]}, pass {argument('columns', choice)}" if vacant else ""
+        warn(f"left out {counted(len(names), 'column')}: {', '.join(map(repr, names))}{advice}")
 
 
 def token_columns(present: Sequence[str], renamed: Mapping[str, str]) -> dict[str, str]:
@@ -134,60 +131,6 @@ def _find_columns(
         if (field in required or field in renamed) and not top_column(column, present):
             raise DataError(_missing(field, column, present))
     return {field: found[field] for field in fields if field in found}
-
-
-def _warn_of_unused(
-    dataset: Any, name: str, template: Template, columns: Mapping[str, str], vacant: Sequence[str]
-) -> None:
-    """Count the records that lose text with this column, and say how to keep it. `vacant` are the unfilled fields."""
-    is_known = name in template.left_out
-    meant = difflib.get_close_matches(name, vacant, n=1, cutoff=0.75)
-    meant += [field for field in vacant if is_known and field in name]
-    if not (count := count_records(dataset, name, partial(_holds, _ANYTHING if is_known or meant else _PROSE))):
-        return
-    is_text = getattr(dataset.features[name], "dtype", None) in ("string", "large_string")
-    if is_text and not meant and _repeats(dataset, name, [columns[field] for field in template.required]):
-        advice = "in the first records it repeats the text that is used, so it is probably not needed"
-    elif meant or (is_text and not is_known and template.context_field in vacant):
-        field = meant[0] if meant else template.context_field
-        advice = f"to use it as the {field}, pass {argument('columns', {field: name})}"
-    else:
-        advice = f"the {template.name} layout has no place for it, so to keep it, join it to {template.required[0]!r}"
-    warn(f"the column {name!r} is left out of {count:,} of {counted(len(dataset), 'record')}; {advice}")
-
-
-def _repeats(dataset: Any, name: str, used: Sequence[str]) -> bool:
-    """Whether a column copies one of the used texts, as `prompt` does beside `messages`, or joins them all."""
-    first = dataset.with_format("arrow")[:_RECORDS_COMPARED]
-    pairs = [(row[name], [text for one in used for text in _texts(lookup(row, one))]) for row in rows_of(first)]
-    copies = [own.strip() in texts or all(text in own for text in texts) for own, texts in pairs if own and texts]
-    return bool(copies) and all(copies)
-
-
-def _texts(value: Any) -> list[str]:
-    if isinstance(value, dict | list):
-        return [text for item in (value.values() if isinstance(value, dict) else value) for text in _texts(item)]
-    return [value.strip()] if isinstance(value, str) else []
-
-
-def _holds(pattern: str, values: Any) -> Array:
-    """Flag the values of an Arrow array that match a pattern, at any depth. Any image or number is `_ANYTHING`."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    flags = np.zeros(len(values), bool)
-    if isinstance(values, pa.ExtensionArray | pa.DictionaryArray):
-        return _holds(pattern, values.storage if isinstance(values, pa.ExtensionArray) else values.dictionary_decode())
-    if isinstance(values, pa.StructArray):
-        for field in values.flatten():
-            flags |= _holds(pattern, field)
-    elif isinstance(values, pa.ListArray | pa.LargeListArray):
-        flags[owners(values.value_lengths().fill_null(0).to_numpy())[_holds(pattern, values.flatten())]] = True
-    elif isinstance(values, pa.StringArray | pa.LargeStringArray):
-        flags |= pc.match_substring_regex(values, pattern).fill_null(False).to_numpy(zero_copy_only=False)
-    elif pattern == _ANYTHING:
-        flags |= values.is_valid().to_numpy(zero_copy_only=False)
-    return flags
 
 
 def _plain(name: str) -> str:

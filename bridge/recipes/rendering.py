@@ -48,10 +48,6 @@ class Template:
     optional: tuple[str, ...] = ()
     aliases: tuple[tuple[str, str], ...] = ()
     """Pairs of a field and another name that its column often has."""
-    context_field: str | None = None
-    """The optional field that can take any further text, such as a passage."""
-    left_out: tuple[str, ...] = ()
-    """Columns that such data often has, and whose loss is reported whatever they hold."""
     reply: str | None = None
     """The field that holds the reply, which preference data may mark as good or bad."""
     reader: Callable[..., Iterable[dict[str, Any]]] | None = None

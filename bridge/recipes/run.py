@@ -21,7 +21,7 @@ from ..storage.manifest import Manifest
 from ..tokenizers.definition import TokenizerDefinition, load_tokenizer
 from ..tokenizers.unknown_tokens import UnknownTokens
 from .encoding import Encoder
-from .fields import template_columns, token_columns, top_column
+from .fields import template_columns, token_columns, top_column, warn_of_unused
 from .handlers import ADGEN, METHODS, PACKING, check_not_shadowed, chosen_rows, handler_for
 from .loading import load, quiet_and_uncached, read_by_template, step_that_reads
 from .recipe import Options, Recipe, Step
@@ -140,8 +140,9 @@ def _with_token_columns(dataset: Any, renamed: Mapping[str, str], settings: Pack
     if set(renamed.values()) - set(dataset.column_names):
         dataset = dataset.flatten()
     columns = token_columns(dataset.column_names, renamed)
-    if settings.mode == "single" and (others := set(dataset.column_names) - set(columns.values())):
-        warn(f"only input_ids and labels are written, and not {', '.join(sorted(others))}")
+    # Packed rows have their own boundaries in place of a mask.
+    used = {*columns.values(), *(() if settings.mode == "single" else ["attention_mask"])}
+    warn_of_unused([name for name in dataset.column_names if name not in used])
     has_mask = "attention_mask" in dataset.column_names
     if has_mask and (padded := count_records(dataset, "attention_mask", _has_padding)):
         warn(

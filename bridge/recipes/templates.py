@@ -58,17 +58,13 @@ def _text(record: Record, _tokenizer: TokenizerDefinition) -> Rendered:
     return prompt_and_response("", text_of(record, "text"))
 
 
-_LEFT_OUT: tuple[str, ...] = ("history", "reasoning", "reasoning_content", "thinking", "images", "videos", "audios")
-_LEFT_OUT += ("system_prompt", "system_instruction", "systemInstruction")
-_instruction = partial(Template, required=("instruction", "output"), left_out=("system", *_LEFT_OUT), reply="output")
-_conversation = partial(Template, optional=CHAT_FIELDS, left_out=_LEFT_OUT)
+_instruction = partial(Template, required=("instruction", "output"), reply="output")
+_conversation = partial(Template, optional=CHAT_FIELDS)
 
 _BUILT_IN = (
-    _instruction("alpaca", "AlpacaInstructDataHandler", _alpaca, optional=("input",), context_field="input"),
-    _instruction(
-        "code-alpaca", "CodeAlpacaInstructDataHandler", _code_alpaca, optional=("input",), context_field="input"
-    ),
-    _instruction("deepseek-coder", None, _deepseek_coder, left_out=("input", "system", *_LEFT_OUT)),
+    _instruction("alpaca", "AlpacaInstructDataHandler", _alpaca, optional=("input",)),
+    _instruction("code-alpaca", "CodeAlpacaInstructDataHandler", _code_alpaca, optional=("input",)),
+    _instruction("deepseek-coder", None, _deepseek_coder),
     _conversation(
         "completion",
         "CompletionDataHandler",
@@ -83,7 +79,6 @@ _BUILT_IN = (
         render_chat,
         ("messages",),
         aliases=(("messages", "conversation"), ("messages", "conversations"), ("tools", "functions")),
-        context_field="system",
         reply="messages",
     ),
     Template("text", "TextDataHandler", _text, ("text",)),

@@ -117,40 +117,18 @@ def test_a_column_that_is_given_before_its_field_is_turned_round(pack, cli):
     assert "did you mean --column context=Text?" in cli("prepare", "a.jsonl", "--column=Text=context", status=2).err
 
 
-def test_context_that_a_layout_leaves_out_is_named(pack):
-    write_jsonl("a.jsonl", [{**ALPACA[0], "history": [["Hello.", "Hello."]]}])
-    assert "'history' is left out" in pack("a.jsonl", "alpaca").err
-
-
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
-def test_unused_text_is_counted_with_the_option_that_keeps_it_and_ids_are_not(pack, name):
-    labels = {"id": "q-1", "category": "Open QA", "url": "https://example.org/a", "rank": 3, "meta": {"by": "a b"}}
-    records = [
-        {"instruction": "When?", "response": "1874", "context": context, "notes": [{"text": context}], **labels}
-        for context in ("The mill opened in 1874.", "", "磨坊于一八七四年开业。", None)
-    ]
+def test_one_line_names_every_column_that_is_left_out(pack, name):
+    records = [{"id": 1, "instruction": "Translate.", "word": "kiln", "output": "oven", "history": [["Hi.", "Hi."]]}]
     write_jsonl(name, records) if name == "a.jsonl" else datasets.Dataset.from_list(records).to_parquet(name)
-    context, notes = pack(name, "alpaca", "--column", "output=response").err.splitlines()
-    assert "'context' is left out of 2 of 4 records" in context and "--column input=context" in context
-    assert "'notes' is left out of 2 of 4 records" in notes and "join it to 'instruction'" in notes
-    assert "'context'" not in pack(name, "alpaca", "--column", "output=response", "--column", "input=context").err
-    assert "The mill opened in 1874." in texts("out")[0][0]
+    advice = "to use one as the input, pass --column input=NAME"
+    assert pack(name, "alpaca").err == f"warning: left out 3 columns: 'id', 'word', 'history'; {advice}\n"
+    assert pack(name, "alpaca", "--column", "input=word").err == "warning: left out 2 columns: 'id', 'history'\n"
+    assert "kiln" in texts("out")[0][0]
 
 
-@pytest.mark.parametrize(
-    ("template", "record"),
-    [
-        ("alpaca", {"instruction": "Name a colour.", "output": "Red.", "text": "Task: Name a colour. Reply: Red."}),
-        ("chat", {"prompt": "Name a colour.", "messages": [{"human": "Name a colour.", "assistant": "Red."}]}),
-    ],
-)
-def test_a_column_that_repeats_the_used_text_is_not_advised_as_more_input(pack, template, record):
-    warned = pack(write_jsonl("a.jsonl", [record]), template).err
-    assert "is left out of 1 of 1 record" in warned and "probably not needed" in warned and "--column" not in warned
-
-
-def test_a_column_that_is_empty_or_switched_off_gets_no_notice(pack):
-    write_jsonl("a.jsonl", [{"instruction": "Add.", "input": "two and three", "output": "5", "history": []}])
+def test_a_column_that_is_switched_off_gets_no_notice(pack):
+    write_jsonl("a.jsonl", [{"instruction": "Add.", "input": "two and three", "output": "5"}])
     assert pack("a.jsonl", "alpaca", "--column", "input=").err == ""
 
 

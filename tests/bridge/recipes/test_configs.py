@@ -170,7 +170,7 @@ def test_without_packing_each_sample_has_a_row_shifted_by_us_or_the_model(pack, 
 
 def test_columns_that_unpacked_rows_leave_out_are_named(pack, new):
     new["handler"][2] = {"type": "add_column", "name": "weight", "column": [1, 2]}
-    assert "and not weight" in pack(new).err
+    assert "left out 1 column: 'weight'" in pack(new).err
 
 
 def test_adgen_renames_and_nothing_more(pack, cli):

@@ -252,7 +252,7 @@ def test_a_verdict_is_read_or_refused(pack):
 
 def test_a_system_prompt_under_another_name_is_announced(pack):
     record = {"system_prompt": "Be brief.", "messages": [user("q"), assistant("a")]}
-    assert "'system_prompt' is left out" in pack("chat", [record]).err
+    assert "--column system=system_prompt" in pack("chat", [record]).err
 
 
 def test_a_conversational_prompt_needs_a_chat_template(render):
@@ -265,7 +265,7 @@ def test_preference_data_is_refused_with_advice_that_works(pack):
     advice = "--template completion --column completion=chosen"
     assert "preference data" in (message := pack("chat", records, status=1).err)
     assert advice in message
-    assert pack("completion", records, *advice.split()).err == ""
+    assert "left out 1 column: 'rejected'" in pack("completion", records, *advice.split()).err
     assert learned() == ["good<|im_end|>"]
 
 
