@@ -20,8 +20,8 @@ This page is generated from `squad-data COMMAND --help`. Options that several co
 HELP_COLUMN, WIDTH = 32, 110
 SHARED: dict[str, list[options.Decorator]] = {
     "reading": [options.read_options],
-    "window": [options.feature_options],
-    "tokenizer": [options.tokenizer_option, options.trust_flag],
+    "window": [options.window_options],
+    "preparing": [options.alignment_option, options.trust_flag],
     "worker": [options.compute_options],
     "cache": [options.cache_dir_option],
     "output": [options.overwrite_flag, options.json_flag],

@@ -12,9 +12,10 @@ from bridge.errors import DataError, SettingsError, argument
 from bridge.models.runtimes import load_keras_file, onnx_runtime
 from bridge.storage.atomic import check_file_targets, check_target
 
-from .checkpoints.checkpoint import Checkpoint, known, warn_untrained
+from .checkpoints.checkpoint import Checkpoint, warn_untrained
 from .checkpoints.folders import KIND, CheckpointFiles, read_checkpoint, save_checkpoint
 from .checkpoints.onnx_file import write_onnx
+from .features.preprocessing import Choices
 from .settings import FeatureSettings, Order
 
 
@@ -72,6 +73,7 @@ def convert(
     """
     path, name = as_path(out), os.fspath(model) if isinstance(model, str | os.PathLike) else "the model"
     check_choice("format", format, ("onnx", "transformers"))
+    choices = Choices(None, max_length, stride, max_question_length, order)
     if format == "transformers":
         for setting, value in {"quantize": quantize, "pack": pack, "batch_size": batch_size}.items():
             if value:
@@ -91,11 +93,9 @@ def convert(
     checkpoint, keras_model = _load(model, tokenizer)
     if checkpoint.preprocessing is None:
         raise SettingsError(f"{name} does not carry its tokenizer; name it with {argument('tokenizer')}")
-    checkpoint = checkpoint.with_windows(
-        max_length, stride=stride, max_question_length=max_question_length, order=order
-    )
+    carried = checkpoint.preprocessing_with(choices, name)
+    checkpoint = replace(checkpoint, preprocessing=carried)
     packed = format == "onnx" and bool(getattr(keras_model, "packed", False) if pack is None else pack)
-    carried = known(checkpoint.preprocessing)
     done = Conversion(
         path,
         format,

@@ -8,9 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypedDict, overload
 
 import numpy as np
 
@@ -28,12 +27,13 @@ from .evaluation.answers import Answer, Predictions
 from .evaluation.decoding import LogitBlock, WindowSpans, ranked, window_spans
 from .evaluation.model_outputs import usable
 from .examples import Examples, Gold, Question
-from .features.build import featurize, template_for, tokenize_examples
-from .features.cache import count_unknown
+from .features.build import count_unknown, featurize, template_for, tokenize_examples
 from .features.pair_template import PairTemplate
 from .features.preprocessing import Preprocessing
-from .features.windows import with_room
-from .settings import DEFAULT_MAX_WINDOWS_PER_ROW
+from .settings import DEFAULT_MAX_ANSWER_LENGTH, DEFAULT_MAX_WINDOWS_PER_ROW
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 Texts = str | Sequence[str]
 
@@ -63,14 +63,10 @@ class LoadedModel:
     fixed_batch: bool = False
     fixed_length: bool = False
     runs_at_once: int = 1
+    template: PairTemplate = field(init=False)
 
-    def answer(self, question: Texts, context: Texts, options: ScoreOptions, batch_size: int | None) -> Any:
-        """Give one `Answer` for two texts, and otherwise a list. An answer's id is its place in that list."""
-        options = options.with_default_threshold(self.preprocessing.null_threshold)
-        answers: list[Answer] = []
-        for _, spans in self.spans_of_texts(question, context, options, batch_size):
-            answers += Predictions(ranked(spans, options.n_best), options).answers()
-        return answers[0] if isinstance(question, str) and isinstance(context, str) else answers
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "template", template_for(self.preprocessing.tokenizer, self.preprocessing.settings))
 
     def spans_of_texts(
         self, question: Texts, context: Texts, options: ScoreOptions, batch_size: int | None
@@ -105,13 +101,9 @@ class LoadedModel:
             unknown += count_unknown(rows.features, tokenizer)
             yield examples, spans
         if cut:
-            warn(f"questions cut to the model's {self.preprocessing.settings.max_question_length} tokens: {cut:,}")
+            warn(f"questions cut to {self.preprocessing.settings.max_question_length} tokens: {cut:,}")
         if unknown.count > allowed_unknown:
             unknown.warn_if_high(name, tokenizer.name)
-
-    @cached_property
-    def template(self) -> PairTemplate:
-        return template_for(self.preprocessing.tokenizer, self.preprocessing.settings)
 
     def _rows(self, examples: Examples) -> Rows:
         # The model never sees the labels, so no time goes into placing them.
@@ -120,8 +112,7 @@ class LoadedModel:
             examples, gold=nothing, answer_counts=nothing, answer_texts=[], answer_starts=nothing[:0], textless=()
         )
         tokens = tokenize_examples(unlabelled, self.preprocessing.tokenizer)
-        build = partial(featurize, unlabelled, align(unlabelled), tokens, template=self.template)
-        features = with_room(build, self.preprocessing.settings)
+        features = featurize(unlabelled, align(unlabelled), tokens, self.preprocessing.settings, self.template)
         if "sequence_ids" not in self.inputs:
             return Rows(features)
         # Attention costs the square of a row's length, so windows share a row only where it cannot be cut short.
@@ -152,6 +143,58 @@ class LoadedModel:
                 shown = reached
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+class _AnswerOptions(TypedDict, total=False):
+    null_threshold: float | None
+    max_answer_length: int
+    n_best: int
+    batch_size: int | None
+
+
+class AnswersQuestions:
+    """The `answer` method of `Answerer` and of `SpanModel`."""
+
+    def _loaded(self) -> LoadedModel:
+        raise NotImplementedError
+
+    # A text is also a sequence of texts, so the first form must come first.
+    @overload
+    def answer(self, question: str, context: str, **options: Unpack[_AnswerOptions]) -> Answer: ...  # type: ignore[overload-overlap]
+    @overload
+    def answer(self, question: Texts, context: Texts, **options: Unpack[_AnswerOptions]) -> list[Answer]: ...
+    def answer(
+        self,
+        question: Texts,
+        context: Texts,
+        *,
+        null_threshold: float | None = None,
+        max_answer_length: int = DEFAULT_MAX_ANSWER_LENGTH,
+        n_best: int = 1,
+        batch_size: int | None = None,
+    ) -> Answer | list[Answer]:
+        """Give the `Answer` to a question, from a context of any length. Lists give a list of answers.
+
+        Args:
+            question: A question, or a list of them. An answer's id is its place in that list.
+            context: A context, or a list of them. One text goes with every entry of the other list.
+            null_threshold: Answer "" where the no-answer odds are above this; 0 suits a model trained on SQuAD 2.0.
+                The default is the model's own. If it has none, the best span is always the answer.
+            max_answer_length: The most tokens in an answer.
+            n_best: How many spans to keep in each answer's `candidates`.
+            batch_size: The windows to run at once, unless the model fixes that. The default is 1 in ONNX Runtime on a
+                CPU, and else 8.
+
+        Example:
+            answer = model.answer("Where is the Louvre?", "The Louvre is a museum in Paris.")
+            print(answer.text, answer.start, answer.end, answer.probability)
+        """
+        model, options = self._loaded(), ScoreOptions(max_answer_length, null_threshold, n_best=n_best)
+        options = options.with_default_threshold(model.preprocessing.null_threshold)
+        answers: list[Answer] = []
+        for _, spans in model.spans_of_texts(question, context, options, batch_size):
+            answers += Predictions(ranked(spans, options.n_best), options).answers()
+        return answers[0] if isinstance(question, str) and isinstance(context, str) else answers
 
 
 def _paired(question: Texts, context: Texts) -> list[tuple[str, str]]:

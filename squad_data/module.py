@@ -33,8 +33,6 @@ from .features.preprocessing import Choices, Preprocessing
 from .settings import (
     DEFAULT_MAX_ANSWER_LENGTH,
     DEFAULT_MAX_WINDOWS_PER_ROW,
-    DEFAULT_SETTINGS,
-    DEFAULT_TOKENIZER,
     AlignmentMode,
     BatchSettings,
     BlankAnswer,
@@ -72,11 +70,11 @@ class SquadDataModule:
         validation: The data to predict and score, in the same forms. It need not have answers.
         validation_share: Hold out this share of `train` as the validation data, as `squad-data split` does.
         split_by: "context" keeps each context on one side of that split, and "title" each title too.
-        tokenizer: A hub name, a folder, a BERT vocab.txt or a fast transformers tokenizer.
-        max_length: The tokens in a row.
-        stride: The tokens that neighbouring windows share. The default shrinks to fit a short row.
-        max_question_length: Longer questions are cut, and counted. The default shrinks to fit a short row.
-        order: "question-first" or "context-first", as the model was trained.
+        tokenizer: A hub name, a folder, a BERT vocab.txt or a fast transformers tokenizer. The default is BERT's.
+        max_length: The tokens in a row. The default is 384, or the tokenizer's limit if that is lower.
+        stride: The tokens that neighbouring windows share. The default is 128, or less in a short row.
+        max_question_length: Longer questions are cut, and counted. The default is 64, or less in a short row.
+        order: "question-first", the default, or "context-first", as the model was trained.
         alignment: For answers that are not at their offset: "repair", "confident" to train on no guess, or "strict".
         batch_size: The rows in a step, on this host.
         seed: Decides the shuffling, the `sample` and the `validation_share`.
@@ -116,11 +114,11 @@ class SquadDataModule:
         *,
         validation_share: float | None = None,
         split_by: SplitBy = SplitSettings.by,
-        tokenizer: Any = DEFAULT_TOKENIZER,
-        max_length: int = DEFAULT_SETTINGS.max_length,
-        stride: int = DEFAULT_SETTINGS.stride,
-        max_question_length: int = DEFAULT_SETTINGS.max_question_length,
-        order: Order = DEFAULT_SETTINGS.order,
+        tokenizer: Any = None,
+        max_length: int | None = None,
+        stride: int | None = None,
+        max_question_length: int | None = None,
+        order: Order | None = None,
         alignment: AlignmentMode = FeatureSettings.alignment,
         batch_size: int = BatchSettings.batch_size,
         seed: int = BatchSettings.seed,
@@ -148,9 +146,9 @@ class SquadDataModule:
     ) -> None:
         if validation_share is None and split_by != SplitSettings.by:
             raise SettingsError("split_by= goes with validation_share=")
-        settings = FeatureSettings(max_length, stride, max_question_length, order, alignment)
+        self._choices = Choices(tokenizer, max_length, stride, max_question_length, order, alignment, trust_remote_code)
         buckets = buckets if isinstance(buckets, Iterable) else [buckets]
-        buckets = [check_whole("each bucket", bucket, 1, settings.max_length) for bucket in buckets]
+        buckets = [check_whole("each bucket", bucket, 1, self.settings.max_length) for bucket in buckets]
         windows_per_row = max_windows_per_row if pack else None
         self._keys = keys
         self._batching = BatchSettings(
@@ -162,8 +160,6 @@ class SquadDataModule:
         held_out = None if validation_share is None else SplitSettings(validation_share, by=split_by, seed=seed)
         self._sources = _open_sources(train, validation, reading, splits or {}, held_out)
         self._first_role: Role = "train" if "train" in self._sources else "validation"
-        # Released programs type out `max_length=384` and the like beside a model that needs another value.
-        self._choices = Choices(tokenizer, settings, trust_remote_code, forgive_defaults=True)
         self._tokenizer = self._choices.loaded_tokenizer
         self._max_windows_per_row = max_windows_per_row or DEFAULT_MAX_WINDOWS_PER_ROW
         self._cache_dir, self._compute = cache_dir, Compute(workers, scheduler)
@@ -177,14 +173,13 @@ class SquadDataModule:
 
     @property
     def settings(self) -> FeatureSettings:
-        """The window settings. Defaults that leave no room show their new values once the data is prepared."""
-        prepared = (self._prepared[role].settings for role in ROLES if role in self._prepared)
-        return next(prepared, self._choices.settings.unmarked())
+        """The window settings, with those that were left out filled in."""
+        return self.preprocessing.settings
 
-    @property
+    @cached_property
     def preprocessing(self) -> Preprocessing:
         """The tokenizer and window settings of this module's rows, which a `SpanModel` keeps when it trains on them."""
-        return Preprocessing(self._tokenizer, self._features(self._first_role).settings)
+        return replace(self._choices.resolve(), knows_order=True)
 
     @property
     def batch_size(self) -> int:
@@ -227,7 +222,7 @@ class SquadDataModule:
         return survey(
             source,
             self._tokenizer,
-            self._choices.settings,
+            self.settings,
             max_answer_length=max_answer_length,
             language=language,
             against=next((other for other in self._sources.values() if other is not source), None),
@@ -318,7 +313,7 @@ class SquadDataModule:
         epochs = None if epochs is None else check_whole("epochs", epochs, 1)
         rows = self._epochs.rows
         return self._with_preprocessing(
-            tf_data.train_dataset(self._epochs, self._keys_for(rows, keys), epochs, start_step), rows
+            tf_data.train_dataset(self._epochs, self._keys_for(rows, keys), epochs, start_step)
         )
 
     def validation_dataset(self, *, keys: Any = None) -> Any:
@@ -331,9 +326,7 @@ class SquadDataModule:
             model.evaluate(dm.validation_dataset())
         """
         rows = self._rows
-        return self._with_preprocessing(
-            tf_data.validation_dataset(rows, self._keys_for(rows, keys), self.batch_size), rows
-        )
+        return self._with_preprocessing(tf_data.validation_dataset(rows, self._keys_for(rows, keys), self.batch_size))
 
     def predict_dataset(self, *, keys: Any = None, buckets: bool = False) -> Any:
         """Give a tf.data set of the validation inputs, in file order. The last batch repeats its last row.
@@ -351,7 +344,7 @@ class SquadDataModule:
         rows, chosen = self._rows, self._keys if keys is None else keys
         lengths = self._batching.buckets if buckets and not has_fixed_length(chosen) else ()
         return self._with_preprocessing(
-            tf_data.predict_dataset(rows, model_keys(chosen, rows), self.batch_size, lengths), rows
+            tf_data.predict_dataset(rows, model_keys(chosen, rows), self.batch_size, lengths)
         )
 
     def train_stream(self, epoch: int = 0) -> BatchStream:
@@ -480,7 +473,7 @@ class SquadDataModule:
         """Prepare a role's data when it is first needed, and warn of what was found only then."""
         source = self._source(role)
         if role not in self._prepared:
-            features = prepare(source, self._tokenizer, self._choices.settings, self._cache_dir, self._compute)
+            features = prepare(source, self._tokenizer, self.settings, self._cache_dir, self._compute)
             self._prepared[role] = features
             self._warn_of_data(role, features)
             if len(self._prepared) == len(ROLES):
@@ -519,9 +512,9 @@ class SquadDataModule:
             )
         return epochs
 
-    def _with_preprocessing(self, dataset: Any, rows: Rows) -> Any:
+    def _with_preprocessing(self, dataset: Any) -> Any:
         """A `SpanModel` reads this attribute, to learn or check how the rows were made."""
-        dataset.preprocessing = Preprocessing(self._tokenizer, rows.features.settings)
+        dataset.preprocessing = self.preprocessing
         return dataset
 
     def _keys_for(self, rows: Rows, keys: Any) -> tuple[Key, ...]:

@@ -1,4 +1,4 @@
-"""The frozen settings of each step, and the mark that tells a default from a choice. Nothing heavy is imported."""
+"""The frozen settings of each step, with their defaults. Nothing heavy is imported."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, ClassVar, Literal, get_args
+from typing import ClassVar, Literal, get_args
 
 from bridge.arguments import check_choice, check_whole, settle_whole
 from bridge.errors import SettingsError, argument
 
+DEFAULT_TOKENIZER = "google-bert/bert-base-uncased"
 DEFAULT_MAX_ANSWER_LENGTH = 30
 DEFAULT_MAX_WINDOWS_PER_ROW = 6
 MAX_LENGTH_LIMIT = 1 << 20
@@ -23,29 +24,6 @@ OnError = Literal["raise", "skip"]
 Precision = Literal["auto", "bfloat16", "float16"]
 Remainder = Literal["drop", "pad"]
 SplitBy = Literal["context", "title"]
-
-
-class Default:
-    """Marks a number or a text that the user did not choose, and leaves it equal to the plain value.
-
-    A marked value gives way to a model's own, and may shrink to fit a short row. The same value typed out does neither.
-    """
-
-
-class _DefaultNumber(int, Default):
-    pass
-
-
-class _DefaultText(str, Default):
-    pass
-
-
-def as_default(value: Any) -> Any:
-    """Mark a number or a text as a `Default`."""
-    return _DefaultText(value) if isinstance(value, str) else _DefaultNumber(value)
-
-
-DEFAULT_TOKENIZER: str = as_default("google-bert/bert-base-uncased")
 
 
 def check_share(name: str, value: float) -> float:
@@ -112,7 +90,7 @@ class SplitSettings:
 
 @dataclass(frozen=True)
 class FeatureSettings:
-    """How questions and contexts are cut into windows. These are part of the cache key."""
+    """How questions and contexts are cut into windows, as `Choices.resolve` settles it. It is part of the cache key."""
 
     max_length: int = 384
     stride: int = 128
@@ -127,21 +105,6 @@ class FeatureSettings:
         settle_whole(self, "max_question_length", 1)
         check_choice("order", self.order, get_args(Order))
         check_choice("alignment", self.alignment, get_args(AlignmentMode))
-
-    def as_defaults(self) -> FeatureSettings:
-        """Give the same values, each marked as a `Default`."""
-        return FeatureSettings(**{name: as_default(value) for name, value in vars(self).items()})
-
-    def unmarked(self) -> FeatureSettings:
-        """Give the same values as plain numbers and texts, for work and for storage."""
-        plain: dict[str, Any] = {
-            name: str(value) if isinstance(value, str) else int(value) for name, value in vars(self).items()
-        }
-        return FeatureSettings(**plain)
-
-
-DEFAULT_SETTINGS = FeatureSettings().as_defaults()
-"""The settings of a user who chose nothing."""
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ FRAMEWORKS = {"tensorflow", "keras", "mindspore", "datasets", "transformers", "p
 FRAMEWORKS |= {"onnx", "onnxruntime"}
 # Each imports only from those before it.
 BRIDGE = (
-    "progress errors arguments ragged casting ordering storage stream workers reading tokenizers models adapters packing "
-    "exports record_files recipes"
+    "progress errors arguments ragged casting ordering storage stream workers reading tokenizers models adapters "
+    "packing exports record_files recipes"
 )
 SQUAD_DATA = (
     "settings notes examples normalization display sources alignment tokenization features batching "

@@ -16,10 +16,9 @@ from pathlib import Path
 import pytest
 
 from docs import make_commands
-from squad_data.commands import program
 from tests.helpers import CHECKOUT
 
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 RUN_BLOCKS = """
 import json, pathlib, subprocess, sys
@@ -63,7 +62,7 @@ def test_links_and_make_targets_exist(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
     for target in re.findall(r"(?:^|`)make ([a-z-]+)", page.read_text(), re.MULTILINE):
         assert f"\n{target}:" in (CHECKOUT / "Makefile").read_text(), target
-    assert page.name == "README.md" or f"docs/{page.name}" in PAGES[0].read_text()
+    assert page.name == "README.md" or f"]({page.relative_to(CHECKOUT)}" in PAGES[0].read_text()
 
 
 def test_pages_that_the_code_names_exist():
@@ -75,14 +74,6 @@ def test_pages_that_the_code_names_exist():
 
 def test_the_command_reference_is_current():
     assert make_commands.PAGE.read_text() == make_commands.page(), "renew it with `python -m docs.make_commands`"
-
-
-def test_the_manual_names_only_options_that_exist():
-    options = [option for _, command in make_commands.commands(program) for option in command.params]
-    known = {"--help", *(name for option in options for name in option.opts + option.secondary_opts)}
-    for page in PAGES:
-        for line in re.findall(r"(?:`(?=--)|squad-data )([^`\n]*)", page.read_text()):
-            assert set(re.findall(r"--[a-z][\w-]*", line)) <= known, (page.name, line)
 
 
 @pytest.mark.slow

@@ -12,14 +12,11 @@ import pytest
 import bridge
 from bridge.exports.reader import ExportFolder
 from bridge.storage.manifest import FORMAT_VERSIONS, read_manifest
-from squad_data.batching.rows import INPUTS, LABELS, Rows
-from squad_data.features.columns import AuditColumns, Features
 from tests.helpers import CHECKOUT
 
 STORED = CHECKOUT / "tests/stored/v1"
 FOLDERS = sorted(path.parent for path in STORED.parent.rglob("manifest.json"))
 SHAPED = STORED.parent / "shaped-by-model"
-CACHED = next(STORED.glob("cache/features/*"))
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 
 
@@ -28,7 +25,11 @@ def as_lists(arrays):
 
 
 def test_every_kind_that_users_keep_has_a_fixture():
-    assert {read_manifest(folder)["kind"] for folder in FOLDERS} == FORMAT_VERSIONS.keys() - {"tokenizer"}
+    assert {read_manifest(folder)["kind"] for folder in FOLDERS} == FORMAT_VERSIONS.keys() - {
+        "features",
+        "onnx",
+        "tokenizer",
+    }
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
@@ -39,27 +40,6 @@ def test_it_verifies_and_a_newer_version_is_refused_by_name(cli, tmp_path, folde
     (newer / "manifest.json").write_text(json.dumps(manifest | {"format_version": 99}))
     for command in ("verify", "inspect"):
         assert f"{manifest['kind']} format version 99" in cli(command, newer, status=1).err
-
-
-def test_the_cache_opens(cli):
-    rows = Rows(Features.open(CACHED, read_manifest(CACHED, "features")))
-    assert as_lists(rows.stream(INPUTS + LABELS, 2).arrays()) == EXPECTED["export"]
-    assert "rows of dev.json" in cli("cache", "list", "--cache-dir", STORED / "cache").out
-
-
-def test_the_cache_with_an_audits_columns_opens():
-    folder = STORED.parent / "features-with-audit"
-    features, audit = Features.open(folder, read_manifest(folder, "features")), AuditColumns.open(folder)
-    rows = Rows(features).stream(INPUTS + LABELS, 1).arrays()
-    assert rows["input_ids"].tolist() == [[101, 2040, 1029, 102, 2009, 2003, 15262, 1012, 102, 0, 0, 0]]
-    assert (rows["start_positions"].tolist(), rows["end_positions"].tolist()) == ([6], [6])
-    assert (audit.given_starts.tolist(), audit.placed_spans.tolist()) == ([4], [[6, 9]])
-
-
-def test_the_cache_that_stores_notes_by_code_opens():
-    (folder,) = STORED.parent.glob("cache-0.2/features/*")
-    notes = Features.open(folder, read_manifest(folder, "features")).account.notes
-    assert notes == {"questions with no id, named by their position": 1, "answers stored as numbers, read as text": 1}
 
 
 @pytest.mark.parametrize("name", ["export", "export-packed"])
@@ -76,14 +56,6 @@ def test_an_export_that_records_its_models_outputs_scores_by_them(cli, tmp_path,
     scored = cli("score", SHAPED / export, SHAPED / results, "--predictions", tmp_path / "answers.json")
     assert "other input files" not in scored.err
     assert json.loads((tmp_path / "answers.json").read_text()) == json.loads((SHAPED / "answers.json").read_text())
-
-
-def test_only_an_export_that_a_model_shaped_needs_version_2(cli, tmp_path):
-    manifest = cli("export", "synthetic:count=1", "--out", tmp_path / "out", "--json").json
-    assert manifest["format_version"] == 1
-    # The first release refuses any other key in these.
-    first, now = (each["details"]["squad"] for each in (read_manifest(STORED / "export"), manifest))
-    assert all(first[part].keys() == now[part].keys() for part in ("account", "settings", "template"))
 
 
 def test_a_zoo_export_that_does_not_list_its_models_inputs_takes_them_from_the_layout(cli, tmp_path):

@@ -28,13 +28,6 @@ _IMPLAUSIBLE = 1000
 _TOO_FEW_BYTES, _ENOUGH_BYTES = 512, 1 << 18
 
 
-class _DefaultDtype(str):
-    """Marks the dtype of a caller who named none. It gives way to the one that the export's model declares."""
-
-
-_FLOAT32 = _DefaultDtype("float32")
-
-
 @dataclass(frozen=True)
 class Output:
     """The files of one of a model's outputs, one for each batch of a bucket, and what they hold."""
@@ -172,7 +165,7 @@ def read_results(
     export: str | os.PathLike[str],
     results: str | os.PathLike[str],
     *,
-    dtype: DTypeLike | Sequence[DTypeLike] = _FLOAT32,
+    dtype: DTypeLike | Sequence[DTypeLike] | None = None,
 ) -> list[Array]:
     """Give one array for each of the model's outputs, in the export's row order and without filler rows.
 
@@ -186,8 +179,7 @@ def read_results(
     """
     whole = Export.open(export)
     bucket, files = whole.only_bucket(), ResultFiles.find(whole, results)
-    named = None if dtype is _FLOAT32 else dtype
-    dtypes: list[Any] = list(named) if isinstance(named, list | tuple) else [named] * files.outputs
+    dtypes: list[Any] = list(dtype) if isinstance(dtype, list | tuple) else [dtype] * files.outputs
     if len(dtypes) != files.outputs:
         raise SettingsError(f"{results} holds {counted(files.outputs, 'output')}, and dtype lists {len(dtypes)}")
     arrays = []

@@ -214,8 +214,7 @@ def _description(
 ) -> dict[str, Any]:
     batches = -(-rows // plan.batch_size)
     return {
-        # A release that reads only version 1 would ignore the model's outputs, and could take one for another.
-        **({"model": model} if model else {"format_version": 1}),
+        **({"model": model} if model else {}),
         "rows": rows,
         "dropped_rows": dropped,
         "batches": batches,

@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from bridge.errors import OutputError, SettingsError
+from bridge.errors import OutputError
 from bridge.ragged import Array, offsets_of, owners, ranges
 from bridge.tokenizers.definition import TokenizerDefinition
 from bridge.workers.shards import Compute
@@ -22,7 +22,7 @@ from ..evaluation.metrics import question_scores
 from ..examples import Gold
 from ..features.cache import prepare
 from ..features.columns import AuditColumns, Features
-from ..features.windows import NO_TOKEN, cut_windows, holds_answer
+from ..features.windows import NO_TOKEN, cut_windows, has_room, holds_answer
 from ..normalization import check_language, language_hint
 from ..settings import FeatureSettings
 from ..sources import Source
@@ -126,12 +126,10 @@ def _lengths(features: Features, longest: int | None) -> Iterator[Length]:
     placed = np.count_nonzero(columns["answer_tokens"][:, 0] != NO_TOKEN)
     for length in sorted({settings.max_length, *(usual for usual in _USUAL_LENGTHS if usual <= (longest or usual))}):
         stride = min(settings.stride, settings.stride * length // settings.max_length)
-        try:
-            windows = cut_windows(
-                questions, contexts, replace(settings, max_length=length, stride=stride), special_count
-            )
-        except SettingsError:
+        tried = replace(settings, max_length=length, stride=stride)
+        if not has_room(replace(tried, max_question_length=int(questions.max(initial=1))), special_count):
             continue  # A length that is too short for some question stays out of the comparison.
+        windows = cut_windows(questions, contexts, tried, special_count)
         held = holds_answer(windows.start, windows.length, columns["answer_tokens"][windows.question])
         rows, tokens = len(held), int((windows.length + questions[windows.question] + special_count).sum())
         in_no_window = placed - np.count_nonzero(np.bincount(windows.question[held]))

@@ -14,8 +14,7 @@ from bridge.ragged import Array
 from bridge.tokenizers.definition import load_tokenizer
 
 from ..features.build import template_for
-from ..features.preprocessing import Preprocessing
-from ..settings import FeatureSettings
+from ..features.preprocessing import Choices, Preprocessing
 from .families import POSITIONS, TOKEN_TYPES, ModelConfig
 
 MASKED_LOGIT = -1e4
@@ -46,26 +45,20 @@ class Checkpoint:
         is_roberta = self.config.family.positions_follow_padding
         return table + self.arrays[f"{TOKEN_TYPES}.weight"][0] if is_roberta else table
 
-    def with_windows(self, max_length: int | None = None, **settings: Any) -> Checkpoint:
-        """Give the same model with other window settings. A value of None keeps the model's own."""
-        preprocessing = known(self.preprocessing)
-        if max_length is not None:
-            preprocessing = preprocessing.with_length(max_length)
-        changed = replace(
-            preprocessing.settings, **{key: value for key, value in settings.items() if value is not None}
-        )
-        return replace(self, preprocessing=replace(preprocessing, settings=changed))
+    def preprocessing_with(self, choices: Choices, name: str = "the model") -> Preprocessing:
+        """Settle the preprocessing for a model that is being made from this one, by converting or by training.
 
-    def usable_preprocessing(self) -> Preprocessing:
-        """Give the preprocessing for a file to carry. Bad settings are refused here, before a device sees them."""
-        preprocessing = known(self.preprocessing)
-        check_length(preprocessing.settings.max_length, self.config.max_length)
+        That model may be given another order. Bad settings are refused here, before a file carries them.
+        """
+        own = known(self.preprocessing)
+        own = replace(own, knows_order=own.knows_order and choices.order is None)
+        preprocessing = choices.resolve(own, name, positions=self.config.max_length)
         template_for(preprocessing.tokenizer, preprocessing.settings)
         return preprocessing
 
 
 def preprocessing_for(
-    config: ModelConfig, tokenizer: Any, settings: FeatureSettings, null_threshold: float | None = None
+    config: ModelConfig, tokenizer: Any, stated: Mapping[str, Any], null_threshold: float | None = None
 ) -> Preprocessing:
     """Load a tokenizer, check it against the model, and shorten the windows to what both can take."""
     definition = load_tokenizer(tokenizer)
@@ -75,8 +68,7 @@ def preprocessing_for(
     tokens, rows = backend.get_vocab_size(with_added_tokens=False), config.values["vocab_size"]
     if tokens > rows:
         warn(f"the tokenizer {definition.name} has {tokens:,} tokens, and the model has {rows:,}; is it its own?")
-    limits = settings.max_length, config.max_length, definition.model_max_length
-    return Preprocessing(definition, settings, null_threshold).with_length(min(filter(None, limits)))
+    return Choices().resolve(Preprocessing.of_model(definition, stated, null_threshold), positions=config.max_length)
 
 
 def known(preprocessing: Preprocessing | None) -> Preprocessing:

@@ -11,7 +11,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -25,8 +24,7 @@ from bridge.storage.atomic import staged
 from bridge.tokenizers.definition import TokenizerDefinition, load_tokenizer
 from bridge.tokenizers.names import split_revision
 
-from ..features.preprocessing import from_known_fields
-from ..settings import FeatureSettings
+from ..features.preprocessing import Choices
 from .checkpoint import Checkpoint, head_digest, preprocessing_for
 from .families import DEFAULT_EPSILON, FAMILIES, HEAD, WORDS, ModelConfig
 
@@ -37,7 +35,7 @@ _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 _ADVICE = f"give a Hugging Face name, or a folder with {_CONFIG} and {_WEIGHTS}"
 _IF_MISSING = "only safetensors weights are read, so if it has a pytorch_model.bin, save it again with transformers"
 _IF_DAMAGED = "a weights file is cut short, or is only a Git LFS pointer; copy it again, or run `git lfs pull`"
-_OUR_ENTRY, _VERSION = "squad_data", 1
+_OUR_ENTRY, _VERSION = "squad_data", 2
 # These describe the source's own head or storage. A classifier's three labels would give the span head three outputs.
 _NOT_SAVED = {"id2label", "label2id", "num_labels", "_num_labels", "problem_type", "finetuning_task", "auto_map"}
 _NOT_SAVED |= {"torch_dtype", "tokenizer_class", "transformers_version", "_name_or_path"}
@@ -119,7 +117,6 @@ def read_checkpoint(source: CheckpointFiles | str | os.PathLike[str], tokenizer:
         ours = files.config.get(_OUR_ENTRY, {})
         if ours.get("version", _VERSION) > _VERSION:
             raise DataError(f"{files.name} was written by a newer squad-data; upgrade to read it")
-        settings = from_known_fields(FeatureSettings, ours.get("settings", {}))
         arrays = _read_arrays(files, config)
     if f"{HEAD}.weight" in arrays:
         head_trained = head_digest(arrays[f"{HEAD}.weight"]) != ours.get("untrained_head")
@@ -133,7 +130,9 @@ def read_checkpoint(source: CheckpointFiles | str | os.PathLike[str], tokenizer:
             warn(f"the model has no tokenizer to check its data against, since {error}")
             return Checkpoint(config, arrays, None, head_trained)
     threshold = _null_threshold(ours, arrays[f"{HEAD}.weight"], files.name)
-    return Checkpoint(config, arrays, preprocessing_for(config, tokenizer, settings, threshold), head_trained)
+    with files.explaining_errors():
+        preprocessing = preprocessing_for(config, tokenizer, ours.get("settings", {}), threshold)
+    return Checkpoint(config, arrays, preprocessing, head_trained)
 
 
 def _null_threshold(ours: dict[str, Any], head: Array, name: str) -> float | None:
@@ -206,13 +205,14 @@ def transformers_files(checkpoint: Checkpoint) -> dict[str, bytes]:
     """Give the content of each file that `AutoModelForQuestionAnswering` and `AutoTokenizer` read."""
     from safetensors.numpy import save
 
-    config, family, preprocessing = checkpoint.config, checkpoint.config.family, checkpoint.usable_preprocessing()
+    config, family = checkpoint.config, checkpoint.config.family
+    preprocessing = checkpoint.preprocessing_with(Choices())
     if not family.reads_epsilon and config.epsilon != DEFAULT_EPSILON:
         raise SettingsError(
             f"this model's layer norms have the epsilon {config.epsilon:g}, and transformers' {family.architecture} "
             f"always uses {DEFAULT_EPSILON:g}, so its logits would change; convert it to ONNX instead"
         )
-    ours: dict[str, Any] = {"version": _VERSION, "settings": asdict(preprocessing.settings)}
+    ours: dict[str, Any] = {"version": _VERSION, "settings": preprocessing.stated_settings()}
     head = head_digest(checkpoint.arrays[f"{HEAD}.weight"])
     if preprocessing.null_threshold is not None:
         ours |= {"null_threshold": float(preprocessing.null_threshold), "null_threshold_head": head}

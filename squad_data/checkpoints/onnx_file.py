@@ -22,7 +22,7 @@ from bridge.ragged import Array
 from bridge.storage.atomic import atomic_files
 from bridge.stream import Arrays
 
-from ..features.preprocessing import METADATA_KEY, Preprocessing
+from ..features.preprocessing import METADATA_KEY, Choices, Preprocessing
 from .checkpoint import MASKED_LOGIT, Checkpoint, warn_untrained
 from .families import ModelConfig
 
@@ -63,12 +63,11 @@ def write_onnx(
     if quantize is not None:
         check_choice("quantize", quantize, ["int8"])
     batch_size = None if batch_size is None else check_whole("batch_size", batch_size, 1)
-    max_length = None if max_length is None else check_whole("max_length", max_length, 1)
-    preprocessing = checkpoint.with_windows(max_length).usable_preprocessing()
+    preprocessing = checkpoint.preprocessing_with(Choices(max_length=max_length))
     onnx = require("onnx", "onnx")
     from .onnx_graph import span_graph
 
-    proto = span_graph(checkpoint, packed, batch_size, max_length)
+    proto = span_graph(checkpoint, packed, batch_size, max_length and preprocessing.settings.max_length)
     untrained = {} if checkpoint.head_trained else {_UNTRAINED_KEY: "true"}
     onnx.helper.set_model_props(proto, {METADATA_KEY: preprocessing.as_json(), **untrained})
     rows = _trial_rows(checkpoint.config, packed, preprocessing.settings.max_length)

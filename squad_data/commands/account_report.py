@@ -29,6 +29,7 @@ def report_account(source_name: str, rows: Rows, more: Iterable[tuple[str, objec
     shape = [
         *([("windows", account.rows)] if rows.windows_per_row else []),
         ("rows", f"{len(rows):,} of {counted(rows.length, 'token')}"),
+        ("stride", rows.features.settings.stride),
         ("padding", f"{account_summary(rows)['padding_share']:.1%}"),
     ]
     say_account(source_name, account, [*more, *shape])

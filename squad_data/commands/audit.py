@@ -10,7 +10,7 @@ import click
 
 from bridge.errors import counted
 
-from ..settings import DEFAULT_MAX_ANSWER_LENGTH, FeatureSettings, ReadOptions
+from ..settings import DEFAULT_MAX_ANSWER_LENGTH, ReadOptions
 from . import options
 from .account_report import say_account, say_training_advice, training_lines
 from .console import error, say, say_json, say_table, warning
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from ..audit.fixing import Fixed
     from ..audit.report import Finding, Report
+    from ..features.preprocessing import Choices
 
 _EXAMPLES, _EXAMPLE_WIDTH = 3, 40
 
@@ -36,8 +37,7 @@ _EXAMPLES, _EXAMPLE_WIDTH = 3, 40
     metavar="SHARE",
     help="Exit with status 1 if more than this share of the questions are repaired, guessed or unplaced.",
 )
-@options.tokenizer_option
-@options.feature_options
+@options.choice_options
 @click.option(
     "--max-answer-length", type=options.POSITIVE, default=DEFAULT_MAX_ANSWER_LENGTH, help="The longest span, in tokens."
 )
@@ -45,7 +45,6 @@ _EXAMPLES, _EXAMPLE_WIDTH = 3, 40
 @options.read_options
 @options.cache_dir_option
 @options.compute_options
-@options.trust_flag
 @options.overwrite_flag
 @options.json_flag
 def command(
@@ -55,20 +54,17 @@ def command(
     against: str | None,
     against_split: str | None,
     fail_above: float | None,
-    tokenizer: str,
-    settings: FeatureSettings,
+    choices: Choices,
     max_answer_length: int,
     language: str | None,
     reading: ReadOptions,
     cache_dir: Path | None,
     compute: Compute,
-    trust_remote_code: bool,
     overwrite: bool,
     as_json: bool,
 ) -> int:
     """Report on a data set, and write a repaired copy."""
     from bridge.storage.atomic import check_file_targets
-    from bridge.tokenizers.definition import load_tokenizer
 
     from ..audit.fixing import write_fixed
     from ..audit.survey import survey
@@ -78,18 +74,18 @@ def command(
     source, other = open_source(sources, reading), None
     if against or against_split:
         other = open_source(against or sources, replace(reading, split=against_split))
-    definition = load_tokenizer(tokenizer, trust_remote_code=trust_remote_code)
+    resolved = choices.resolve()
     report = survey(
         source,
-        definition,
-        settings,
+        resolved.tokenizer,
+        resolved.settings,
         max_answer_length=max_answer_length,
         language=language,
         against=other,
         cache_dir=cache_dir,
         compute=compute,
     )
-    fixed = write_fixed(source, fix, settings.alignment) if fix else None
+    fixed = write_fixed(source, fix, choices.alignment) if fix else None
     if html:
         report.write_html(html)
 
@@ -98,7 +94,7 @@ def command(
     else:
         _say_report(report)
         if fix and fixed:
-            _say_fixed(fixed, fix, confident=settings.alignment == "confident")
+            _say_fixed(fixed, fix, confident=choices.alignment == "confident")
         if html:
             say(f"Wrote the report to {html}")
     if report.hint:

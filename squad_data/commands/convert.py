@@ -5,13 +5,12 @@ from __future__ import annotations
 import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
 
-from ..settings import Order
 from .console import say, say_json, say_table
-from .options import PATH, POSITIVE, json_flag, overwrite_flag
+from .options import PATH, POSITIVE, json_flag, overwrite_flag, window_options
 
 
 @click.command("convert")
@@ -21,18 +20,14 @@ from .options import PATH, POSITIVE, json_flag, overwrite_flag
 @click.option("--quantize", type=click.Choice(["int8"]), help="For serving on a CPU. It is not meant for atc.")
 @click.option("--pack/--no-pack", default=None, help="Take packed rows. Default: only if a .keras model does.")
 @click.option("--batch-size", type=POSITIVE, help="Fix the rows in a batch. Default: any number.")
-@click.option("--max-length", type=POSITIVE, help="Fix the tokens in a row. Default: any number.")
-@click.option("--tokenizer", help="The model's tokenizer, where it does not carry one.")
-@click.option("--stride", type=int, help="Tokens that neighbouring windows share. Default: the model's.")
-@click.option("--max-question-length", type=int, help="Longer questions are cut. Default: the model's.")
-@click.option("--order", type=click.Choice(get_args(Order)), help="As the model was trained. Default: the model's.")
+@window_options
 @overwrite_flag
 @json_flag
 def command(checkpoint: str, out: Path, as_json: bool, **options: Any) -> None:
     """Convert a model to ONNX, or save it for transformers.
 
     CHECKPOINT is a Hugging Face name or folder, or a .keras file. The result carries its tokenizer and window settings.
-    An ONNX file is run in ONNX Runtime before it appears.
+    An ONNX file is run in ONNX Runtime before it appears. It takes rows of any length, unless you give --max-length.
     """
     from ..conversion import convert
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..settings import DEFAULT_MAX_WINDOWS_PER_ROW, MAX_WINDOWS_PER_ROW_LIMIT, FeatureSettings, ReadOptions
+from ..settings import DEFAULT_MAX_WINDOWS_PER_ROW, MAX_WINDOWS_PER_ROW_LIMIT, ReadOptions
 from . import options
 from .account_report import account_summary, report_account
 from .console import say, say_json
 from .export_report import inputs_option, layout_options, model_option, out_option, report_export
+
+if TYPE_CHECKING:
+    from ..features.preprocessing import Choices
 
 
 def _parse_buckets(context: click.Context, parameter: click.Parameter, value: str | None) -> int | list[int] | None:
@@ -25,9 +28,8 @@ def _parse_buckets(context: click.Context, parameter: click.Parameter, value: st
 @options.sources_argument
 @out_option
 @model_option
-@options.tokenizer_option
 @click.option("--batch-size", type=options.POSITIVE, help="Rows in a file. Default: the model's, the layout's, or 32.")
-@options.feature_options
+@options.choice_options
 @click.option(
     "--buckets",
     metavar="N|LENGTH,…",
@@ -47,17 +49,14 @@ def _parse_buckets(context: click.Context, parameter: click.Parameter, value: st
 @options.read_options
 @options.cache_dir_option
 @options.compute_options
-@options.trust_flag
 @options.json_flag
 def command(
     sources: tuple[str, ...],
     out: Path,
-    tokenizer: str,
-    settings: FeatureSettings,
+    choices: Choices,
     reading: ReadOptions,
     cache_dir: Path | None,
     compute: Any,
-    trust_remote_code: bool,
     as_json: bool,
     **export_options: Any,
 ) -> None:
@@ -67,11 +66,9 @@ def command(
     `convert` wrote brings its own tokenizer and window settings.
     """
     from ..device.export import QuestionExportOptions, export_questions
-    from ..features.preprocessing import Choices
     from ..sources import open_source
 
     source, asked = open_source(sources, reading), QuestionExportOptions(**export_options)
-    choices = Choices(tokenizer, settings, trust_remote_code)
     rows, manifest = export_questions(source, out, choices, asked, cache_dir, compute)
     summary = account_summary(rows)
     if "buckets" in manifest:

@@ -8,7 +8,7 @@ import click
 
 from bridge.errors import counted
 
-from ..settings import FeatureSettings, ReadOptions
+from ..settings import DEFAULT_TOKENIZER, FeatureSettings, ReadOptions
 from . import options
 from .console import say, say_json, say_table
 
@@ -27,7 +27,7 @@ def command(
     train: str,
     validation: str,
     out: Path,
-    tokenizer: str,
+    tokenizer: str | None,
     max_length: int,
     reading: ReadOptions,
     overwrite: bool,
@@ -44,7 +44,7 @@ def command(
     from ..graphcore.folder import MODULE_FILE, write_folder
     from ..graphcore.standalone import SPLITS
 
-    definition = load_tokenizer(tokenizer, trust_remote_code=trust_remote_code)
+    definition = load_tokenizer(tokenizer or DEFAULT_TOKENIZER, trust_remote_code=trust_remote_code)
     parts = write_folder(train, validation, out, definition, max_length, reading, overwrite=overwrite)["parts"]
     counts = {split: {name: parts[split][name] for name in ("questions", "rows", "notes")} for split in SPLITS}
     if as_json:

@@ -18,7 +18,6 @@ from ..settings import (
     OnError,
     Order,
     ReadOptions,
-    as_default,
 )
 
 Command = Callable[..., Any]
@@ -51,6 +50,11 @@ def pairs(_context: click.Context, _parameter: click.Parameter, values: tuple[st
     return dict(value.split("=", 1) for value in values)
 
 
+def together(*options: Decorator) -> Decorator:
+    """Add several options, which reach the command one by one."""
+    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
 def bundle(argument: str, build: Callable[..., Any], **options: Decorator) -> Decorator:
     """Add several options, and pass the command one object built from them, as `argument`."""
 
@@ -60,10 +64,7 @@ def bundle(argument: str, build: Callable[..., Any], **options: Decorator) -> De
             built = build(**{name: values.pop(name) for name in options})
             return command(*args, **values, **{argument: built})
 
-        decorated: Command = with_bundle
-        for option in reversed(options.values()):
-            decorated = option(decorated)
-        return decorated
+        return together(*options.values())(with_bundle)
 
     return decorate
 
@@ -122,47 +123,41 @@ read_options = bundle(
 )
 
 
-def _option_with_default(name: str, default: Any, help: str, **settings: Any) -> Decorator:
-    """Make an option whose value is marked as a `Default` unless the user typed it."""
-
-    def mark(context: click.Context, parameter: click.Parameter, value: Any) -> Any:
-        left_out = context.get_parameter_source(parameter.name or "") is click.core.ParameterSource.DEFAULT
-        return as_default(value) if left_out else value
-
-    return click.option(name, default=default, help=help, callback=mark, **settings)
-
-
-tokenizer_option = _option_with_default(
+tokenizer_option = click.option(
     "--tokenizer",
-    str(DEFAULT_TOKENIZER),
-    "A hub NAME[@REVISION], a folder or a BERT vocab.txt; end it in :cased or :uncased to set the case.",
+    help="A hub NAME[@REVISION], a folder or a BERT vocab.txt; end it in :cased or :uncased to set the case. "
+    f"Default: the model's own, else {DEFAULT_TOKENIZER}.",
 )
 trust_flag = click.option("--trust-remote-code", is_flag=True, help="Let the tokenizer run code that came with it.")
-
-feature_options = bundle(
-    "settings",
-    FeatureSettings,
-    max_length=_option_with_default("--max-length", FeatureSettings.max_length, "Tokens in a row."),
-    stride=_option_with_default(
-        "--stride",
-        FeatureSettings.stride,
-        "Tokens that neighbouring windows share. The default shrinks to fit a short row.",
-    ),
-    max_question_length=_option_with_default(
-        "--max-question-length",
-        FeatureSettings.max_question_length,
-        "Longer questions are cut, and counted. The default shrinks to fit a short row.",
-    ),
-    order=_option_with_default(
-        "--order",
-        FeatureSettings.order,
-        "Must be the order that the model was trained with.",
-        type=click.Choice(get_args(Order)),
-    ),
-    alignment=click.option(
-        "--alignment",
-        type=click.Choice(get_args(AlignmentMode)),
-        default=FeatureSettings.alignment,
-        help="For answers that are not at their offset: repair them, repair but train on no guess, or stop.",
-    ),
+alignment_option = click.option(
+    "--alignment",
+    type=click.Choice(get_args(AlignmentMode)),
+    default=FeatureSettings.alignment,
+    help="For answers that are not at their offset: repair them, repair but train on no guess, or stop.",
 )
+
+
+def _window_option(name: str, kind: Any, help: str, note: str = "") -> Decorator:
+    default = f"Default: the model's own, else {getattr(FeatureSettings, name)}{note}."
+    return click.option(f"--{name.replace('_', '-')}", type=kind, help=f"{help} {default}")
+
+
+_WINDOWS = {
+    "tokenizer": tokenizer_option,
+    "max_length": _window_option("max_length", int, "Tokens in a row."),
+    "stride": _window_option("stride", int, "Tokens that neighbouring windows share.", "; less in a short row"),
+    "max_question_length": _window_option(
+        "max_question_length", int, "Longer questions are cut, and counted.", "; less in a short row"
+    ),
+    "order": _window_option("order", click.Choice(get_args(Order)), "As the model was trained."),
+}
+window_options = together(*_WINDOWS.values())
+
+
+def _choices(**chosen: Any) -> Any:
+    from ..features.preprocessing import Choices
+
+    return Choices(**chosen)
+
+
+choice_options = bundle("choices", _choices, **_WINDOWS, alignment=alignment_option, trust_remote_code=trust_flag)

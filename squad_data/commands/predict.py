@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
 
@@ -11,7 +11,7 @@ from bridge.errors import counted
 
 from ..display import plain
 from ..evaluation import ScoreOptions
-from ..settings import Order, ReadOptions
+from ..settings import ReadOptions
 from . import options
 from .console import say, say_json, say_table
 from .score import language_option, max_answer_length_option, report_option, rules_option, say_scores
@@ -34,11 +34,7 @@ from .score import language_option, max_answer_length_option, report_option, rul
 @language_option
 @rules_option
 @options.read_options
-@click.option("--tokenizer", metavar="NAME", help="The model's tokenizer, where it does not carry one.")
-@click.option("--max-length", type=options.POSITIVE, help="Tokens in a window. Default: the model's own.")
-@click.option("--stride", type=int, help="Tokens that neighbouring windows share. Default: the model's own.")
-@click.option("--max-question-length", type=options.POSITIVE, help="Longer ones are cut. Default: the model's own.")
-@click.option("--order", type=click.Choice(get_args(Order)), help="As the model was trained. Default: the model's own.")
+@options.window_options
 @options.cache_dir_option
 @options.overwrite_flag
 @options.json_flag

@@ -9,7 +9,7 @@ import click
 
 from bridge.errors import counted
 
-from ..settings import FeatureSettings, ReadOptions
+from ..settings import ReadOptions
 from . import options
 from .account_report import account_summary, report_account, say_training_advice, training_lines
 from .console import say, say_json
@@ -17,33 +17,30 @@ from .console import say, say_json
 if TYPE_CHECKING:
     from bridge.workers.shards import Compute
 
+    from ..features.preprocessing import Choices
+
 
 @click.command("prepare")
 @options.sources_argument
-@options.tokenizer_option
-@options.feature_options
+@options.choice_options
 @options.read_options
 @click.option("--tfrecord", type=options.PATH, metavar="DIR", help="Also write the training rows as TFRecord shards.")
 @options.overwrite_flag
 @options.cache_dir_option
 @options.compute_options
-@options.trust_flag
 @options.json_flag
 def command(
     sources: tuple[str, ...],
-    tokenizer: str,
-    settings: FeatureSettings,
+    choices: Choices,
     reading: ReadOptions,
     tfrecord: Path | None,
     overwrite: bool,
     cache_dir: Path | None,
     compute: Compute,
-    trust_remote_code: bool,
     as_json: bool,
 ) -> None:
     """Fill the feature cache from question-answering data."""
     from bridge.storage.atomic import check_target
-    from bridge.tokenizers.definition import load_tokenizer
 
     from ..batching.rows import Rows
     from ..features.cache import prepare
@@ -52,8 +49,8 @@ def command(
     source = open_source(sources, reading)
     if tfrecord:
         check_target(tfrecord, "tfrecord", overwrite=overwrite)
-    definition = load_tokenizer(tokenizer, trust_remote_code=trust_remote_code)
-    features = prepare(source, definition, settings, cache_dir, compute)
+    resolved = choices.resolve()
+    features = prepare(source, resolved.tokenizer, resolved.settings, cache_dir, compute)
     summary = {**account_summary(Rows(features)), "cache": str(features.folder)}
     if tfrecord:
         from ..device.tfrecords import write_tfrecords

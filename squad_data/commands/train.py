@@ -11,7 +11,7 @@ import click
 
 from bridge.errors import counted
 
-from ..settings import FeatureSettings, Precision, ReadOptions, SplitBy, SplitSettings, TrainingSettings
+from ..settings import Precision, ReadOptions, SplitBy, SplitSettings, TrainingSettings
 from . import options
 from .console import say, say_json
 from .score import language_option, max_answer_length_option
@@ -67,8 +67,8 @@ if TYPE_CHECKING:
     default=TrainingSettings.save_seconds,
     help="Save after this much training, and after each epoch.",
 )
-@click.option("--tokenizer", help="The checkpoint's tokenizer, where it does not carry one.")
-@options.feature_options
+@options.window_options
+@options.alignment_option
 @max_answer_length_option
 @language_option
 @options.read_options
@@ -82,7 +82,6 @@ def command(
     out: Path,
     validation_share: float | None,
     validation_split: str | None,
-    settings: FeatureSettings,
     reading: ReadOptions,
     compute: Compute,
     as_json: bool,
@@ -101,7 +100,7 @@ def command(
     from ..keras import fine_tune
     from ..keras.training_folder import REPORT
 
-    chosen |= vars(settings) | vars(reading) | {"workers": compute.workers, "scheduler": compute.scheduler}
+    chosen |= vars(reading) | {"workers": compute.workers, "scheduler": compute.scheduler}
     splits = {"train": chosen.pop("split"), "validation": validation_split}
     chosen["splits"] = {role: split for role, split in splits.items() if split}
     if validation_share is not None:

@@ -69,7 +69,7 @@ def export_questions(
     model_columns = input_columns(model, _INPUT_COLUMNS, options.inputs) if model else {}
     pack = takes_packed_rows(model, model_columns, options.pack) if model else options.pack
     preprocessing = preprocessing_for_graph(model, model_columns, choices) if model else choices.resolve()
-    buckets = _checked_buckets(options.buckets, int(preprocessing.settings.max_length), pack, model)
+    buckets = _checked_buckets(options.buckets, preprocessing.settings.max_length, pack, model)
     check_target(out, "buckets" if buckets else "export", overwrite=options.overwrite)
 
     tokenizer = preprocessing.tokenizer
@@ -135,10 +135,6 @@ def _description(rows: Rows, preprocessing: Preprocessing) -> dict[str, Any]:
     description, tokenizer = rows.features.description(), preprocessing.tokenizer
     if preprocessing.null_threshold is not None:
         description["null_threshold"] = preprocessing.null_threshold
-    # The first release refuses counts that it does not know, so the later ones are written only if they say something.
-    for count in ("guesses_left_out", "unchecked"):
-        if not description["account"][count]:
-            del description["account"][count]
     return {
         "tokenizer": tokenizer.name,
         "tokenizer_revision": tokenizer.revision,

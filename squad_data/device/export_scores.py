@@ -78,10 +78,6 @@ class ExportScores(ScoredRun):
         columns = zip(self.predictions.ids(), self.reference.predictions.texts(), self.predictions.texts(), strict=True)
         return [{"id": key, "reference": before, "answer": after} for key, before, after in columns if before != after]
 
-    def retains(self, min_retained: float) -> bool:
-        """Whether at least this share of the reference's F1 is retained. MLPerf asks for 0.99 or 0.999."""
-        return not self._agreement().failures(Limits(min_retained))
-
     @property
     def failures(self) -> list[str]:
         """A sentence for each limit that the run breaks."""

@@ -84,7 +84,7 @@ def _check_preprocessing(carried: Preprocessing, export: Export) -> None:
         is_same = made.get("tokenizer_fingerprint", tokenizer.fingerprint) == tokenizer.fingerprint
         if not is_same and not _gives_the_same_rows(tokenizer, export):
             warn(f"the model's tokenizer is {tokenizer.name}, and {export.path} was made with {made['tokenizer']}")
-        if made["settings"]["order"] != order:
+        if carried.knows_order and made["settings"]["order"] != order:
             warn(f"the model was made for {argument('order', order)}, and {export.path} has the other order")
 
 

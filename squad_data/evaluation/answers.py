@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import starmap
 
@@ -17,7 +17,7 @@ from bridge.errors import DataError, warn
 from bridge.ragged import Array
 
 from ..batching.rows import Rows
-from . import Rules, ScoreOptions
+from . import ScoreOptions
 from .decoding import Decoded, LogitBlock, Span, decode
 from .grading import AnswerKey, Grading, Submission
 
@@ -81,13 +81,12 @@ class Predictions:
             answers.append(Answer(key, text, odds, tuple(starmap(Span, spans)), start, end, probability))
         return answers
 
-    def graded(self, language: str | None = None, rules: Rules | None = None) -> Grading:
-        """Hold the answers against the gold ones. The language and the rules default to those of `options`."""
-        options = replace(self.options, language=language or self.options.language, rules=rules or self.options.rules)
-        return Grading(AnswerKey.of_features(self.decoded.features), self.submission, options)
+    def graded(self) -> Grading:
+        """Hold the answers against the gold ones."""
+        return Grading(AnswerKey.of_features(self.decoded.features), self.submission, self.options)
 
-    def scores(self, language: str | None = None, rules: Rules | None = None) -> dict[str, float]:
-        if not (scores := self.graded(language, rules).scores()):
+    def scores(self) -> dict[str, float]:
+        if not (scores := self.graded().scores()):
             raise DataError("the data has no answers, so there is nothing to score against")
         return scores
 

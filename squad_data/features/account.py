@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from bridge.tokenizers.unknown_tokens import UnknownTokens
@@ -36,8 +36,6 @@ _ADVICE = {
     "in_no_window": " (raise the stride)",
     "questions_cut": " (raise the max question length)",
 }
-_COUNTED_ON_OPENING = ("found_by_text", "text_tokens", "unknown_tokens", "labelled_windows", "windows_without_answer")
-"""These are never stored, so that caches of earlier releases have them too, and those releases can read ours."""
 _MOSTLY_WITHOUT_ANSWER = 0.75
 """SQuAD 2.0, whose models train on every window, has about half. A larger share comes from long contexts."""
 
@@ -107,13 +105,8 @@ class Account:
         return worded(self, *names) | self.notes
 
 
-def storable(account: Account) -> dict[str, Any]:
-    """Give the counts that a manifest keeps."""
-    return {name: count for name, count in asdict(account).items() if name not in _COUNTED_ON_OPENING}
-
-
 def stored_account(stored: dict[str, Any]) -> Account:
-    """Read a manifest's account. A cache has repairs and notes by code; exports and older caches have their phrases."""
+    """Read a manifest's account. A cache has repairs and notes by code; exports have their phrases."""
     account, labels = Account(**stored), {reason.name.lower(): reason.label for reason in Reason}
     repairs = {labels.get(key, key): count for key, count in account.repairs.items()}
     return replace(account, repairs=repairs, notes=phrased(account.notes))

@@ -6,17 +6,18 @@ Workers write each shard's columns as files of their own, which are joined once 
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bridge.errors import SettingsError, argument
 from bridge.ragged import Array, Ragged, positions
 from bridge.storage.atomic import Stage
 from bridge.storage.checksums import FileRecord
 from bridge.storage.npy import joined_part, open_npy, part_path, write_parts
 from bridge.tokenizers.definition import TokenizerDefinition
+from bridge.tokenizers.unknown_tokens import UnknownTokens
 from bridge.workers.shards import Closing, Compute, ShardResult, run_shards
 
 from ..alignment import REPAIRS, Alignment, Reason, align
@@ -25,7 +26,7 @@ from ..settings import FeatureSettings
 from ..sources import Source
 from ..sources.sharding import Job, named, shards_in
 from ..tokenization import Tokens, tokenize
-from .account import Account, storable
+from .account import Account
 from .columns import AUDIT_COLUMNS, COLUMNS, AuditColumns, Features
 from .pair_template import PairTemplate
 from .windows import NO_TOKEN, check_room, covering_tokens, cut_windows, holds_answer
@@ -38,13 +39,7 @@ _BYTES_A_PROCESS, _FEWEST_PROCESSES = 4_000_000, 4
 
 
 def template_for(tokenizer: TokenizerDefinition, settings: FeatureSettings) -> PairTemplate:
-    """Give the row's template, after refusing settings that no data could make work."""
-    limit = tokenizer.model_max_length
-    if limit is not None and settings.max_length > limit:
-        raise SettingsError(
-            f"a row of {settings.max_length:,} tokens is longer than the {limit:,} that {tokenizer.name} takes "
-            f"(its model_max_length); use {argument('max_length', limit)}"
-        )
+    """Give the row's template, after refusing settings under which windows could not move on."""
     template = PairTemplate.of(tokenizer, settings.order)
     check_room(settings, template.special_count)
     return template
@@ -109,6 +104,7 @@ def featurize(
 
     placed = answer_tokens[:, 0] != NO_TOKEN
     held = windows.question[holds_answer(windows.start, windows.length, answer_tokens[windows.question])]
+    labelled = _count((placed | (examples.gold == Gold.UNANSWERABLE))[windows.question])
     outcomes = np.bincount(alignment.outcomes[placed], minlength=max(Reason) + 1)
     account = Account(
         questions=len(examples),
@@ -122,8 +118,16 @@ def featurize(
         tokens=int((windows.length + question_lengths[windows.question] + template.special_count).sum()),
         guesses_left_out=_count(alignment.left_out),
         unchecked=int(outcomes[Reason.UNCHECKED]),
+        labelled_windows=labelled,
+        windows_without_answer=labelled - len(held),
     )
     return Features(columns, settings, template, account)
+
+
+def count_unknown(features: Features, tokenizer: TokenizerDefinition) -> UnknownTokens:
+    """Count over each question and its context."""
+    in_contexts = UnknownTokens.among(tokenizer, features.ragged("context_ids"), features.columns["context"])
+    return in_contexts + UnknownTokens.among(tokenizer, features.ragged("question_ids"))
 
 
 def build_features(
@@ -147,7 +151,9 @@ def build_features(
         shards = [shard for result in results for shard in result.info["shards"]]
         account = Account.total(shard["account"] for shard in shards)
         source.conclude(notes, files, account.unlabelled)
-        built["account"] = storable(account) | {"notes": dict(source.note_counts)}
+        has_offsets = any(shard["has_offsets"] for shard in shards)
+        found_by_text = 0 if has_offsets else account.repairs.get(Reason.FOUND.name.lower(), 0)
+        built["account"] = asdict(replace(account, found_by_text=found_by_text, notes=dict(source.note_counts)))
         built["file_questions"] = [file.questions for file in source.file_counts]
         # The largest column goes first, so that no worker is left with it at the end.
         names = sorted(COLUMNS + AUDIT_COLUMNS, key=lambda name: not name.startswith("context_"))
@@ -188,7 +194,12 @@ def _build_job(
             key = f"{index}.{number}"
             columns = {_LOCAL + name if name in _BY_POSITION else name: one for name, one in features.columns.items()}
             written |= write_parts(stage, key, columns)
-            shards.append({"key": key, "contexts": len(examples.contexts), "account": storable(features.account)})
+            unknown = count_unknown(features, tokenizer)
+            account = asdict(replace(features.account, text_tokens=unknown.total, unknown_tokens=unknown.count))
+            has_offsets = bool(examples.answer_starts.max(initial=-1) >= 0)
+            shards.append(
+                {"key": key, "contexts": len(examples.contexts), "account": account, "has_offsets": has_offsets}
+            )
     return ShardResult(written, amount, {"shards": shards, "notes": dict(notes), "files": list(files.items())})
 
 

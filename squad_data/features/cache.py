@@ -9,11 +9,8 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from dataclasses import asdict, dataclass
 from pathlib import Path
-
-import numpy as np
 
 from bridge.arguments import as_path
 from bridge.errors import DataError, OutputError, argument, counted, warn
@@ -22,23 +19,17 @@ from bridge.storage.checksums import fingerprint_of
 from bridge.storage.holds import hold, require_unheld
 from bridge.storage.manifest import Manifest, NewerFormatError, read_manifest, require_intact
 from bridge.tokenizers.definition import TokenizerDefinition, resolved_tokenizers_folder
-from bridge.tokenizers.unknown_tokens import UnknownTokens
 from bridge.workers.shards import Compute
 
-from ..alignment import Reason
 from ..settings import FeatureSettings
 from ..sources import Source
-from .account import Account, unknown_tokens
-from .columns import AUDIT_FILES, FILES, AuditColumns, Features
+from .account import unknown_tokens
+from .columns import AUDIT_FILES, FILES, Features
 from .pair_template import check_order
-from .windows import with_room
 
-RECIPE_VERSION = 2
-"""Raise it whenever the same examples and tokenizer would give other features, so that old ones are not reused."""
-_STAGE_VERSION = 2
-"""Raise it whenever `build` lays out its unfinished work otherwise, so that an interrupted run is not picked up."""
+RECIPE_VERSION = 3
+"""Raise it whenever the same input would give other features or other unfinished shards, so that neither is reused."""
 
-_WINDOWS_PER_BLOCK = 1 << 18
 _ENTRY = re.compile(rf"\.(?P<staged>[0-9a-f]{{32}}){re.escape(PARTIAL_SUFFIX)}|[0-9a-f]{{32}}")
 
 
@@ -61,11 +52,10 @@ def prepare(
 ) -> Features:
     """Give the source's features, from the cache if they are there and intact, else built into it.
 
-    Their settings differ from those given where a default had to shrink to fit a short row. A high share of unknown
-    tokens gets a warning.
+    A high share of unknown tokens gets a warning.
     """
     check_order(tokenizer, settings.order)
-    features = with_room(partial(_cached_or_built, source, tokenizer, cache_dir, compute), settings)
+    features = _cached_or_built(source, tokenizer, settings, cache_dir, compute)
     unknown_tokens(features.account).warn_if_high(source.name, tokenizer.name)
     return features
 
@@ -73,26 +63,26 @@ def prepare(
 def _cached_or_built(
     source: Source,
     tokenizer: TokenizerDefinition,
+    settings: FeatureSettings,
     cache_dir: str | os.PathLike[str] | None,
     compute: Compute | None,
-    settings: FeatureSettings,
 ) -> Features:
     key = fingerprint_of([RECIPE_VERSION, source.fingerprint, tokenizer.fingerprint, asdict(settings)])
     folder = cache_folder(cache_dir) / "features" / key[:32]
     # Without the lock, so that a read-only cache serves what it has.
-    if (features := _intact(folder, key, source, tokenizer)) is not None:
+    if (features := _intact(folder, key, source)) is not None:
         return features
     from .build import build_features
 
     try:
         with claimed(folder, wait=True) as claim:
             # Another run may have built it while this one waited.
-            if (features := _intact(folder, key, source, tokenizer)) is not None:
+            if (features := _intact(folder, key, source)) is not None:
                 return features
             if folder.exists():
                 warn(f"the cache is damaged, and is being rebuilt: {folder}")
                 claim.remove_target()
-            with claim.stage("features", fingerprint=fingerprint_of([_STAGE_VERSION, key])) as stage:
+            with claim.stage("features", fingerprint=key) as stage:
                 built = build_features(source, tokenizer, settings, stage, compute or Compute())
                 names = {
                     "source": os.path.basename(source.name),
@@ -100,53 +90,27 @@ def _cached_or_built(
                     "tokenizer_revision": tokenizer.revision,
                 }
                 manifest = stage.publish({"key": key, **names, "settings": asdict(settings), **built})
-            return _opened(folder, manifest, source, tokenizer)
+            return _opened(folder, manifest, source)
     except OutputError as error:
         raise OutputError(f"{error}; {argument('cache_dir')} chooses another place for the cache") from error
 
 
-def _opened(folder: Path, manifest: Manifest, source: Source, tokenizer: TokenizerDefinition) -> Features:
+def _opened(folder: Path, manifest: Manifest, source: Source) -> Features:
     """Open an entry and hold it against `clear_cache`, since exports and workers open its files again by name."""
     # The key knows only the content, so the same files may have had other names. A limit may not reach them all.
     files = zip(source.file_names, manifest.get("file_questions", ()), strict=False)
     features = Features.open(folder, {**manifest, "source_files": files})
-    features = replace(features, account=_full_account(features, AuditColumns.open(folder), tokenizer))
     hold(folder, features)
     return features
 
 
-def count_unknown(features: Features, tokenizer: TokenizerDefinition) -> UnknownTokens:
-    """Count over each question and its context."""
-    in_contexts = UnknownTokens.among(tokenizer, features.ragged("context_ids"), features.columns["context"])
-    return in_contexts + UnknownTokens.among(tokenizer, features.ragged("question_ids"))
-
-
-def _full_account(features: Features, audit: AuditColumns, tokenizer: TokenizerDefinition) -> Account:
-    """Add the counts that no manifest stores. They take one quick pass over a few columns."""
-    account = features.account
-    unknown = count_unknown(features, tokenizer)
-    labelled = with_answer = 0
-    for first in range(0, len(features), _WINDOWS_PER_BLOCK):
-        windows = np.arange(first, min(first + _WINDOWS_PER_BLOCK, len(features)))
-        labelled += int(np.count_nonzero(features.has_label(windows)))
-        with_answer += int(np.count_nonzero(features.holds_answer(windows)))
-    return replace(
-        account,
-        found_by_text=0 if audit.has_offsets else account.repairs.get(Reason.FOUND.label, 0),
-        text_tokens=unknown.total,
-        unknown_tokens=unknown.count,
-        labelled_windows=labelled,
-        windows_without_answer=labelled - with_answer,
-    )
-
-
-def _intact(folder: Path, key: str, source: Source, tokenizer: TokenizerDefinition) -> Features | None:
+def _intact(folder: Path, key: str, source: Source) -> Features | None:
     """Open the entry, unless it is missing or damaged."""
     try:
         manifest = read_manifest(folder, "features")
         with ThreadPoolExecutor(Compute().threads) as pool:
             list(pool.map(lambda name: require_intact(folder, manifest, [name]), FILES + AUDIT_FILES))
-        return _opened(folder, manifest, source, tokenizer) if manifest.get("key") == key else None
+        return _opened(folder, manifest, source) if manifest.get("key") == key else None
     except NewerFormatError:
         raise
     except DataError:

@@ -20,7 +20,7 @@ from bridge.storage.npy import open_npy
 
 from ..examples import Gold
 from ..settings import FeatureSettings
-from .account import Account, storable, stored_account
+from .account import Account, stored_account
 from .pair_template import CONTEXT, QUESTION, PairTemplate
 from .windows import NO_TOKEN, holds_answer
 
@@ -68,7 +68,7 @@ class Features:
 
     def description(self) -> dict[str, Any]:
         """What `open` needs, for an export's manifest."""
-        settings, template, account = asdict(self.settings), self.template.as_json(), storable(self.account)
+        settings, template, account = asdict(self.settings), self.template.as_json(), asdict(self.account)
         description: dict[str, Any] = {"key": self.key, "settings": settings, "template": template, "account": account}
         if len(self.files) > 1:
             # A manifest holds no path, so a name keeps only the folders that tell it from the others.

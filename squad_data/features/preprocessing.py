@@ -12,16 +12,16 @@ from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
-from bridge.errors import DataError, SettingsError, argument, first_line, warn
+from bridge.errors import DataError, SettingsError, argument, first_line
 from bridge.tokenizers.definition import TokenizerDefinition, load_tokenizer
 
-from ..settings import DEFAULT_SETTINGS, DEFAULT_TOKENIZER, Default, FeatureSettings, as_default
-from .windows import shrunk
+from ..settings import DEFAULT_TOKENIZER, AlignmentMode, FeatureSettings, Order
+from .windows import has_room, with_sensible_step
 
 METADATA_KEY = "squad_data.preprocessing"
 """The entry of an ONNX model's `metadata_props` that holds `Preprocessing.as_json()`."""
 
-_VERSION = 1
+_VERSION = 2
 # Case, accents, punctuation, digits and Chinese characters are where tokenizers with one vocabulary differ.
 _SAMPLE_PAIR = ("Who's in Zürich?", "A naïve CAFÉ  sold 1,024 東京 maps.")
 
@@ -34,6 +34,7 @@ class Preprocessing:
         tokenizer: The whole tokenizer, so that using it needs no network.
         settings: The window length, the stride, and the order of question and context.
         null_threshold: The no-answer threshold that suited the model best on its validation data, if that is known.
+        knows_order: False for a checkpoint that never said which order it was trained with. It takes either.
 
     Example:
         dm = SquadDataModule(validation="dev.json", tokenizer=model.preprocessing.tokenizer)
@@ -42,19 +43,24 @@ class Preprocessing:
     tokenizer: TokenizerDefinition
     settings: FeatureSettings
     null_threshold: float | None = None
+    knows_order: bool = True
 
-    def with_length(self, max_length: int) -> Preprocessing:
-        """Give the same for rows of another length. The stride and the question shrink only if they no longer fit."""
-        settings = replace(self.settings, max_length=max_length)
-        if max_length < self.settings.max_length:
-            settings = shrunk(settings, self.tokenizer.backend().num_special_tokens_to_add(is_pair=True))
-        return replace(self, settings=settings)
+    @classmethod
+    def of_model(
+        cls, tokenizer: TokenizerDefinition, stated: Mapping[str, Any], null_threshold: float | None = None
+    ) -> Preprocessing:
+        """Take the settings that a model states, as `stated_settings` gave them, and the defaults for the rest."""
+        return cls(tokenizer, FeatureSettings(**stated), null_threshold, "order" in stated)
 
-    def tokenizes_like(self, other: Preprocessing) -> bool:
+    def stated_settings(self) -> dict[str, Any]:
+        """Give the settings for a model's file to carry."""
+        return {name: value for name, value in asdict(self.settings).items() if name != "order" or self.knows_order}
+
+    def tokenizes_like(self, other: TokenizerDefinition) -> bool:
         """Whether both give the same ids, as the tokenizers of BERT and of the DistilBERT made from it do."""
-        if self.tokenizer.fingerprint == other.tokenizer.fingerprint:
+        if self.tokenizer.fingerprint == other.fingerprint:
             return True
-        ours, theirs = self.tokenizer.backend(), other.tokenizer.backend()
+        ours, theirs = self.tokenizer.backend(), other.backend()
         same_sample = ours.encode(*_SAMPLE_PAIR).ids == theirs.encode(*_SAMPLE_PAIR).ids
         return bool(same_sample and ours.get_vocab() == theirs.get_vocab())
 
@@ -63,20 +69,17 @@ class Preprocessing:
         tokenizer = {field.name: getattr(self.tokenizer, field.name) for field in fields(self.tokenizer)}
         tokenizer["backend_json"] = self.tokenizer.backend_json.decode()
         threshold = {} if self.null_threshold is None else {"null_threshold": float(self.null_threshold)}
-        return json.dumps({"version": _VERSION, "settings": asdict(self.settings), **threshold, "tokenizer": tokenizer})
+        stored = {"version": _VERSION, "settings": self.stated_settings(), **threshold, "tokenizer": tokenizer}
+        return json.dumps(stored)
 
     @classmethod
     def from_json(cls, text: str, place: str = "the model") -> Preprocessing:
-        """Read the text of `as_json`. Fields that a later release added are ignored. `place` names the file."""
+        """Read the text of `as_json`. `place` names the file."""
         try:
             stored = json.loads(text)
             if stored["version"] <= _VERSION:
                 tokenizer = stored["tokenizer"] | {"backend_json": stored["tokenizer"]["backend_json"].encode()}
-                return cls(
-                    from_known_fields(TokenizerDefinition, tokenizer),
-                    from_known_fields(FeatureSettings, stored["settings"]),
-                    stored.get("null_threshold"),
-                )
+                return cls.of_model(TokenizerDefinition(**tokenizer), stored["settings"], stored.get("null_threshold"))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DataError(f"the tokenizer and settings in {place} are damaged: {first_line(error)}") from None
         raise DataError(f"{place} was written by a newer squad-data (version {stored['version']}); upgrade to read it")
@@ -84,21 +87,30 @@ class Preprocessing:
 
 @dataclass(frozen=True)
 class Choices:
-    """The tokenizer and window settings as the user gave them. Each value that was left out is marked as a `Default`.
+    """The tokenizer and window settings as the user gave them, with None for each that was not chosen.
 
     Example:
-        Choices(settings=replace(DEFAULT_SETTINGS, stride=64)).resolve(model.preprocessing, positions=512)
+        Choices(stride=64).resolve(model.preprocessing, positions=512)
     """
 
-    tokenizer: Any = DEFAULT_TOKENIZER
-    settings: FeatureSettings = DEFAULT_SETTINGS
+    tokenizer: Any = None
+    max_length: int | None = None
+    stride: int | None = None
+    max_question_length: int | None = None
+    order: Order | None = None
+    alignment: AlignmentMode = FeatureSettings.alignment
     trust_remote_code: bool = False
-    forgive_defaults: bool = False
-    """Whether a default that was typed out, and that the model cannot take, gets a warning instead of an error."""
+
+    def __post_init__(self) -> None:
+        # A wrong value is refused now, before a model or the data is loaded.
+        checked = FeatureSettings(**self._settings)
+        for name in self._settings:
+            object.__setattr__(self, name, getattr(checked, name))
 
     @cached_property
     def loaded_tokenizer(self) -> TokenizerDefinition:
-        return load_tokenizer(self.tokenizer, trust_remote_code=self.trust_remote_code)
+        tokenizer = DEFAULT_TOKENIZER if self.tokenizer is None else self.tokenizer
+        return load_tokenizer(tokenizer, trust_remote_code=self.trust_remote_code)
 
     def resolve(
         self,
@@ -108,7 +120,7 @@ class Choices:
         fixed_length: int | None = None,
         positions: int | None = None,
     ) -> Preprocessing:
-        """Give the preprocessing to use. What the user did not choose stays a `Default`, so that it can still shrink.
+        """Give the preprocessing to use. It never depends on the data.
 
         Args:
             carried: The preprocessing that the model was made for, if it is known.
@@ -116,45 +128,38 @@ class Choices:
             fixed_length: The only row length that the model takes.
             positions: The longest row that the model takes.
         """
-        settings = self.settings
-        if carried:
-            own = carried.settings
-            for name in ("max_length", "stride", "max_question_length"):
-                # The model's values suited its training data. Even typed out, they may shrink for longer questions.
-                if isinstance(given := getattr(settings, name), Default) or given == getattr(own, name):
-                    settings = replace(settings, **{name: as_default(getattr(own, name))})
-            settings = self._bound(settings, "order", own.order, f"{model} was made for")
-            # A tokenizer's own limit may be lower than the model's, and `prepare` holds rows to it.
-            positions = min(filter(None, (positions, carried.tokenizer.model_max_length)), default=None)
+        own = carried or Preprocessing(self.loaded_tokenizer, FeatureSettings(), knows_order=False)
+        if carried and self.tokenizer is not None and not own.tokenizes_like(self.loaded_tokenizer):
+            raise SettingsError(
+                f"{model} carries its own tokenizer, {own.tokenizer.name}, and {self.loaded_tokenizer.name} differs "
+                f"from it; leave out {argument('tokenizer')}"
+            )
+        settings = replace(own.settings, **self._settings)
+        if own.knows_order:
+            settings = self._bound(settings, "order", own.settings.order, f"{model} was made for")
+        # A tokenizer's own limit may be lower than the model's.
+        longest = min(filter(None, (positions, own.tokenizer.model_max_length)), default=settings.max_length)
         if fixed_length:
             settings = self._bound(settings, "max_length", fixed_length, f"{model} is fixed at")
-        elif positions and settings.max_length > positions:
-            settings = self._bound(settings, "max_length", positions, f"{model} has positions for at most")
-        if not carried:
-            return Preprocessing(self.loaded_tokenizer, settings)
-        tokenizer = carried.tokenizer
-        is_chosen = not isinstance(self.tokenizer, Default)
-        if is_chosen and not carried.tokenizes_like(Preprocessing(self.loaded_tokenizer, settings)):
-            self._refuse(
-                f"{model} carries its own tokenizer, {tokenizer.name}, and {self.loaded_tokenizer.name} differs from "
-                f"it; leave out {argument('tokenizer')}",
-                self.tokenizer == DEFAULT_TOKENIZER,
-            )
-        return replace(carried, settings=settings)
+        elif settings.max_length > longest:
+            owner = model if longest == positions else f"the tokenizer {own.tokenizer.name}"
+            settings = self._bound(settings, "max_length", longest, f"{owner} takes at most")
+        # A model's own stride and question length belong together with its length, and stand as long as that does.
+        if _shape(settings) != _shape(own.settings) or not has_room(settings):
+            settings = with_sensible_step(settings, self.stride, self.max_question_length)
+        return replace(own, settings=settings, knows_order=own.knows_order or self.order is not None)
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        given = {field.name: getattr(self, field.name) for field in fields(FeatureSettings)}
+        return {name: value for name, value in given.items() if value is not None}
 
     def _bound(self, settings: FeatureSettings, name: str, value: Any, reason: str) -> FeatureSettings:
         """Set a value that the model dictates, and refuse any other that the user chose."""
-        if not isinstance(given := getattr(self.settings, name), Default) and given != value:
-            problem = f"{reason} {argument(name, value)}, so it cannot take {given}"
-            self._refuse(problem, given == getattr(DEFAULT_SETTINGS, name))
+        if (given := getattr(self, name)) not in (None, value):
+            raise SettingsError(f"{reason} {argument(name, value)}, so it cannot take {given}")
         return replace(settings, **{name: value})
 
-    def _refuse(self, problem: str, equals_default: bool) -> None:
-        if not (equals_default and self.forgive_defaults):
-            raise SettingsError(problem)
-        warn(f"{problem}; the model's own is used")
 
-
-def from_known_fields(kind: Any, stored: Mapping[str, Any]) -> Any:
-    """Make a dataclass from stored values, ignoring any that a later release added."""
-    return kind(**{field.name: stored[field.name] for field in fields(kind) if field.name in stored})
+def _shape(settings: FeatureSettings) -> tuple[int, int, int]:
+    return settings.max_length, settings.stride, settings.max_question_length

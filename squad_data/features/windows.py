@@ -1,29 +1,27 @@
 """Window arithmetic, in pure numpy: which context tokens each row holds, and which tokens an answer covers.
 
 The windows are those of the tokenizer's own overflow: each starts `stride` tokens before the previous one ends.
-They can move on only if a row leaves its context more tokens than the stride. Where it does not, default settings
-shrink until it does, and settings that the user chose are refused.
+They can move on only if a row leaves its context more tokens than the stride. Settings must allow that beside the
+longest question that they admit, so that a question's windows never depend on the other questions.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
 
 import numpy as np
 
-from bridge.errors import SettingsError, argument, warn
+from bridge.errors import SettingsError, argument
 from bridge.ragged import Array, offsets_of, owners, positions
 
-from ..settings import Default, FeatureSettings
+from ..settings import FeatureSettings
 from ..tokenization import Tokens
 
 NO_TOKEN = -1
 # To honour a stride, questions are not cut below this many tokens, since most would lose their sense.
 _SHORTEST_QUESTION = 16
-
-Result = TypeVar("Result")
+# A pair has this many in RoBERTa, and three in BERT. With the larger count, no tokenizer has to be loaded to fit a row.
+_SPECIAL_TOKENS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +40,7 @@ def cut_windows(
     """Cut each question's context into windows. Lengths are in tokens, and the questions are already cut."""
     room = settings.max_length - special_count - question_lengths.astype(np.int64)
     overflow = np.maximum(context_lengths - room, 0)
-    check_room(settings, special_count, int(question_lengths[overflow > 0].max(initial=1)))
-    step = np.maximum(room - settings.stride, 1)
+    step = room - settings.stride
     counts = 1 - (-overflow // step)
     question = owners(counts)
     start = positions(counts) * step[question]
@@ -76,77 +73,37 @@ def holds_answer(start: Array, length: Array, answer_tokens: Array) -> Array:
     return holds
 
 
-class NoRoomError(SettingsError):
-    """Windows could not move on through a context."""
+def with_sensible_step(usual: FeatureSettings, stride: int | None, question: int | None) -> FeatureSettings:
+    """Keep the stride and the question length that were chosen, and cut the `usual` ones down to suit the row.
 
-    special_count = 0
+    The question gets at most half a row, and the stride at most half of the rest. Beside a chosen stride, the question
+    leaves a third of the remaining tokens for a window to move on by.
+    """
+    length, usable = usual.max_length, usual.max_length - _SPECIAL_TOKENS
+    if question is None:
+        most = min(length // 2, usable - 1) if stride is None else 2 * (usable - stride) // 3
+        if stride is not None and most < min(usual.max_question_length, length // 4, _SHORTEST_QUESTION):
+            raise _no_room(replace(usual, stride=stride), "leaves too little for the question and for new text")
+        question = max(min(usual.max_question_length, most), 1)
+    if stride is None:
+        stride = max(min(usual.stride, (usable - question) // 2), 0)
+    return replace(usual, stride=stride, max_question_length=question)
 
 
-def check_room(settings: FeatureSettings, special_count: int, question_length: int = 1) -> None:
-    """Refuse settings under which windows cannot move on, for a question of this many tokens."""
-    length, stride = settings.max_length, settings.stride
-    room = length - special_count - question_length
-    if room > stride:
-        return
-    fixes = [argument("max_length", stride + settings.max_question_length + special_count + 32)]
-    if changes := _smaller_settings(settings, special_count, free_stride=True, free_question=True):
-        fixes.insert(0, _spelled(changes))
-    error = NoRoomError(
-        f"a row of {length} tokens, less {special_count} special and {question_length} for the question, leaves "
-        f"{max(room, 0)} for the context, which must be more than the stride of {stride}; use {' or '.join(fixes)}"
+def has_room(settings: FeatureSettings, special_count: int = _SPECIAL_TOKENS) -> bool:
+    """Whether windows move on beside the longest question."""
+    return settings.max_length - special_count - settings.max_question_length > settings.stride
+
+
+def check_room(settings: FeatureSettings, special_count: int) -> None:
+    if not has_room(settings, special_count):
+        question = argument("max_question_length", settings.max_question_length)
+        raise _no_room(settings, f"leaves no room for new text beside {question}")
+
+
+def _no_room(settings: FeatureSettings, fault: str) -> SettingsError:
+    return SettingsError(
+        f"in a row of {settings.max_length} tokens, {argument('stride', settings.stride)} {fault}; raise "
+        f"{argument('max_length')}, or leave out {argument('stride')} and {argument('max_question_length')}, "
+        "which then shrink to fit"
     )
-    error.special_count = special_count
-    raise error
-
-
-def with_room(work: Callable[[FeatureSettings], Result], settings: FeatureSettings) -> Result:
-    """Give `work(settings)`. If that finds no room, shrink the settings that the user left alone, say so, and redo it.
-
-    Whether the defaults fit can depend on the data's longest question. Trying them first costs nothing where they do,
-    and keeps those results the same as if the user had spelled them out.
-    """
-    stride, question = settings.stride, settings.max_question_length
-    settings = settings.unmarked()
-    try:
-        return work(settings)
-    except NoRoomError as error:
-        changes = _smaller_settings(
-            settings, error.special_count, isinstance(stride, Default), isinstance(question, Default)
-        )
-        if not changes:
-            raise
-    warn(f"the defaults leave the context too little of a row of {settings.max_length}, so using {_spelled(changes)}")
-    return work(replace(settings, **changes))
-
-
-def shrunk(settings: FeatureSettings, special_count: int) -> FeatureSettings:
-    """Give settings that leave room beside any question. Those that already do are unchanged."""
-    if settings.max_length - special_count - settings.max_question_length > settings.stride:
-        return settings
-    return replace(settings, **_smaller_settings(settings, special_count, free_stride=True, free_question=True))
-
-
-def _smaller_settings(
-    settings: FeatureSettings, special_count: int, free_stride: bool, free_question: bool
-) -> dict[str, Any]:
-    """Give new values for the settings that are free to change, so that any data fits, or nothing if none would do.
-
-    The question gets at most half a row, and the stride at most half of the rest.
-    """
-    usable = settings.max_length - special_count
-    stride, question = settings.stride, settings.max_question_length
-    if free_question and free_stride:
-        question = min(question, settings.max_length // 2, usable - 1)
-    elif free_question:
-        question = min(question, max(2 * (usable - stride) // 3, _SHORTEST_QUESTION))
-    if free_stride:
-        stride = min(stride, (usable - question) // 2)
-    if question < 1 or not 0 <= stride < usable - question:
-        return {}
-    fitted = {"stride": stride, "max_question_length": question}
-    return {name: value for name, value in fitted.items() if value != getattr(settings, name)}
-
-
-def _spelled(changes: dict[str, int]) -> str:
-    """Write new values as the arguments or flags that would set them."""
-    return " with ".join(argument(name, value) for name, value in changes.items())

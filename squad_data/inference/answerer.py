@@ -14,14 +14,14 @@ from bridge.models.signature import read_signature
 
 from ..evaluation import ScoreOptions
 from ..features.preprocessing import Choices, Preprocessing
-from ..loaded_model import Texts
-from ..settings import DEFAULT_MAX_ANSWER_LENGTH, DEFAULT_SETTINGS, DEFAULT_TOKENIZER, Order
+from ..loaded_model import AnswersQuestions, LoadedModel, Texts
+from ..settings import FeatureSettings, Order
 from .model_cache import converted
 from .onnx_model import load_model
 from .pipeline import ranked_results, spans_per_window
 
 
-class Answerer:
+class Answerer(AnswersQuestions):
     """Answers questions with a trained model. It needs only the `onnx` extra, and threads may share it.
 
     Args:
@@ -59,17 +59,17 @@ class Answerer:
         if quantize is not None:
             check_choice("quantize", quantize, ["int8"])
         self._name, path = os.fspath(model), as_path(model)
-        settings = _settings(max_length=max_length, stride=stride, max_question_length=max_question_length, order=order)
+        choices = Choices(tokenizer, max_length, stride, max_question_length, order)
         onnx_runtime()
         if path.is_file() and (path.suffix == ".safetensors" or path.name in ("config.json", "pytorch_model.bin")):
             raise DataError(f"{model} is one file of a checkpoint; give its folder, {path.parent}")
         if not (path.suffix == ".onnx" or (path.is_file() and path.suffix != ".keras")):
-            self._signature, tokenizer = converted(self._name, quantize, tokenizer, cache_dir, self), None
+            self._signature = converted(self._name, quantize, tokenizer, cache_dir, self)
+            choices = replace(choices, tokenizer=None)
         elif quantize:
             raise SettingsError(f"{argument('quantize')} needs the checkpoint that {model} was converted from")
         else:
             self._signature = read_signature(path)
-        choices = Choices(DEFAULT_TOKENIZER if tokenizer is None else tokenizer, settings)
         self.loaded_model = load_model(self._signature, self._name, choices, provider)
 
     def __repr__(self) -> str:
@@ -78,36 +78,10 @@ class Answerer:
     @property
     def preprocessing(self) -> Preprocessing:
         """The tokenizer and window settings in use, and the model's own no-answer threshold if it has one."""
-        resolved = self.loaded_model.preprocessing
-        return replace(resolved, settings=resolved.settings.unmarked())
+        return self.loaded_model.preprocessing
 
-    def answer(
-        self,
-        question: Texts,
-        context: Texts,
-        *,
-        null_threshold: float | None = None,
-        max_answer_length: int = DEFAULT_MAX_ANSWER_LENGTH,
-        n_best: int = 1,
-        batch_size: int | None = None,
-    ) -> Any:
-        """Give the `Answer` to a question, from a context of any length. Lists give a list of answers.
-
-        Args:
-            question: A question, or a list of them.
-            context: A context, or a list of them. One text goes with every entry of the other list.
-            null_threshold: Answer "" where the no-answer odds are above this; 0 suits a model trained on SQuAD 2.0.
-                The default is the model's own. If it has none, the best span is always the answer.
-            max_answer_length: The most tokens in an answer.
-            n_best: How many spans to keep in each answer's `candidates`.
-            batch_size: The windows to run at once, unless the model fixes that. The default is 1 on a CPU, and else 8.
-
-        Example:
-            answer = answerer.answer("Where is the Louvre?", "The Louvre is a museum in Paris.")
-            print(answer.text, answer.start, answer.end, answer.probability)
-        """
-        options = ScoreOptions(max_answer_length, null_threshold, n_best=n_best)
-        return self.loaded_model.answer(question, context, options, batch_size)
+    def _loaded(self) -> LoadedModel:
+        return self.loaded_model
 
     def __call__(
         self,
@@ -146,11 +120,9 @@ class Answerer:
             question, context = _from_dicts(question)
         model = self.loaded_model
         if max_seq_len is not None and doc_stride is None:
-            doc_stride = min(check_whole("max_seq_len", max_seq_len, 1) // 2, DEFAULT_SETTINGS.stride)
+            doc_stride = min(check_whole("max_seq_len", max_seq_len, 1) // 2, FeatureSettings.stride)
         if (max_seq_len, doc_stride, max_question_len) != (None, None, None):
-            chosen = Choices(
-                settings=_settings(max_length=max_seq_len, stride=doc_stride, max_question_length=max_question_len)
-            )
+            chosen = Choices(None, max_seq_len, doc_stride, max_question_len)
             limits = {"fixed_length": self._signature.fixed_size(1), "positions": self._signature.positions}
             model = replace(model, preprocessing=chosen.resolve(model.preprocessing, self._name, **limits))
         count = spans_per_window(check_whole("top_k", top_k, 1), align_to_words)
@@ -162,10 +134,6 @@ class Answerer:
             for results in ranked_results(examples, spans, backend, handle_impossible_answer)
         ]
         return _unwrapped(found)
-
-
-def _settings(**given: Any) -> Any:
-    return replace(DEFAULT_SETTINGS, **{name: value for name, value in given.items() if value is not None})
 
 
 def _from_dicts(given: Any) -> tuple[list[str], list[str]]:

@@ -29,8 +29,8 @@ from ..checkpoints.folders import CheckpointFiles
 from ..conversion import convert
 from ..features.cache import cache_folder
 
-_GRAPH_VERSION = 1
-"""Raise it whenever the same checkpoint would give a graph with other logits, so that old ones are not reused."""
+_GRAPH_VERSION = 2
+"""Raise it whenever the same checkpoint would give other logits or settings, so that old files are not reused."""
 _KIND, _FILE = "onnx", "model.onnx"
 # The signature is stored too, since reading it from the graph imports onnx, which would be most of a warm start.
 _SIGNATURE = "signature.json"

@@ -19,14 +19,13 @@ from ..evaluation.model_outputs import split_sides
 from ..features.pair_template import check_order
 from ..features.preprocessing import METADATA_KEY, Choices
 from ..loaded_model import LoadedModel
-from ..settings import Default
 
 
 def load_model(signature: Signature, name: str, choices: Choices, provider: str | None) -> LoadedModel:
     """Messages call the model `name`, since the file may be one in the cache."""
     named = replace(signature, path=Path(name))
     columns, outputs = _input_columns(named), _logit_outputs(named)
-    if METADATA_KEY not in signature.metadata and isinstance(choices.tokenizer, Default):
+    if METADATA_KEY not in signature.metadata and choices.tokenizer is None:
         raise SettingsError(f"{name} does not carry its tokenizer; name it with {argument('tokenizer')}")
     takes_packed_rows(named, columns, asked_to_pack=False)
     preprocessing = preprocessing_for_graph(named, columns, choices)

@@ -32,7 +32,7 @@ from ..evaluation.report import ScoreReport
 from ..features.columns import NO_LABEL
 from ..features.preprocessing import Choices
 from ..module import SquadDataModule
-from ..settings import DEFAULT_MAX_ANSWER_LENGTH, DEFAULT_SETTINGS, Default, Precision, TrainingSettings
+from ..settings import DEFAULT_MAX_ANSWER_LENGTH, FeatureSettings, Precision, TrainingSettings
 from .callback import check_scorable
 from .loss import SpanLoss
 from .model import SpanModel, checkpoint_of
@@ -130,25 +130,22 @@ def _data_module(
     train: Any, validation: Any, checkpoint: Checkpoint, name: str, settings: TrainingSettings, options: dict[str, Any]
 ) -> SquadDataModule:
     """Make packed batches for the checkpoint, with its tokenizer, and with its windows unless others were chosen."""
-    if (carried := checkpoint.preprocessing) is None:
+    if checkpoint.preprocessing is None:
         raise SettingsError(f"{name} does not carry its tokenizer; name it with {argument('tokenizer')}")
-    chosen = replace(DEFAULT_SETTINGS, **{key: options[key] for key in vars(DEFAULT_SETTINGS) if key in options})
-    if not isinstance(chosen.order, Default):
-        # A trained model is bound to one order, but training can teach it the other.
-        carried = replace(carried, settings=replace(carried.settings, order=chosen.order))
-    windows = Choices(settings=chosen).resolve(carried, name, positions=checkpoint.config.max_length).settings
+    choices = Choices(**{key: options[key] for key in vars(FeatureSettings()) if key in options})
+    preprocessing = checkpoint.preprocessing_with(choices, name)
     held_out: dict[str, Any] = {"validation_share": TrainingSettings.VALIDATION_SHARE} if validation is None else {}
     dm = SquadDataModule(
         train,
         validation,
-        tokenizer=carried.tokenizer,
+        tokenizer=preprocessing.tokenizer,
         keys=checkpoint.config.inputs(packed=True),
         batch_size=settings.batch_size,
         negative_rate=settings.negative_rate,
         seed=settings.seed,
         pack=True,
         remainder="pad",
-        **held_out | options | vars(windows),
+        **held_out | options | vars(preprocessing.settings),
     )
     dm.account("train")  # This prepares the training data, so that its errors and warnings come first.
     check_scorable(dm)

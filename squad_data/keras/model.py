@@ -33,10 +33,8 @@ from ..checkpoints.checkpoint import (
 from ..checkpoints.families import HEAD
 from ..checkpoints.folders import CheckpointFiles, read_checkpoint, save_checkpoint
 from ..checkpoints.onnx_file import Reference, write_onnx
-from ..evaluation import ScoreOptions
 from ..features.preprocessing import Choices, Preprocessing
-from ..loaded_model import LoadedModel, Texts
-from ..settings import DEFAULT_MAX_ANSWER_LENGTH, FeatureSettings
+from ..loaded_model import AnswersQuestions, LoadedModel
 from .backbones import BackboneLayers, keras_hub, model_type_of
 from .loss import window_logits
 from .weights import arrays_of, as_array, backbone_from, config_of, fill
@@ -48,7 +46,7 @@ _HALF_PRECISION_TOLERANCES = {"float16": 0.03, "bfloat16": 0.2}
 
 
 @keras.saving.register_keras_serializable("squad_data")
-class SpanModel(keras.Model):  # type: ignore[misc]
+class SpanModel(keras.Model, AnswersQuestions):  # type: ignore[misc]
     """A question-answering model. It takes the module's default keys, and gives `[start_logits, end_logits]`.
 
     Args:
@@ -150,38 +148,6 @@ class SpanModel(keras.Model):  # type: ignore[misc]
             model.set_tokenizer("google-bert/bert-base-uncased")
         """
         self.preprocessing = self._preprocessing_with(tokenizer)
-
-    def answer(
-        self,
-        question: Texts,
-        context: Texts,
-        *,
-        null_threshold: float | None = None,
-        max_answer_length: int = DEFAULT_MAX_ANSWER_LENGTH,
-        n_best: int = 1,
-        batch_size: int = 8,
-    ) -> Any:
-        """Give the `Answer` to a question, from a context of any length. Lists give a list of answers.
-
-        Args:
-            question: A question, or a list of them.
-            context: A context, or a list of them. One text goes with every entry of the other list.
-            null_threshold: Answer "" where the no-answer odds are above this; 0 suits a model trained on SQuAD 2.0.
-                The default is the model's own. If it has none, the best span is always the answer.
-            max_answer_length: The most tokens in an answer.
-            n_best: How many spans to keep in each answer's `candidates`.
-            batch_size: The windows to run at once.
-
-        Example:
-            answer = model.answer("Where is the Louvre?", "The Louvre is a museum in Paris.")
-            print(answer.text, answer.start, answer.end, answer.probability)
-        """
-        self._warn_if_untrained()
-        model = LoadedModel(
-            partial(self._forward, self), list(self.input), Choices().resolve(known(self.preprocessing))
-        )
-        options = ScoreOptions(max_answer_length, null_threshold, n_best=n_best)
-        return model.answer(question, context, options, batch_size)
 
     def to_onnx(
         self,
@@ -299,6 +265,11 @@ class SpanModel(keras.Model):  # type: ignore[misc]
             # Keras loads the head's weights only after this.
             self.backbone.squad_data_threshold_head = origin.get("head")
 
+    def _loaded(self) -> LoadedModel:
+        self._warn_if_untrained()
+        preprocessing = Choices().resolve(known(self.preprocessing))
+        return LoadedModel(partial(self._forward, self), list(self.input), preprocessing)
+
     def _head_digest(self) -> str | None:
         """Changes when the head is trained. A head of the user's own kind, or a quantized one, has none."""
         is_plain = isinstance(self.head, keras.layers.Dense) and not self.head.quantization_mode
@@ -311,8 +282,8 @@ class SpanModel(keras.Model):  # type: ignore[misc]
     def _preprocessing_with(self, tokenizer: Any) -> Preprocessing:
         config, own = config_of(self.backbone, self._model_type()), self.preprocessing
         if own is None:
-            return preprocessing_for(config, tokenizer, FeatureSettings())
-        return preprocessing_for(config, tokenizer, own.settings, own.null_threshold)
+            return preprocessing_for(config, tokenizer, {})
+        return preprocessing_for(config, tokenizer, own.stated_settings(), own.null_threshold)
 
     def _warn_if_untrained(self) -> None:
         if not self.head_trained:
@@ -323,7 +294,7 @@ class SpanModel(keras.Model):  # type: ignore[misc]
         ours, theirs = self.preprocessing, getattr(data, "preprocessing", None)
         if ours is None or theirs is None:
             return
-        if not ours.tokenizes_like(theirs):
+        if not ours.tokenizes_like(theirs.tokenizer):
             warn(
                 f"the data comes from the tokenizer {theirs.tokenizer.name}, and the model's is {ours.tokenizer.name}, "
                 "so the model will misread it; give the module tokenizer=model.preprocessing.tokenizer"

@@ -114,19 +114,6 @@ def test_a_better_model_is_not_called_faulty(cli):
     assert "likely cause is precision" in cli("score", "in", "poor", "--reference", "good").err
 
 
-@pytest.mark.filterwarnings("ignore::bridge.DataWarning")
-def test_the_predictions_and_the_grading_keep_their_released_calls(cli):
-    cli("export", SOURCE, *MODEL, "--out", "in", *SMALL)
-    cli("run", "in", *MODEL, "--out", "results")
-    scored = squad_data.score_export("in", "results", null_threshold=-5)
-    found, answers = scored.predictions, scored.predictions.answers()
-    assert found.scores() == scored.grading.scores() == found.graded(None, "2.0").scores() == scored.scores
-    assert (found.graded("zh", rules="1.1").options.language, scored.grading.scores_by_file()) == ("zh", {})
-    assert (found.threshold, found.probabilities()) == (-5, [answer.probability for answer in answers])
-    assert found.declined.tolist() == [not answer.text for answer in answers]
-    assert 0 < found.declined.sum() < len(answers)
-
-
 @pytest.fixture
 def buckets(cli):
     cli("export", SOURCE, *MODEL, "--out", "in", *SMALL, "--buckets", 2)

@@ -64,7 +64,7 @@ def test_the_folders_are_the_models_inputs_and_data_without_answers_has_no_label
         (["broken.json"], 1, "broken.json"),
         ([SOURCE, "--alignment", "strict"], 1, "not at offset"),
         ([SOURCE, "--tokenizer", "./nowhere"], 1, "nowhere"),
-        ([SOURCE, "--max-length", "100", "--stride", "128"], 2, "use --stride"),
+        ([SOURCE, "--max-length", "100", "--stride", "128"], 2, "leave out --stride"),
         ([SOURCE, "--layout", "sqad"], 2, "did you mean 'squad'"),
         ([SOURCE, "--layout", "mass"], 2, "no column 'src'"),
         ([SOURCE, "--inputs", "input_id"], 2, "did you mean 'input_ids'"),

@@ -11,7 +11,7 @@ from bridge import DataWarning, SettingsError
 from bridge.tokenizers.definition import load_tokenizer
 from squad_data import SquadDataModule
 from squad_data.features.preprocessing import METADATA_KEY, Choices, Preprocessing
-from squad_data.settings import DEFAULT_SETTINGS, FeatureSettings
+from squad_data.settings import FeatureSettings
 from tests.helpers import BERT, DISTILBERT, tree
 from tests.onnx_models import NAMES, save_model
 
@@ -31,7 +31,7 @@ def settings_of(manifest):
 
 
 @pytest.mark.parametrize(
-    "chosen", [{}, {"max_length": 256}, {"max_length": 384}, {"stride": 64}, {"max_question_length": 64}]
+    "chosen", [{}, {"max_length": 256}, {"max_length": 384}, {"stride": 64}, {"max_question_length": 50}]
 )
 def test_a_models_settings_are_defaults_for_the_command_and_the_module(cli, tmp_path, carrying, chosen):
     model, flags = carrying(positions=384), [f"--{name.replace('_', '-')}={value}" for name, value in chosen.items()]
@@ -45,7 +45,9 @@ def test_a_models_settings_are_defaults_for_the_command_and_the_module(cli, tmp_
 def test_the_models_stride_shrinks_for_a_short_row_and_the_users_does_not(cli, tmp_path, carrying):
     command = ["export", SOURCE, "--model", carrying(), "--out", tmp_path / "out", "--max-length", 32]
     assert "a row of 32 tokens" in cli(*command, "--stride", 30, status=2).err
-    assert "so using --stride" in cli(*command).err
+    assert settings_of(cli(*command, "--json").json) == replace(
+        CARRIED, max_length=32, stride=6, max_question_length=16
+    )
 
 
 def test_a_row_longer_than_the_models_positions_is_refused(cli, tmp_path, carrying):
@@ -66,18 +68,16 @@ def test_a_row_longer_than_the_models_positions_is_refused(cli, tmp_path, carryi
         ({}, {"tokenizer": BERT}),
     ],
 )
-def test_a_typed_default_that_the_model_cannot_take_only_warns_in_python(tmp_path, carrying, model, typed):
-    with pytest.warns(DataWarning, match=f"`{next(iter(typed))}=.*the model's own is used"):
-        manifest = SquadDataModule(validation=SOURCE, **typed).export(tmp_path / "out", model=carrying(**model))
-    assert (settings_of(manifest), manifest["details"]["squad"]["tokenizer"]) == (CARRIED, DISTILBERT)
+def test_a_typed_default_that_the_model_cannot_take_is_refused(tmp_path, carrying, model, typed):
+    with pytest.raises(SettingsError, match=f"`{next(iter(typed))}="):
+        SquadDataModule(validation=SOURCE, **typed).export(tmp_path / "out", model=carrying(**model))
 
 
-def test_a_typed_default_length_yields_to_the_limit_of_the_models_tokenizer(tmp_path):
-    carried = Preprocessing(replace(load_tokenizer(BERT), model_max_length=128), CARRIED)
-    model = save_model(tmp_path / "model.onnx", positions=512, metadata={METADATA_KEY: carried.as_json()})
-    with pytest.warns(DataWarning, match="at most `max_length=128`.*the model's own is used"):
-        manifest = SquadDataModule(validation=SOURCE, max_length=384).export(tmp_path / "out", model=model)
-    assert settings_of(manifest) == CARRIED
+def test_the_default_length_yields_to_the_limit_of_the_tokenizer():
+    tokenizer = replace(load_tokenizer(BERT), model_max_length=128)
+    assert SquadDataModule(SOURCE, tokenizer=tokenizer).settings == FeatureSettings(128, 30)
+    with pytest.raises(SettingsError, match="at most `max_length=128`"):
+        SquadDataModule(SOURCE, tokenizer=tokenizer, max_length=384).account()
 
 
 def test_a_packed_model_gets_the_modules_windows_per_row(cli, tmp_path, carrying):
@@ -90,7 +90,7 @@ def test_a_packed_model_gets_the_modules_windows_per_row(cli, tmp_path, carrying
 
 def test_choices_resolve_without_an_export():
     carried = Preprocessing(load_tokenizer(DISTILBERT), CARRIED, null_threshold=0.5)
-    resolved = Choices(settings=replace(DEFAULT_SETTINGS, stride=8)).resolve(carried, positions=100)
+    resolved = Choices(stride=8).resolve(carried, positions=100)
     assert resolved == Preprocessing(carried.tokenizer, replace(CARRIED, max_length=100, stride=8), 0.5)
 
 

@@ -10,8 +10,7 @@ import pytest
 import bridge
 from bridge.tokenizers.definition import load_tokenizer
 from squad_data import SquadDataModule, Synthetic
-from squad_data.features.preprocessing import METADATA_KEY
-from tests.helpers import BERT, SMALL, question, squad_file
+from tests.helpers import BERT, SMALL
 from tests.onnx_models import numpy_logits, save_model
 from tests.runners import run_device
 
@@ -48,15 +47,6 @@ def test_two_runs_of_unknown_width_get_a_warning_if_they_are_not_float32(cli, tm
     for name in "ab":
         run_device(tmp_path / "inputs", tmp_path / name, lambda *x: [np.stack(numpy_logits(*x[:2]), -1).astype(dtype)])
     assert ("name its type with --dtype" in cli("compare", "inputs", "a", "b").err) == (dtype == "float16")
-
-
-@pytest.mark.filterwarnings("ignore:.*windows hold no answer")
-def test_a_carried_stride_shrinks_for_a_longer_question(cli, tmp_path):
-    context = "word " * 300 + "Paris"
-    carried = SquadDataModule([question(context, "Paris")], max_length=160).preprocessing
-    save_model("model.onnx", metadata={METADATA_KEY: carried.as_json()})
-    data = squad_file(tmp_path / "dev.json", [question(context, "Paris", text="where " * 35)])
-    assert "so using --stride 46" in cli("export", data, "--model", "model.onnx", "--out", "inputs").err
 
 
 def test_buckets_with_left_padding_get_a_warning():

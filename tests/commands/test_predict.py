@@ -195,7 +195,7 @@ def test_rows_that_repeat_a_long_context_do_not_fill_a_shard(monkeypatch):
 def test_text_that_the_model_cannot_read_whole_is_counted(cli, tmp_path, model):
     source = save(tmp_path / "in.csv", [["question", "context"], ["Who? " * 20, "東京は日本の首都です。"]])
     cut, unknown = cli("predict", source, "--model", model, "--out", tmp_path / "out.csv").err.splitlines()
-    assert cut.startswith("warning: questions cut to the model's") and cut.endswith(": 1")
+    assert cut.startswith("warning: questions cut to") and cut.endswith(": 1")
     assert "of the tokens are unknown to letters" in unknown
 
 

@@ -6,12 +6,11 @@ from dataclasses import asdict
 import pytest
 
 from bridge import DataWarning
-from bridge.models import unknown_tokens
 from bridge.ragged import Ragged
-from bridge.storage.manifest import read_manifest
+from bridge.tokenizers import unknown_tokens
 from bridge.tokenizers.definition import load_tokenizer
 from squad_data import SquadDataModule
-from squad_data.features import cache
+from squad_data.sources import sharding
 from tests.helpers import BERT, GPT2, MULTILINGUAL, question, squad_file
 
 CHINESE = [question("蜜蜂酿造蜂蜜 in spring", "spring", "蜜蜂 when")]
@@ -22,8 +21,6 @@ LONG = [
 ]
 SHORT_ROWS = {"max_length": 32, "stride": 4, "max_question_length": 8}
 SHORT_FLAGS = "--max-length", 32, "--stride", 4, "--max-question-length", 8
-RELEASED_COUNTS = {"questions", "unanswerable", "unlabelled", "repairs", "unplaced", "in_no_window", "questions_cut"}
-RELEASED_COUNTS |= {"rows", "tokens", "notes", "guesses_left_out", "unchecked"}
 SHEET = "context,question,answer\nA red fox.,What?,fox\nAn old oak.,What?,oak\nOak by oak by oak.,What?,oak\n"
 
 
@@ -74,15 +71,13 @@ def test_an_end_token_that_fills_the_unknown_role_is_not_counted():
 
 
 @pytest.mark.filterwarnings("ignore::bridge.DataWarning")
-def test_the_counts_come_from_the_columns_so_that_older_caches_have_them(monkeypatch, tmp_path):
+def test_the_counts_are_the_same_in_any_number_of_shards(monkeypatch, tmp_path):
     def account():
         return SquadDataModule(LONG + CHINESE * 2, cache_dir=tmp_path, **SHORT_ROWS).account()
 
     whole = account()
-    (entry,) = (tmp_path / "features").glob("[!.]*")
-    assert read_manifest(entry)["account"].keys() == RELEASED_COUNTS
     monkeypatch.setattr(unknown_tokens, "_TOKENS_PER_BLOCK", 3)
-    monkeypatch.setattr(cache, "_WINDOWS_PER_BLOCK", 2)
+    monkeypatch.setattr(sharding, "SHARD_QUESTIONS", 2)
     assert asdict(account()) == asdict(whole)
     assert whole.unknown_tokens == 16
 

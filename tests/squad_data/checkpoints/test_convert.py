@@ -100,6 +100,6 @@ def test_a_transformers_folder_takes_window_settings_and_no_onnx_settings(cli, t
     flags = ["convert", SAVED, "--out", tmp_path / "out", "--format", "transformers"]
     for flag in (["--pack"], ["--quantize", "int8"], ["--batch-size", 8]):
         assert f"{flag[0]} is for ONNX files" in cli(*flags, *flag, status=2).err
-    assert "has 30 positions" in cli(*flags, "--max-length", 31, status=2).err
+    assert "at most --max-length 30" in cli(*flags, "--max-length", 31, status=2).err
     assert cli(*flags, "--stride", 2, "--json").json["settings"]["stride"] == 2
     assert json.loads((tmp_path / "out/config.json").read_bytes())["squad_data"]["settings"]["stride"] == 2

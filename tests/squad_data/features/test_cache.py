@@ -64,7 +64,10 @@ def test_a_newer_cache_is_refused_and_kept(tmp_path, data):
 
 
 def test_shards_change_no_row_and_workers_no_byte(tmp_path, monkeypatch):
-    source, small = "synthetic:count=90,unanswerable=0.2,wrong_offsets=0.3", {"max_length": 48, "stride": 12}
+    source, small = (
+        "synthetic:count=90,unanswerable=0.2,wrong_offsets=0.3",
+        {"max_length": 48, "stride": 12, "max_question_length": 20},
+    )
     whole = prepared(source, tmp_path / "whole", **small)
     monkeypatch.setattr(sharding, "SHARD_QUESTIONS", 7)
     one, many = (prepared(source, tmp_path / str(count), workers=count, **small) for count in (1, 5))

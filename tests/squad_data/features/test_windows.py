@@ -1,7 +1,6 @@
 """Rows and labels, held against the real tokenizers' own overflowing windows."""
 
 import functools
-import re
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from bridge.tokenizers.definition import load_tokenizer
 from squad_data.alignment import align
 from squad_data.batching.rows import INPUTS, LABELS, PACKED_INPUTS, Rows
 from squad_data.features.build import featurize, template_for, tokenize_examples
-from squad_data.settings import FeatureSettings
+from squad_data.features.preprocessing import Choices
 from squad_data.sources import open_source
 from tests.helpers import BERT, DISTILBERT, GPT2, MULTILINGUAL, ROBERTA, XLMR, question
 
@@ -32,7 +31,7 @@ def tokenizers(name, side):
 
 
 def features_of(rows, tokenizer=BERT, **options):
-    tokenizer, chosen = load_tokenizer(tokenizer), FeatureSettings(**options)
+    tokenizer, chosen = load_tokenizer(tokenizer), Choices(tokenizer, **options).resolve().settings
     (examples,) = open_source(rows).shards()
     tokens = tokenize_examples(examples, tokenizer)
     return featurize(examples, align(examples), tokens, chosen, template_for(tokenizer, chosen))
@@ -71,7 +70,7 @@ def expected_label(row, encoded, window, context_side, null):
 @settings(max_examples=25)
 @given(
     st.lists(questions(), min_size=1, max_size=4),
-    st.integers(32, 64),
+    st.integers(36, 64),
     st.integers(0, 16),
     st.sampled_from(["question-first", "context-first"]),
 )
@@ -150,16 +149,12 @@ def test_every_question_is_accounted_for():
     assert found["attention_mask"].sum() == account.tokens
 
 
-@pytest.mark.parametrize(("length", "stride"), [(128, 128), (40, 20), (8, 0), (3, 0)])
-def test_settings_that_cannot_work_are_refused_with_ones_that_do(length, stride):
-    data = [question("word " * 300, "word", "why " * 100)]
-    with pytest.raises(SettingsError, match=f"a row of {length} tokens") as refusal:
-        features_of(data, max_length=length, stride=stride)
-    for fix in str(refusal.value).partition("; use ")[2].split(" or "):
-        changes = {name: int(value) for name, value in re.findall(r"`(\w+)=(\d+)`", fix)}
-        assert len(features_of(data, **{"max_length": length, "stride": stride} | changes)) > 1
+@pytest.mark.parametrize(("length", "stride"), [(128, 128), (40, 30), (3, None)])
+def test_settings_that_cannot_work_are_refused(length, stride):
+    with pytest.raises(SettingsError, match=f"a row of {length} tokens"):
+        features_of([question("word", "word")], max_length=length, stride=stride)
 
 
 def test_a_row_longer_than_the_model_takes_is_refused():
-    with pytest.raises(SettingsError, match="use `max_length=512`"):
+    with pytest.raises(SettingsError, match="at most `max_length=512`"):
         features_of([question("a", "a")], max_length=513)

@@ -16,6 +16,7 @@ from safetensors.numpy import load_file, save_file
 from bridge import DataError, DataWarning, SettingsError
 from squad_data import Answerer, SquadDataModule
 from squad_data.inference import model_cache
+from squad_data.settings import FeatureSettings
 from tests.helpers import BERT, CHECKOUT
 from tests.onnx_models import numpy_logits, save_left_padded_model, save_model
 from tests.squad_data.checkpoints.support import STORED, changed_checkpoint, letters
@@ -70,7 +71,6 @@ def test_any_shape_of_our_file_answers_as_padded_rows_do(shape, tmp_path, cache)
     ],
     ids=str,
 )
-@pytest.mark.filterwarnings("ignore:the defaults leave")
 def test_anyones_file_answers_with_a_tokenizer(form, tmp_path):
     path = tmp_path / "model.onnx"
     answerer = (
@@ -133,7 +133,7 @@ def test_the_pipelines_call(tmp_path):
     }
     shorter = Answerer(tmp_path / "model.onnx", max_length=20, stride=2)
     assert answerer(pair, max_seq_len=20, doc_stride=2) == shorter(pair) != one
-    assert answerer(pair, max_seq_len=20, top_k=9) == answerer(pair, max_seq_len=20, doc_stride=10, top_k=9)
+    assert answerer(pair, max_seq_len=30, top_k=9) == answerer(pair, max_seq_len=30, doc_stride=15, top_k=9)
     assert answerer("Who?", "Ada \ud800 left")["answer"] in "Ada \ud800 left"
     with pytest.raises(DataError, match="give question= and context="):
         answerer("Who?")
@@ -184,14 +184,6 @@ def test_a_hub_name_is_converted_again_for_a_new_commit(publish):
         answers.append(Answerer("team/model", tokenizer=letters()).answer("Who?", CONTEXTS[0]))
     assert answers[0] != answers[1]
     assert Answerer(f"team/model@{'a' * 40}", tokenizer=letters()).answer("Who?", CONTEXTS[0]) == answers[0]
-
-
-def test_a_stored_cache_answers_without_converting(publish, cache, tmp_path, monkeypatch):
-    expected = Answerer(STORED / "saved-roberta-v1", cache_dir=tmp_path / "new").answer(QUESTIONS, CONTEXTS)
-    publish(STORED / "saved-roberta-v1", "a" * 40)
-    shutil.copytree(STORED.parent / "cache-0.2", cache)
-    monkeypatch.delattr(model_cache, "convert")
-    assert_same(Answerer("team/model").answer(QUESTIONS, CONTEXTS), expected)
 
 
 def test_a_damaged_entry_is_rebuilt_and_a_failed_conversion_leaves_none(tmp_path, cache, monkeypatch):
@@ -246,3 +238,23 @@ def test_what_cannot_be_done_with_an_onnx_file_is_refused(tmp_path):
         Answerer(tmp_path / "ours.onnx", provider="abacus")
     with pytest.raises(DataError, match="takes pixels, attention_mask"):
         Answerer(save_model(tmp_path / "other.onnx", names=("pixels", "attention_mask")), tokenizer=BERT)
+
+
+def test_a_typed_stride_is_kept_or_refused_and_a_cut_is_reported_as_it_was_made(tmp_path):
+    model = save_model(tmp_path / "model.onnx")
+    assert Answerer(model, tokenizer=BERT, max_length=128).preprocessing.settings.stride == 30
+    with pytest.raises(SettingsError, match="a row of 144 tokens, `stride=128` leaves too little"):
+        Answerer(model, tokenizer=BERT, max_length=144, stride=128)
+    answerer = Answerer(model, tokenizer=BERT, max_length=177, stride=128)
+    assert answerer.preprocessing.settings == FeatureSettings(177, 128, 30)
+    with pytest.warns(DataWarning, match="cut to 30 tokens"):
+        answerer.answer("why " * 50, "word " * 300)
+
+
+def test_a_checkpoint_is_bound_only_to_an_order_that_it_states(tmp_path):
+    silent, chosen = STORED / "checkpoints/bert", {"tokenizer": letters(), "order": "context-first"}
+    for model in (silent, tiny(tmp_path / "model.onnx"), tiny_folder(tmp_path / "folder")):
+        assert Answerer(model, **chosen).preprocessing.settings.order == "context-first"
+    stated = tiny(tmp_path / "stated.onnx", order="question-first")
+    with pytest.raises(SettingsError, match='was made for `order="question-first"`'):
+        Answerer(stated, **chosen)

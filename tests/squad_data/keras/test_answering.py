@@ -71,7 +71,7 @@ def test_bad_input_is_named_and_a_cut_question_is_counted():
         model.answer(QUESTIONS[:2], CONTEXTS)
     with pytest.raises(DataError, match="a context must be text, not float"):
         model.answer("Who?", ["Ada.", float("nan")])
-    with pytest.warns(DataWarning, match=r"questions cut to the model's \d+ tokens: 1"):
+    with pytest.warns(DataWarning, match=r"questions cut to \d+ tokens: 1"):
         model.answer("Who " * 20, "Ada.")
 
 

@@ -252,7 +252,7 @@ def test_mistakes_are_found_before_training(tmp_path, cli):
     assert "name it with --tokenizer" in cli("train", data, *model, *out, status=2).err
     assert "leave out VALIDATION" in cli("train", data, data, *model, *out, "--validation-share", 0.2, status=2).err
     assert "--learning-rate must be" in cli("train", data, *model, *out, "--learning-rate", "nan", status=2).err
-    with pytest.raises(bridge.SettingsError, match="positions for at most `max_length=32`"):
+    with pytest.raises(bridge.SettingsError, match="takes at most `max_length=32`"):
         train(tmp_path / "out", max_length=64)
     with pytest.raises(bridge.DataError, match="validation data has no answers"):
         train(tmp_path / "out", validation=[{"context": "a", "question": "who?"}])

@@ -93,7 +93,7 @@ def test_a_graph_that_differs_from_keras_replaces_nothing(tmp_path):
         doubled.to_onnx(path)
     with pytest.raises(DataError, match="not a plain Dense"):
         SpanModel(backbone, head=keras.layers.Dense(2, activation="tanh")).to_onnx(path)
-    with pytest.raises(SettingsError, match="the model has 30 positions"):
+    with pytest.raises(SettingsError, match="takes at most `max_length=30`"):
         stored_model("roberta").to_onnx(path, max_length=31)
     assert (os.listdir(tmp_path), path.read_text()) == (["model.onnx"], "earlier")
 
