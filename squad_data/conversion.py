@@ -16,7 +16,7 @@ from .checkpoints.checkpoint import Checkpoint, warn_untrained
 from .checkpoints.folders import KIND, CheckpointFiles, read_checkpoint, save_checkpoint
 from .checkpoints.onnx_file import write_onnx
 from .features.preprocessing import Choices
-from .settings import FeatureSettings, Order
+from .settings import FeatureSettings, LineBreaks, Order
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ def convert(
     stride: int | None = None,
     max_question_length: int | None = None,
     order: Order | None = None,
+    line_breaks: LineBreaks | None = None,
     overwrite: bool = False,
 ) -> Conversion:
     """Write a model as an ONNX file or a transformers folder, with its tokenizer and window settings.
@@ -66,14 +67,15 @@ def convert(
         batch_size: Fixes an ONNX file's batch axis, which is otherwise free.
         max_length: The tokens in a window. It also fixes an ONNX file's length axis, which is otherwise free.
         tokenizer: The model's tokenizer, where it does not carry one.
-        stride: The tokens that neighbouring windows share. This and the next two default to the model's own.
+        stride: The tokens that neighbouring windows share. This and the next three default to the model's own.
         max_question_length: Longer questions are cut.
         order: Whether the model was trained with the question or the context first.
+        line_breaks: "space" gives the model a single line break as a space, and "keep" gives it the text as it is.
         overwrite: Whether to replace an existing file, or a folder that `convert` or `save_pretrained` wrote.
     """
     path, name = as_path(out), os.fspath(model) if isinstance(model, str | os.PathLike) else "the model"
     check_choice("format", format, ("onnx", "transformers"))
-    choices = Choices(None, max_length, stride, max_question_length, order)
+    choices = Choices(None, max_length, stride, max_question_length, order, line_breaks)
     if format == "transformers":
         for setting, value in {"quantize": quantize, "pack": pack, "batch_size": batch_size}.items():
             if value:

@@ -111,7 +111,7 @@ class LoadedModel:
         unlabelled = replace(
             examples, gold=nothing, answer_counts=nothing, answer_texts=[], answer_starts=nothing[:0], textless=()
         )
-        tokens = tokenize_examples(unlabelled, self.preprocessing.tokenizer)
+        tokens = tokenize_examples(unlabelled, self.preprocessing.tokenizer, self.preprocessing.settings)
         features = featurize(unlabelled, align(unlabelled), tokens, self.preprocessing.settings, self.template)
         if "sequence_ids" not in self.inputs:
             return Rows(features)

@@ -37,6 +37,7 @@ from .settings import (
     BatchSettings,
     BlankAnswer,
     FeatureSettings,
+    LineBreaks,
     OnError,
     Order,
     ReadOptions,
@@ -75,6 +76,7 @@ class SquadDataModule:
         stride: The tokens that neighbouring windows share. The default is 128, or less in a short row.
         max_question_length: Longer questions are cut, and counted. The default is 64, or less in a short row.
         order: "question-first", the default, or "context-first", as the model was trained.
+        line_breaks: "keep", the default, gives the tokenizer's own ids. "space" reads a single line break as a space.
         alignment: For answers that are not at their offset: "repair", "confident" to train on no guess, or "strict".
         batch_size: The rows in a step, on this host.
         seed: Decides the shuffling, the `sample` and the `validation_share`.
@@ -119,6 +121,7 @@ class SquadDataModule:
         stride: int | None = None,
         max_question_length: int | None = None,
         order: Order | None = None,
+        line_breaks: LineBreaks | None = None,
         alignment: AlignmentMode = FeatureSettings.alignment,
         batch_size: int = BatchSettings.batch_size,
         seed: int = BatchSettings.seed,
@@ -146,7 +149,9 @@ class SquadDataModule:
     ) -> None:
         if validation_share is None and split_by != SplitSettings.by:
             raise SettingsError("split_by= goes with validation_share=")
-        self._choices = Choices(tokenizer, max_length, stride, max_question_length, order, alignment, trust_remote_code)
+        self._choices = Choices(
+            tokenizer, max_length, stride, max_question_length, order, line_breaks, alignment, trust_remote_code
+        )
         buckets = buckets if isinstance(buckets, Iterable) else [buckets]
         buckets = [check_whole("each bucket", bucket, 1, self.settings.max_length) for bucket in buckets]
         windows_per_row = max_windows_per_row if pack else None

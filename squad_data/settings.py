@@ -20,10 +20,16 @@ MAX_WINDOWS_PER_ROW_LIMIT = 4096
 Order = Literal["question-first", "context-first"]
 AlignmentMode = Literal["repair", "confident", "strict"]
 BlankAnswer = Literal["unanswerable", "unlabelled"]
+LineBreaks = Literal["keep", "space"]
 OnError = Literal["raise", "skip"]
 Precision = Literal["auto", "bfloat16", "float16"]
 Remainder = Literal["drop", "pad"]
 SplitBy = Literal["context", "title"]
+
+
+def stored_threshold(threshold: float) -> float | str:
+    """Give a no-answer threshold as JSON can hold it. A model that always answers has "inf", which `float` reads."""
+    return float(threshold) if math.isfinite(threshold) else str(threshold)
 
 
 def check_share(name: str, value: float) -> float:
@@ -98,6 +104,8 @@ class FeatureSettings:
     max_question_length: int = 64
     order: Order = "question-first"
     alignment: AlignmentMode = "repair"
+    line_breaks: LineBreaks = "keep"
+    """With "space", the tokenizer gets a single line break as a space. That is the default where there is a model."""
 
     def __post_init__(self) -> None:
         settle_whole(self, "max_length", 1, MAX_LENGTH_LIMIT)
@@ -105,6 +113,7 @@ class FeatureSettings:
         settle_whole(self, "max_question_length", 1)
         check_choice("order", self.order, get_args(Order))
         check_choice("alignment", self.alignment, get_args(AlignmentMode))
+        check_choice("line_breaks", self.line_breaks, get_args(LineBreaks))
 
 
 @dataclass(frozen=True)

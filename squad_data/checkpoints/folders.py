@@ -25,6 +25,7 @@ from bridge.tokenizers.definition import TokenizerDefinition, load_tokenizer
 from bridge.tokenizers.names import split_revision
 
 from ..features.preprocessing import Choices
+from ..settings import stored_threshold
 from .checkpoint import Checkpoint, head_digest, preprocessing_for
 from .families import DEFAULT_EPSILON, FAMILIES, HEAD, WORDS, ModelConfig
 
@@ -137,7 +138,7 @@ def read_checkpoint(source: CheckpointFiles | str | os.PathLike[str], tokenizer:
 
 def _null_threshold(ours: dict[str, Any], head: Array, name: str) -> float | None:
     """Give the saved threshold, unless it is outdated. Training in PyTorch changes the weights, and keeps our entry."""
-    threshold: float | None = ours.get("null_threshold")
+    threshold = float(ours["null_threshold"]) if "null_threshold" in ours else None
     if threshold is not None and ours.get("null_threshold_head") not in (None, head_digest(head)):
         warn(
             f"the weights of {name} have changed since its no-answer threshold of {threshold:.3g} was chosen, so that "
@@ -215,7 +216,7 @@ def transformers_files(checkpoint: Checkpoint) -> dict[str, bytes]:
     ours: dict[str, Any] = {"version": _VERSION, "settings": preprocessing.stated_settings()}
     head = head_digest(checkpoint.arrays[f"{HEAD}.weight"])
     if preprocessing.null_threshold is not None:
-        ours |= {"null_threshold": float(preprocessing.null_threshold), "null_threshold_head": head}
+        ours |= {"null_threshold": stored_threshold(preprocessing.null_threshold), "null_threshold_head": head}
     if not checkpoint.head_trained:
         ours["untrained_head"] = head
     values = {key: value for key, value in config.values.items() if key not in _NOT_SAVED}

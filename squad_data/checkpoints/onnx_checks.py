@@ -38,6 +38,7 @@ def preprocessing_for_graph(model: Signature, columns: Mapping[str, str], choice
     name, carried = str(model.path), carried_by(model)
     # Only the graphs that we write are sure to show their position table.
     positions = model.positions if carried else None
+    carried = carried or Preprocessing.of_model(choices.loaded_tokenizer, {})
     preprocessing = choices.resolve(carried, name, fixed_length=model.fixed_size(1), positions=positions)
     for input_name, table_rows in model.table_rows.items():
         if columns[input_name] == "input_ids":

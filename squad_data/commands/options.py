@@ -15,6 +15,7 @@ from ..settings import (
     AlignmentMode,
     BlankAnswer,
     FeatureSettings,
+    LineBreaks,
     OnError,
     Order,
     ReadOptions,
@@ -150,6 +151,12 @@ _WINDOWS = {
         "max_question_length", int, "Longer questions are cut, and counted.", "; less in a short row"
     ),
     "order": _window_option("order", click.Choice(get_args(Order)), "As the model was trained."),
+    "line_breaks": click.option(
+        "--line-breaks",
+        type=click.Choice(get_args(LineBreaks)),
+        help="Give the model a single line break as it is, or as a space. Default: the model's own, else space; with "
+        "no model, keep.",
+    ),
 }
 window_options = together(*_WINDOWS.values())
 

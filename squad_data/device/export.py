@@ -30,7 +30,7 @@ from ..checkpoints.onnx_checks import preprocessing_for_graph, takes_packed_rows
 from ..features.cache import prepare
 from ..features.columns import FILES
 from ..features.preprocessing import Choices, Preprocessing
-from ..settings import DEFAULT_MAX_WINDOWS_PER_ROW, BatchSettings
+from ..settings import DEFAULT_MAX_WINDOWS_PER_ROW, BatchSettings, stored_threshold
 from ..sources import Source
 from .folder import PLAN_FILES, SCORING
 
@@ -131,10 +131,12 @@ def _plan(rows: Rows, options: QuestionExportOptions, size: int, model_columns: 
 
 
 def _description(rows: Rows, preprocessing: Preprocessing) -> dict[str, Any]:
-    """Describe the rows for the manifest, with the model's no-answer threshold if it has one."""
+    """Describe the rows for the manifest, with the model's no-answer threshold and span limit if it has them."""
     description, tokenizer = rows.features.description(), preprocessing.tokenizer
     if preprocessing.null_threshold is not None:
-        description["null_threshold"] = preprocessing.null_threshold
+        description["null_threshold"] = stored_threshold(preprocessing.null_threshold)
+    if preprocessing.max_answer_length is not None:
+        description["max_answer_length"] = preprocessing.max_answer_length
     return {
         "tokenizer": tokenizer.name,
         "tokenizer_revision": tokenizer.revision,

@@ -27,6 +27,8 @@ class SquadExport:
     rows: Rows
     null_threshold: float | None
     """The no-answer threshold of the model that the export was made for, if it carries one."""
+    max_answer_length: int | None
+    """Likewise, that model's limit on the tokens in an answer."""
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> SquadExport:
@@ -48,7 +50,8 @@ class SquadExport:
             rows = Rows(Features.open(folder.path / SCORING, description), plan, per_row)
             if len(rows) != folder.rows:
                 raise ValueError("its row counts disagree")
-        return cls(folder, rows, description.get("null_threshold"))
+            threshold = float(description["null_threshold"]) if "null_threshold" in description else None
+        return cls(folder, rows, threshold, description.get("max_answer_length"))
 
     def length(self, bucket: ExportFolder) -> int:
         """Give the tokens in each of a bucket's rows."""

@@ -96,5 +96,6 @@ def _gives_the_same_rows(tokenizer: TokenizerDefinition, export: Export) -> bool
         return False
     texts, ids = features.ragged("context_text"), features.ragged("context_ids")
     first = np.arange(min(len(texts), _CONTEXTS_COMPARED))
-    same_ids = np.array_equal(tokenize(tokenizer, texts.take(first).texts()).ids, ids.take(first).values)
+    tokens = tokenize(tokenizer, texts.take(first).texts(), unwrap=features.settings.line_breaks == "space")
+    same_ids = np.array_equal(tokens.ids, ids.take(first).values)
     return same_ids and PairTemplate.of(tokenizer, features.settings.order) == features.template

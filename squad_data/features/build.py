@@ -45,10 +45,12 @@ def template_for(tokenizer: TokenizerDefinition, settings: FeatureSettings) -> P
     return template
 
 
-def tokenize_examples(examples: Examples, tokenizer: TokenizerDefinition) -> tuple[Tokens, Tokens]:
+def tokenize_examples(
+    examples: Examples, tokenizer: TokenizerDefinition, settings: FeatureSettings
+) -> tuple[Tokens, Tokens]:
     """Give the tokens of each distinct context, and of each question without its outer whitespace."""
     texts = [*examples.contexts, *map(str.strip, examples.questions)]
-    return tokenize(tokenizer, texts).split(len(examples.contexts))
+    return tokenize(tokenizer, texts, unwrap=settings.line_breaks == "space").split(len(examples.contexts))
 
 
 def featurize(
@@ -190,7 +192,9 @@ def _build_job(
         files.update(examples.parts.tolist())
         if len(examples):
             alignment = align(examples, settings.alignment == "strict", settings.alignment == "confident")
-            features = featurize(examples, alignment, tokenize_examples(examples, tokenizer), settings, template)
+            features = featurize(
+                examples, alignment, tokenize_examples(examples, tokenizer, settings), settings, template
+            )
             key = f"{index}.{number}"
             columns = {_LOCAL + name if name in _BY_POSITION else name: one for name, one in features.columns.items()}
             written |= write_parts(stage, key, columns)

@@ -15,7 +15,7 @@ from typing import Any
 from bridge.errors import DataError, SettingsError, argument, first_line
 from bridge.tokenizers.definition import TokenizerDefinition, load_tokenizer
 
-from ..settings import DEFAULT_TOKENIZER, AlignmentMode, FeatureSettings, Order
+from ..settings import DEFAULT_TOKENIZER, AlignmentMode, FeatureSettings, LineBreaks, Order, stored_threshold
 from .windows import has_room, with_sensible_step
 
 METADATA_KEY = "squad_data.preprocessing"
@@ -34,6 +34,7 @@ class Preprocessing:
         tokenizer: The whole tokenizer, so that using it needs no network.
         settings: The window length, the stride, and the order of question and context.
         null_threshold: The no-answer threshold that suited the model best on its validation data, if that is known.
+        max_answer_length: The most tokens in an answer, if training has set that.
         knows_order: False for a checkpoint that never said which order it was trained with. It takes either.
 
     Example:
@@ -43,18 +44,23 @@ class Preprocessing:
     tokenizer: TokenizerDefinition
     settings: FeatureSettings
     null_threshold: float | None = None
+    max_answer_length: int | None = None
     knows_order: bool = True
 
     @classmethod
     def of_model(
-        cls, tokenizer: TokenizerDefinition, stated: Mapping[str, Any], null_threshold: float | None = None
+        cls, tokenizer: TokenizerDefinition, stated: Mapping[str, Any], null_threshold: float | str | None = None
     ) -> Preprocessing:
         """Take the settings that a model states, as `stated_settings` gave them, and the defaults for the rest."""
-        return cls(tokenizer, FeatureSettings(**stated), null_threshold, "order" in stated)
+        settings = {"line_breaks": "space", **stated}
+        longest = settings.pop("max_answer_length", None)
+        threshold = None if null_threshold is None else float(null_threshold)
+        return cls(tokenizer, FeatureSettings(**settings), threshold, longest, "order" in stated)
 
     def stated_settings(self) -> dict[str, Any]:
         """Give the settings for a model's file to carry."""
-        return {name: value for name, value in asdict(self.settings).items() if name != "order" or self.knows_order}
+        order = self.settings.order if self.knows_order else None
+        return _chosen(asdict(self.settings) | {"order": order, "max_answer_length": self.max_answer_length})
 
     def tokenizes_like(self, other: TokenizerDefinition) -> bool:
         """Whether both give the same ids, as the tokenizers of BERT and of the DistilBERT made from it do."""
@@ -68,7 +74,7 @@ class Preprocessing:
         """Give the text that `from_json` reads."""
         tokenizer = {field.name: getattr(self.tokenizer, field.name) for field in fields(self.tokenizer)}
         tokenizer["backend_json"] = self.tokenizer.backend_json.decode()
-        threshold = {} if self.null_threshold is None else {"null_threshold": float(self.null_threshold)}
+        threshold = {} if self.null_threshold is None else {"null_threshold": stored_threshold(self.null_threshold)}
         stored = {"version": _VERSION, "settings": self.stated_settings(), **threshold, "tokenizer": tokenizer}
         return json.dumps(stored)
 
@@ -98,6 +104,7 @@ class Choices:
     stride: int | None = None
     max_question_length: int | None = None
     order: Order | None = None
+    line_breaks: LineBreaks | None = None
     alignment: AlignmentMode = FeatureSettings.alignment
     trust_remote_code: bool = False
 
@@ -151,14 +158,17 @@ class Choices:
 
     @property
     def _settings(self) -> dict[str, Any]:
-        given = {field.name: getattr(self, field.name) for field in fields(FeatureSettings)}
-        return {name: value for name, value in given.items() if value is not None}
+        return _chosen({field.name: getattr(self, field.name) for field in fields(FeatureSettings)})
 
     def _bound(self, settings: FeatureSettings, name: str, value: Any, reason: str) -> FeatureSettings:
         """Set a value that the model dictates, and refuse any other that the user chose."""
         if (given := getattr(self, name)) not in (None, value):
             raise SettingsError(f"{reason} {argument(name, value)}, so it cannot take {given}")
         return replace(settings, **{name: value})
+
+
+def _chosen(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _shape(settings: FeatureSettings) -> tuple[int, int, int]:

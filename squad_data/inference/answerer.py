@@ -15,7 +15,7 @@ from bridge.models.signature import read_signature
 from ..evaluation import ScoreOptions
 from ..features.preprocessing import Choices, Preprocessing
 from ..loaded_model import AnswersQuestions, LoadedModel, Texts
-from ..settings import FeatureSettings, Order
+from ..settings import FeatureSettings, LineBreaks, Order
 from .model_cache import converted
 from .onnx_model import load_model
 from .pipeline import ranked_results, spans_per_window
@@ -30,10 +30,11 @@ class Answerer(AnswersQuestions):
         tokenizer: The model's tokenizer, where it does not carry one, as in an ONNX file from another tool.
         quantize: "int8" is faster on a CPU, and changes some answers.
         provider: ONNX Runtime's execution provider, such as "cuda". The default is the CPU.
-        max_length: The tokens in a window. This and the next three default to the model's own.
+        max_length: The tokens in a window. This and the next four default to the model's own.
         stride: The tokens that neighbouring windows share.
         max_question_length: Longer questions are cut, and counted.
         order: Whether the model was trained with the question or the context first.
+        line_breaks: "space" gives the model a single line break as a space, and "keep" gives it the text as it is.
         cache_dir: Where converted models are kept. The default is $SQUAD_DATA_CACHE, ./data_cache or the user's cache.
 
     Example:
@@ -52,6 +53,7 @@ class Answerer(AnswersQuestions):
         stride: int | None = None,
         max_question_length: int | None = None,
         order: Order | None = None,
+        line_breaks: LineBreaks | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         if not isinstance(model, str | os.PathLike):
@@ -59,7 +61,7 @@ class Answerer(AnswersQuestions):
         if quantize is not None:
             check_choice("quantize", quantize, ["int8"])
         self._name, path = os.fspath(model), as_path(model)
-        choices = Choices(tokenizer, max_length, stride, max_question_length, order)
+        choices = Choices(tokenizer, max_length, stride, max_question_length, order, line_breaks)
         onnx_runtime()
         if path.is_file() and (path.suffix == ".safetensors" or path.name in ("config.json", "pytorch_model.bin")):
             raise DataError(f"{model} is one file of a checkpoint; give its folder, {path.parent}")

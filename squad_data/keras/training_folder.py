@@ -184,7 +184,8 @@ class TrainingFolder:
         def spelled(name: str, value: Any) -> str:
             return f"no {argument(name)}" if value is None else argument(name, value)
 
-        if names := [name for name in given if name != "model" and saved[name] != given[name]]:
+        # A run that was saved without some setting is told apart by the digests of its rows.
+        if names := [name for name in given if name != "model" and saved.get(name, given[name]) != given[name]]:
             was, now = (", ".join(spelled(name, values[name]) for name in names) for values in (saved, given))
             return f"{was}, and this one has {now}"
         # The digest of the rows also follows the settings and the tokenizer, so only the first difference is a cause.

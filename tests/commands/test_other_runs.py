@@ -27,7 +27,19 @@ def test_a_reference_must_be_a_run_of_the_same_rows(cli, tmp_path):
     for out, options in {"same": [], "other": ["--order", "context-first"]}.items():
         cli("export", SOURCE, "--model", "model.onnx", "--out", out, *SMALL, *options)
         cli("run", out, "--model", "model.onnx", "--out", f"{out}-run")
-    cli("export", SOURCE, "--inputs", "input_ids,attention_mask", "--dtype", "int16", "--out", "inputs", *SMALL)
+    cli(
+        "export",
+        SOURCE,
+        "--inputs",
+        "input_ids,attention_mask",
+        "--dtype",
+        "int16",
+        "--out",
+        "inputs",
+        *SMALL,
+        "--line-breaks",
+        "space",
+    )
     results = run_device(tmp_path / "inputs", tmp_path / "results", numpy_logits)
     assert "another export?" not in cli("score", "inputs", results, "--reference", "same-run").err
     assert "cannot be the reference" in cli("score", "inputs", results, "--reference", "other-run", status=1).err

@@ -33,7 +33,7 @@ def tokenizers(name, side):
 def features_of(rows, tokenizer=BERT, **options):
     tokenizer, chosen = load_tokenizer(tokenizer), Choices(tokenizer, **options).resolve().settings
     (examples,) = open_source(rows).shards()
-    tokens = tokenize_examples(examples, tokenizer)
+    tokens = tokenize_examples(examples, tokenizer, chosen)
     return featurize(examples, align(examples), tokens, chosen, template_for(tokenizer, chosen))
 
 

@@ -246,7 +246,7 @@ def test_a_typed_stride_is_kept_or_refused_and_a_cut_is_reported_as_it_was_made(
     with pytest.raises(SettingsError, match="a row of 144 tokens, `stride=128` leaves too little"):
         Answerer(model, tokenizer=BERT, max_length=144, stride=128)
     answerer = Answerer(model, tokenizer=BERT, max_length=177, stride=128)
-    assert answerer.preprocessing.settings == FeatureSettings(177, 128, 30)
+    assert answerer.preprocessing.settings == FeatureSettings(177, 128, 30, line_breaks="space")
     with pytest.warns(DataWarning, match="cut to 30 tokens"):
         answerer.answer("why " * 50, "word " * 300)
 

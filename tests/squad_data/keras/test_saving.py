@@ -78,7 +78,8 @@ def test_saving_and_quantizing_keep_the_threshold(tmp_path):
 
 def test_a_head_of_several_layers_is_trained_and_saved(tmp_path):
     head = keras.Sequential([keras.layers.Dropout(0.1), keras.layers.Dense(2)])
-    model, inputs = compiled(SpanModel(stored_model("roberta").backbone, head=head)), expected("roberta")[0]
+    backbone = stored_model.__wrapped__("roberta").backbone  # Training must not change the one that tests share.
+    model, inputs = compiled(SpanModel(backbone, head=head)), expected("roberta")[0]
     model.run_eagerly = True
     model.fit(inputs, [np.zeros(3), np.ones(3)], verbose=0)
     model.save(tmp_path / "model.keras")
