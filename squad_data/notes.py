@@ -14,6 +14,13 @@ NOTES = {
     "not_sampled": "questions left out of the sample",
     "up_to_limit": "questions kept before the limit stopped the reading",
     "printed_list": "contexts that are a printed list of texts, read with their brackets and quotes",
+    "file_names": "contexts that look like the name of a file, read as they are",
+    # The columns
+    "read_as": "columns read under another name ({0})",
+    "unused": "columns not used ({0})",
+    "unused_no_labels": (
+        f"columns not used ({{0}}; if one has the answers, pass {argument('columns', {'answer_text': 'NAME'})})"
+    ),
     # Whether a question has an answer
     "left_unlabelled": "unlabelled questions among labelled ones",
     "blank_unlabelled": "blank answers, read as unlabelled",
@@ -21,6 +28,7 @@ NOTES = {
     "taken_as_unanswerable": (
         f"blank answers, read as unanswerable (if they are still to do, pass {argument('blank_answer', 'unlabelled')})"
     ),
+    "error_cell": "answer cells that hold an error or a formula with no saved value, read as unlabelled",
     "contradicted": "questions marked unanswerable whose answers were ignored",
     "unanswered": "questions marked answerable that have no answer",
     "marked": "questions whose answer is the no-answer text, read as unanswerable",
@@ -30,8 +38,8 @@ NOTES = {
     "numeric": "answers stored as numbers, read as text",
     "beside_empty": "answer texts beside an empty list of answers, read as the answer",
     "beside_empty_ignored": "answer texts beside an empty list of answers and not in the context, ignored",
-    "separate": "questions with separate answers that differ (only the first is trained on)",
-    "yes_or_no": "yes or no answers that no offset points at (trained on that word if the context has it)",
+    "separate": "questions with separate answers that differ (read as alternatives, and not as parts of one answer)",
+    "yes_or_no": "yes or no answers that no offset points at (read as that word of the context, if it has it)",
     "maybe_positions": (
         "questions answered by numbers that mostly are not in the context (if they number lines or choices, "
         f"name the answers' text with {argument('columns', {'answer_text': 'NAME'})})"
@@ -45,6 +53,8 @@ NOTES = {
     "less_than": "answers whose < was saved as another sign or left out, restored",
     "remarks": "typed remarks and other marks, not read as answers",
     "turned_down": "annotations that were rejected, skipped or not submitted, left out",
+    "same_task": "further copies of a task, read with the first as one question",
+    "overruled": "annotations left out, since the ground truth has no answer",
     "no_status": (
         "questions with differing responses and no status for them, read as unlabelled "
         "(Argilla's to_datasets saves which were discarded)"
@@ -70,14 +80,23 @@ NOTES = {
     "unaccepted": "detected answers that are not among the accepted ones, scored as gold too",
 }
 
+COLUMN_NOTES = ("read_as", "unused", "unused_no_labels")
+"""These have a code for each column. They are shown as one phrase that lists the columns, with their number."""
+_MOST_COLUMNS_SHOWN = 30
+
 
 def phrased(counts: Mapping[str, int]) -> dict[str, int]:
     """Put each count under its phrase. A code may carry a word for the phrase, as in `maybe_marker:N/A`.
 
     A key that is no code stays as it is, since exports and older caches store the phrases themselves.
     """
-    result = {}
+    result, columns = {}, dict[str, list[str]]()
     for key, count in counts.items():
         code, _, word = key.partition(":")
-        result[NOTES[code].replace("{0}", word) if code in NOTES else key] = count
+        if code in COLUMN_NOTES:
+            columns.setdefault(code, []).append(word)
+        else:
+            result[NOTES[code].replace("{0}", word) if code in NOTES else key] = count
+    for code, words in sorted(columns.items()):
+        result[NOTES[code].replace("{0}", ", ".join(sorted(words)[:_MOST_COLUMNS_SHOWN]))] = len(words)
     return result

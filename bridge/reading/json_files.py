@@ -16,7 +16,7 @@ import msgspec
 from ..errors import DataError
 from . import json_cursor, limits
 from .json_cursor import DECODER, Cursor, Mark, invalid, limit_exceeded
-from .records import Malformed, RawRecords, Record, Vocabulary, from_pairs, inside, repeats
+from .records import UNREAD, Malformed, RawRecords, Record, Vocabulary, from_pairs, inside, repeats
 from .streams import Content
 
 _JSON_START = re.compile(r"""\s*(?:\{\s*(?:["'}]|$)|\[\s*(?:[\[\]{"]|null|$))""")
@@ -84,9 +84,9 @@ class _Lines(RawRecords):
                     if record is None:
                         record, only_ids = DECODER.decode(text), False
                 except json.JSONDecodeError as error:
-                    record = Malformed(invalid(error.msg, text[error.pos : error.pos + 20]))
+                    record = Malformed(invalid(error.msg, text[error.pos : error.pos + 20]), {UNREAD: text})
                 except (RecursionError, ValueError) as error:
-                    record = Malformed(limit_exceeded(error))
+                    record = Malformed(limit_exceeded(error), {UNREAD: text})
                 yield f"line {number}", "", record
 
 

@@ -26,6 +26,7 @@ from .workbooks import is_workbook, workbook_records
 
 HEAD_CHARACTERS = 1 << 18
 _ZIP = b"PK\x03\x04", b"PK\x05\x06"
+_DOCUMENT = re.compile(r"(?i)\.(pdf|docx?|odt|rtf)$")
 _REFUSED = {
     rb"7z\xbc\xaf|Rar!|.{257}ustar[\0 ]": "an archive, but not a zip; unpack it",
     rb"\x1f\x8b": "an archive inside an archive; unpack it",
@@ -97,6 +98,7 @@ def parts_of(
 
 def _records(content: Content, fields: Vocabulary) -> Iterator[Record]:
     head = content.head()
+    refuse_document(content.name, head)
     if head.startswith(ARROW_MAGIC):
         return arrow_records(content, fields)
     if head.startswith((*_ZIP, b"\xd0\xcf\x11\xe0")):
@@ -115,6 +117,12 @@ def _records(content: Content, fields: Vocabulary) -> Iterator[Record]:
     if is_json(start):
         return json_records(content, start, fields)
     return csv_records(content, fields) if start.strip() or len(start) == HEAD_CHARACTERS else iter(())
+
+
+def refuse_document(name: str, head: bytes) -> None:
+    """Refuse a PDF or Word file, given its first bytes. A Word file begins as a workbook does, so its name tells."""
+    if head.startswith(b"%PDF-") or _DOCUMENT.search(name):
+        raise DataError(f"{name} is a PDF or Word document; convert it to text first, as with pdftotext or pandoc")
 
 
 def _codec(encoding: str | None) -> str | None:

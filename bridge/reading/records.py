@@ -8,6 +8,8 @@ from typing import Any, Protocol, TypeAlias
 
 Record: TypeAlias = tuple[str, str, Any]
 """Its place in the part, the title of its article, and its value: a mapping, or the `Malformed` that stands for one."""
+UNREAD = "unread"
+"""The column in which a record that has no fields is written back."""
 
 
 class Vocabulary(Protocol):
@@ -73,6 +75,11 @@ def decoded(records: Iterable[Record], fields: Vocabulary) -> Iterator[Record]:
 class Malformed(Exception):
     """One record cannot be read, though the next may be. The message has the cause; the catcher adds the place."""
 
+    def __init__(self, cause: str, *rows: Mapping[str, Any]) -> None:
+        super().__init__(cause)
+        self.rows = rows
+        """What the file held there, for a caller that writes the rows back."""
+
 
 class WithRepeatedKeys(dict[Any, Any]):
     """A JSON object in which some keys had several values. It holds the last of each; using one is an error."""
@@ -85,15 +92,23 @@ class WithRepeatedKeys(dict[Any, Any]):
                 raise Malformed(repeats(key))
 
 
+class OwnRow(dict[str, Any]):
+    """All that a row held, for writing it back: a workbook's cells as they are shown, and columns that have no name."""
+
+    separator = ","
+    is_skipped = False
+
+
 class TableRow(dict[str, Any]):
-    """A table's record, which also knows its whole row: a workbook's dates as dates, and columns that have no name."""
+    """A table's record, which also knows its whole row."""
 
-    stored: dict[str, Any]
+    stored: OwnRow
 
 
-def own_columns(record: Mapping[Any, Any]) -> dict[str, Any]:
-    """Give all that a record's row held, for writing it back."""
-    return record.stored if isinstance(record, TableRow) else {str(key): value for key, value in record.items()}
+def own_columns(record: Mapping[Any, Any]) -> OwnRow:
+    if isinstance(record, TableRow | OwnRow):
+        return record.stored if isinstance(record, TableRow) else record
+    return OwnRow({str(key): value for key, value in record.items()})
 
 
 def repeats(key: object) -> str:

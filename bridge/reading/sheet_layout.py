@@ -10,7 +10,6 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
@@ -33,8 +32,8 @@ _XLSB_HEAD = re.compile(rb"([\x80-\xff]?[\0-\x7f])([\x80-\xff]{0,3}[\0-\x7f])")
 _XLSB_RANGE = re.compile(rb"\x94\x01\x10(.{16})", re.DOTALL)
 _XLSB_MERGES = re.compile(rb"\xb1\x01\x04.{4}((?:\xb0\x01\x10.{16})+)\xb2\x01", re.DOTALL)
 
-_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
-_ODS_VALUE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
+ODS_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+ODS_VALUE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
 # A merge, or a value after a long run of columns or rows. Ordinary sheets have such runs only at their ends.
 _ODS_NEEDS_A_WALK = re.compile(
     rb'number-(?:(?:rows|columns)-spanned="(?!1")'
@@ -49,7 +48,7 @@ def checked_merges(archive: ZipFile, only: str | None) -> dict[str, list[Merge]]
     try:
         if "content.xml" in archive.namelist():
             return _ods_merges(archive)
-        parts = {name: part for name, part in _sheet_parts(archive).items() if only in (None, name)}
+        parts = {name: part for name, part in sheet_parts(archive).items() if only in (None, name)}
         for name, part in parts.items():
             _check_part(archive, name, part)
         return {name: _xlsb_merges(archive.read(part)) for name, part in parts.items() if part.endswith(".bin")}
@@ -73,13 +72,13 @@ def _refuse_stray(sheet: str, cells: Iterable[Cell], size: int) -> None:
         is_far_right = right / len(rows_by_column) > bottom / len(columns_by_row)
         row, column = (rows_by_column[right], right) if is_far_right else (bottom, columns_by_row[bottom])
         raise Malformed(
-            f"sheet {sheet!r}: the cell {_letters(column)}{row + 1} lies far from the rest, and stretches the sheet to "
+            f"sheet {sheet!r}: the cell {letters(column)}{row + 1} lies far from the rest, and stretches the sheet to "
             f"{(bottom + 1) * (right + 1):,} cells; delete its {'column' if is_far_right else 'row'}"
         )
 
 
-def _letters(column: int) -> str:
-    return (_letters(column // 26 - 1) if column >= 26 else "") + chr(ord("A") + column % 26)
+def letters(column: int) -> str:
+    return (letters(column // 26 - 1) if column >= 26 else "") + chr(ord("A") + column % 26)
 
 
 def _xlsx_cell(match: re.Match[bytes]) -> Cell:
@@ -89,7 +88,7 @@ def _xlsx_cell(match: re.Match[bytes]) -> Cell:
     return int(match[2]) - 1, column - 1
 
 
-def _sheet_parts(archive: ZipFile) -> dict[str, str]:
+def sheet_parts(archive: ZipFile) -> dict[str, str]:
     """Give the member of an Excel archive that holds each sheet."""
     if "xl/workbook.bin" in archive.namelist():
         book, records = "workbook.bin", _xlsb_records(archive.read("xl/workbook.bin"))
@@ -113,7 +112,7 @@ def _check_part(archive: ZipFile, sheet: str, part: str) -> None:
                 return
         data = head + file.read()
     if is_binary:
-        _refuse_stray(sheet, _xlsb_cells(data), size)
+        _refuse_stray(sheet, (at for at, _, _ in xlsb_cells(data)), size)
     elif _XLSX_FAR_CELL.search(data):
         _refuse_stray(sheet, map(_xlsx_cell, _XLSX_FILLED_CELL.finditer(data)), size)
 
@@ -132,13 +131,13 @@ def _xlsb_texts(body: bytes) -> tuple[str, str]:
     return body[4:end].decode("utf-16-le"), body[end + 4 :].decode("utf-16-le")
 
 
-def _xlsb_cells(data: bytes) -> Iterator[Cell]:
+def xlsb_cells(data: bytes) -> Iterator[tuple[Cell, int, bytes]]:
     row = 0
     for kind, body in _xlsb_records(data):
         if kind == _XLSB_ROW:
             row = int.from_bytes(body[:4], "little")
         elif kind in _XLSB_VALUES:
-            yield row, int.from_bytes(body[:4], "little")
+            yield (row, int.from_bytes(body[:4], "little")), kind, body
 
 
 def _xlsb_merges(data: bytes) -> list[Merge]:
@@ -146,39 +145,42 @@ def _xlsb_merges(data: bytes) -> list[Merge]:
     return [((top, left), (bottom, right)) for top, bottom, left, right in ranges]
 
 
-@dataclass
-class _OdsSheet:
-    height: int = 0
-    cells: list[Cell] = field(default_factory=list)
-    merges: list[Merge] = field(default_factory=list)
-
-    def add(self, row: ElementTree.Element) -> None:
-        top, left = self.height, 0
-        self.height += _count(row, "rows-repeated")
-        for cell in row:
-            down, across = _count(cell, "rows-spanned"), _count(cell, "columns-spanned")
-            if down * across > 1:
-                self.merges.append(((top, left), (top + down - 1, left + across - 1)))
-            left += _count(cell, "columns-repeated")
-            if _ODS_VALUE in cell.attrib:
-                self.cells.append((self.height - 1, left - 1))
+def ods_cells(archive: ZipFile) -> Iterator[tuple[str, range, range, ElementTree.Element]]:
+    """Give each cell's element with its sheet, and the rows and columns over which it repeats."""
+    sheet, rows = "", range(0)
+    with archive.open("content.xml") as file:
+        for event, element in ElementTree.iterparse(file, ("start", "end")):
+            if event == "start" and element.tag == f"{ODS_TABLE}table":
+                sheet, rows = element.get(f"{ODS_TABLE}name", ""), range(0)
+            elif event == "end" and element.tag == f"{ODS_TABLE}table-row":
+                rows, columns = range(rows.stop, rows.stop + _count(element, "rows-repeated")), range(0)
+                for cell in element:
+                    columns = range(columns.stop, columns.stop + _count(cell, "columns-repeated"))
+                    yield sheet, rows, columns, cell
+                element.clear()
 
 
 def _count(element: ElementTree.Element, what: str) -> int:
-    return int(element.get(f"{_TABLE}number-{what}", 1))
+    return int(element.get(f"{ODS_TABLE}number-{what}", 1))
 
 
 def _ods_merges(archive: ZipFile) -> dict[str, list[Merge]]:
     """calamine opens all the sheets of an .ods at once, so each is checked."""
-    merges, sheet = {}, _OdsSheet()
-    if _ODS_NEEDS_A_WALK.search(archive.read("content.xml")):
-        with archive.open("content.xml") as file:
-            for _, element in ElementTree.iterparse(file):
-                if element.tag == f"{_TABLE}table-row":
-                    sheet.add(element)
-                    element.clear()
-                elif element.tag == f"{_TABLE}table":
-                    name = element.get(f"{_TABLE}name", "")
-                    _refuse_stray(name, sheet.cells, archive.getinfo("content.xml").file_size)
-                    merges[name], sheet = sheet.merges, _OdsSheet()
+    merges: dict[str, list[Merge]] = {}
+    filled: dict[str, list[Cell]] = {}
+    for sheet, rows, columns, cell in (
+        ods_cells(archive) if _ODS_NEEDS_A_WALK.search(archive.read("content.xml")) else ()
+    ):
+        top, left, down, across = (
+            rows.start,
+            columns.start,
+            _count(cell, "rows-spanned"),
+            _count(cell, "columns-spanned"),
+        )
+        if down * across > 1:
+            merges.setdefault(sheet, []).append(((top, left), (top + down - 1, left + across - 1)))
+        if ODS_VALUE in cell.attrib:
+            filled.setdefault(sheet, []).append((rows.stop - 1, columns.stop - 1))
+    for sheet, cells in filled.items():
+        _refuse_stray(sheet, cells, archive.getinfo("content.xml").file_size)
     return merges

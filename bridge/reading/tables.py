@@ -16,7 +16,7 @@ from typing import Any
 from ..errors import DataError, argument, counted
 from . import limits
 from .json_files import is_json
-from .records import Malformed, Record, TableRow, Vocabulary
+from .records import Malformed, OwnRow, Record, TableRow, Vocabulary
 from .streams import Content
 
 _SEPARATORS = ",\t;|"
@@ -36,7 +36,10 @@ class _HeaderLine:
 def csv_records(file: Content, fields: Vocabulary) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_RECORD_CHARACTERS))
     header = _find_header(file, fields)
-    return table_records(header.cells, _csv_rows(file, header, quoted=not _is_unquoted_tsv(file, header)), fields)
+    rows = _csv_rows(file, header, quoted=not _is_unquoted_tsv(file, header))
+    # The rows of a .tsv file are written back as .csv, where a spreadsheet expects no tabs.
+    is_tsv = header.separator == "\t" and ".csv" not in file.name.lower()
+    return table_records(header.cells, rows, fields, separator="," if is_tsv else header.separator)
 
 
 def _find_header(file: Content, fields: Vocabulary) -> _HeaderLine:
@@ -138,6 +141,7 @@ def table_records(
     rows: Iterable[tuple[str, list[Any]]],
     fields: Vocabulary,
     values_of: Callable[[list[Any]], list[Any]] = list,
+    separator: str = ",",
 ) -> Iterator[Record]:
     """Each row under the header's names. Empty rows are passed over."""
     names = [cell.strip() for cell in header]
@@ -148,8 +152,18 @@ def table_records(
         at for at, name in enumerate(names) if name and (blank is None or fields.field_of(name) in fields.required)
     ]
     own_names, named = _distinct(names), max((at + 1 for at, name in enumerate(names) if name), default=0)
+
+    def own_row(cells: list[Any]) -> OwnRow:
+        row = _stored_row(own_names if len(cells) <= len(names) else _distinct(names + [""] * len(cells)), named, cells)
+        row.separator = separator
+        return row
+
     for place, stored in rows:
-        cells = values_of(stored)
+        try:
+            cells = values_of(stored)
+        except Malformed as error:
+            yield place, "", Malformed(str(error), own_row(stored))
+            continue
         first = str(cells[0]) if cells else ""
         if not first.strip() and not any(str(cell).strip() for cell in cells):
             continue
@@ -158,13 +172,13 @@ def table_records(
             continue
         if len(cells) <= max(needed, default=0) or any(cells[len(names) :]):
             fault = f"{counted(len(cells), 'cell')} under a header of {len(names)}"
-            yield place, "", Malformed(f"{fault}; check the row's quotes and separators")
+            yield place, "", Malformed(f"{fault}; check the row's quotes and separators", own_row(stored))
             continue
         cells += [""] * (len(names) - len(cells))
         record = {name: blank if cell == "" else cell for name, cell in zip(names, cells, strict=False) if name}
         if fields.keeps_rows:
             record = TableRow(record)
-            record.stored = _stored_row(own_names, named, stored)
+            record.stored = own_row(stored)
         yield place, "", record
 
 
@@ -180,15 +194,16 @@ def _distinct(names: list[str]) -> list[str]:
     return list(distinct)
 
 
-def _stored_row(names: list[str], named: int, cells: list[Any]) -> dict[str, Any]:
-    """Name the cells, up to the last that has a name or a value. A workbook stores even a whole number as a float."""
+def _stored_row(names: list[str], named: int, cells: list[Any]) -> OwnRow:
+    """Name the cells, up to the last that has a name or a value."""
     width = max([named, *(at + 1 for at, cell in enumerate(cells) if cell != "")])
-    values = (
-        int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else cell for cell in cells
-    )
-    return {
-        name: None if cell == "" else cell for name, cell in zip(names[:width], chain(values, repeat("")), strict=False)
-    }
+    values = chain(map(whole, cells), repeat(""))
+    return OwnRow({name: None if cell == "" else cell for name, cell in zip(names[:width], values, strict=False)})
+
+
+def whole(cell: Any) -> Any:
+    """A workbook stores even a whole number as a float."""
+    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53 else cell
 
 
 def _fields_in(cells: list[str], fields: Vocabulary) -> set[str | None]:

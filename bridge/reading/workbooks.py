@@ -1,20 +1,21 @@
 """Read an Excel or OpenDocument workbook as records: choose the sheet, find its header, and fill merged cells.
 
-The sheets are held in memory while they are read. A cell gives its stored value, without the format that shows it.
+The sheets are held in memory while they are read. A record has the cells' stored values, without their formats.
 """
 
 from __future__ import annotations
 
 import zipfile
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import IO, Any
 
 from ..errors import DataError, SettingsError, argument, counted, first_line, suggest
 from . import limits
-from .records import Record, Vocabulary
-from .sheet_layout import Merge, checked_merges
+from .cells import CellError, Styled, special_cells
+from .records import Malformed, Record, Vocabulary
+from .sheet_layout import Merge, checked_merges, letters
 from .streams import Content
-from .tables import no_header, report_titles, table_records
+from .tables import no_header, report_titles, table_records, whole
 
 
 class _Sheet:
@@ -80,9 +81,19 @@ def workbook_records(content: Content, fields: Vocabulary) -> Iterator[Record]:
             f"such as {_place(name, min(remarks))}"
         )
     body = {at: row for at, row in enumerate(sheet.rows[end:], end) if at not in spare and row.count("") < len(row)}
-    _report_formats(content, [row[at] for row in body.values() for at in used if type(row[at]) is not str], fields)
-    placed = ((_place(name, at), row) for at, row in body.items())
-    return table_records(header, placed, fields, lambda row: [_value(cell, fields.all_text) for cell in row])
+    in_use = (_unstyled(row[at]) for row in body.values() for at in used)
+    _report_formats(content, [cell for cell in in_use if not isinstance(cell, str)], fields)
+    # A caller that takes more than text sees to the errors in its optional fields.
+    needed = [at for at in sorted(used) if fields.all_text or fields.field_of(header[at].strip()) in fields.required]
+
+    def values_of(row: list[Any]) -> list[Any]:
+        for at in needed:
+            if type(error := row[at]) is CellError:
+                what = "a formula with no saved value; open and save the workbook" if error[0] == "=" else error
+                raise Malformed(f"the cell in column {letters(at)} holds {what}")
+        return [cell if type(cell) is str else _value(cell, fields.all_text) for cell in row]
+
+    return table_records(header, ((_place(name, at), row) for at, row in body.items()), fields, values_of)
 
 
 def _used(header: list[str], fields: Vocabulary) -> list[int]:
@@ -92,7 +103,7 @@ def _used(header: list[str], fields: Vocabulary) -> list[int]:
 
 def _table(content: Content, fields: Vocabulary) -> tuple[str, _Sheet, int]:
     """Give the name of the sheet to read, the sheet, and the row of its header."""
-    sheets, hidden = _sheets(content)
+    sheets, hidden = _sheets(content, fields.keeps_rows)
     headers = {name: [at for at, row in enumerate(one.head) if fields.is_header(row)] for name, one in sheets.items()}
     tables = [name for name in sheets if headers[name]]
     if len(tables) > 1:
@@ -111,7 +122,7 @@ def _table(content: Content, fields: Vocabulary) -> tuple[str, _Sheet, int]:
     return chosen, sheets[chosen], headers[chosen][0]
 
 
-def _sheets(content: Content) -> tuple[dict[str, _Sheet], list[str]]:
+def _sheets(content: Content, styled: bool) -> tuple[dict[str, _Sheet], list[str]]:
     """Give the sheets that may be read, and the names of the hidden ones that have rows, unless a sheet was named."""
     import python_calamine as calamine
 
@@ -123,13 +134,19 @@ def _sheets(content: Content) -> tuple[dict[str, _Sheet], list[str]]:
                 raise DataError(f"{content.name} is an archive inside an archive; unpack it")
             content.check_expansion(sum(member.file_size for member in archive.infolist()))
             merges = checked_merges(archive, content.sheet)
+            if styled and "xl/workbook.bin" in archive.namelist():
+                content.warn(
+                    "the number formats and links of an .xlsb file are not read; save it as .xlsx to keep them"
+                )
         file.seek(0)
         try:
             book = calamine.CalamineWorkbook.from_filelike(file)
 
             def sheet(name: str) -> _Sheet:
                 found = book.get_sheet_by_name(name)
-                return _Sheet(found.to_python(skip_empty_area=False), found.merged_cell_ranges or merges.get(name, ()))
+                rows = found.to_python(skip_empty_area=False)
+                _add_special_cells(rows, content, file, name, styled)
+                return _Sheet(rows, found.merged_cell_ranges or merges.get(name, ()))
 
             if content.sheet is not None and content.sheet not in book.sheet_names:
                 raise SettingsError(
@@ -142,6 +159,33 @@ def _sheets(content: Content) -> tuple[dict[str, _Sheet], list[str]]:
             return {name: sheet(name) for name in names}, hidden
         except calamine.CalamineError as error:
             raise DataError(f"{content.name} cannot be read as an Excel workbook: {first_line(error)}") from None
+
+
+def _add_special_cells(rows: list[list[Any]], content: Content, file: IO[bytes], sheet: str, styled: bool) -> None:
+    """Put the errors into a sheet's rows and, if `styled`, the formats and links."""
+    try:
+        found = list(special_cells(file, sheet, styled))
+    except Exception as error:  # xlrd raises errors of many kinds for files that calamine can read.
+        content.warn(f"sheet {sheet!r}: its errors are read as blanks, and formats are lost ({first_line(error)})")
+        return
+    # A formula with no saved value may lie outside the cells that calamine gives.
+    if errors := [at for at, cell in found if type(cell) is CellError]:
+        rows += [[] for _ in range(len(rows), max(errors)[0] + 1)]
+        width = max(len(rows[0]), *(column + 1 for _, column in errors))
+        for cells in rows:
+            cells += [""] * (width - len(cells))
+    for (row, column), cell in found:
+        if type(cell) is CellError:
+            rows[row][column] = cell
+        elif isinstance(cell, Styled) and row < len(rows) and column < len(rows[row]):
+            if isinstance(held := rows[row][column], Styled):
+                held.link = cell.link
+            elif held != "" and type(held) is not CellError:
+                cell.value, rows[row][column] = whole(held), cell
+
+
+def _unstyled(cell: Any) -> Any:
+    return cell.value if type(cell) is Styled else cell
 
 
 def _report_formats(content: Content, cells: list[Any], fields: Vocabulary) -> None:
@@ -159,7 +203,7 @@ def _report_formats(content: Content, cells: list[Any], fields: Vocabulary) -> N
 
 
 def _value(cell: Any, as_text: bool) -> Any:
-    if type(cell) is str:
+    if isinstance(cell := _unstyled(cell), str):
         return cell
     if isinstance(cell, bool):
         return str(cell).upper()

@@ -14,20 +14,26 @@ import pickle
 import re
 import tempfile
 import traceback
+import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
 from bridge.errors import OutputError, warn
+from bridge.reading.cells import CellError, Styled
 from bridge.storage.atomic import atomic_file
 
 Rows = Iterable[Sequence[Any]]
+Styles = Callable[[str | int | None], Any]
+"""Gives the workbook's style for a number format."""
 
 # A spreadsheet that opens a CSV file takes such a cell for a formula, unless it is only a negative number.
 _FORMULA = re.compile(r" *(?!-[\d.,]+(?:[eE][-+]?\d+)?%?\Z)[-=+@\t\r\n]")
+_SIGNED_AMOUNT = re.compile(r"[-+][-\d\s.,:%$€£¥]*")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # These are Excel's limits. It counts a cell's length in UTF-16 units.
@@ -38,6 +44,7 @@ _TIME_FORMATS = {
     datetime.time: "hh:mm:ss",
     datetime.timedelta: "[h]:mm:ss",
 }
+_ERRORS = ("#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
 _COLUMN_WIDTH = 20
 _CHANGES = {
     "formula": "cells with a ' put in front, so that a spreadsheet does not run them (.xlsx and .jsonl need none)",
@@ -45,16 +52,20 @@ _CHANGES = {
     "nul": r"cells with a NUL character, written as \x00 (.xlsx and .jsonl keep it)",
     "long": f"cells cut to a workbook's limit of {_CELL_LENGTH:,} characters (.csv and .jsonl have none)",
     "surrogate": "cells with half of a surrogate pair, written as its escape",
+    "shown": "cells written as the sheet shows them, which may leave out digits that it stores (.xlsx keeps both)",
+    "format": "cells written without their number format",
+    "link": "cells written without their link",
+    "unsaved": "formulas with no saved value, written as text",
     "sheets": f"further sheets, since one holds {_SHEET_ROWS:,} rows",
 }
 
 
-def write_table(path: Path, columns: Sequence[str], rows: Rows) -> None:
+def write_table(path: Path, columns: Sequence[str], rows: Rows, separator: str = ",") -> None:
     """Write one row at a time, in the format that the path's ending names. Each row has a value for each column."""
-    changes = Counter[str]()
+    changes, write = Counter[str](), _WRITERS[path.suffix.lower()]
     with atomic_file(path) as file:
-        _WRITERS[path.suffix.lower()](file, columns, rows, changes)
-    for change, count in changes.items():
+        write(file, columns, rows, changes, *([separator] if write is _write_csv else []))
+    for change, count in (+changes).items():
         warn(f"{path}: {_CHANGES[change]}: {count:,}")
 
 
@@ -93,29 +104,31 @@ class SpooledRows:
             yield [*map(cells.get, range(len(self._places))), *last_cells]
 
 
-def _write_json_lines(file: IO[bytes], columns: Sequence[str], rows: Rows, _changes: Counter[str]) -> None:
+def _write_json_lines(file: IO[bytes], columns: Sequence[str], rows: Rows, changes: Counter[str]) -> None:
     for row in rows:
+        cells = [_plain(_unstyled(cell, changes)) for cell in row]
         # Half of a surrogate pair has no UTF-8 form, and Python's escape for it is also JSON's.
-        line = json.dumps(dict(zip(columns, map(_plain, row), strict=True)), ensure_ascii=False, default=str)
+        line = json.dumps(dict(zip(columns, cells, strict=True)), ensure_ascii=False, default=str)
         file.write(f"{line}\n".encode("utf-8", "backslashreplace"))
 
 
-def _write_csv(file: IO[bytes], columns: Sequence[str], rows: Rows, changes: Counter[str]) -> None:
+def _write_csv(file: IO[bytes], columns: Sequence[str], rows: Rows, changes: Counter[str], separator: str) -> None:
     def cell(value: Any) -> Any:
-        if not isinstance(value := _flat(value, changes), str):
+        is_number = isinstance(value, Styled) and not isinstance(value.value, str)
+        if not isinstance(value := _flat(_unstyled(value, changes, as_shown=True), changes), str):
             return value
         # Many readers take a NUL for the end of the text, and Python 3.10 cannot write one.
         if "\0" in value:
             changes["nul"] += 1
             value = value.replace("\0", r"\x00")
-        if _FORMULA.match(value):
+        if _FORMULA.match(value) and not (is_number and _SIGNED_AMOUNT.fullmatch(value)):
             changes["formula"] += 1
             value = f"'{value}"
         return value
 
     # Without the byte order mark, Excel reads the file in the system's own encoding.
     with io.TextIOWrapper(file, "utf-8-sig", newline="") as text:
-        writer = csv.writer(text)
+        writer = csv.writer(text, delimiter=separator)
         writer.writerow(map(cell, columns))
         writer.writerows(map(cell, row) for row in rows)
 
@@ -130,9 +143,8 @@ def _write_workbook(file: IO[bytes], columns: Sequence[str], rows: Rows, changes
         book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True})
         # The date is fixed, so that the same rows give the same bytes.
         book.set_properties({"created": datetime.datetime(2000, 1, 1)})
-        formats = {kind: book.add_format({"num_format": form}) for kind, form in _TIME_FORMATS.items()}
-        # In Excel's text format, a cell such as =1+1 stays text even after it is edited.
-        formats[str], heading = book.add_format({"num_format": "@"}), book.add_format({"bold": True})
+        styles = cache(lambda code: book.add_format({"num_format": code}) if code else None)
+        heading = book.add_format({"bold": True})
         for number, row in enumerate(rows):
             if (line := number % (_SHEET_ROWS - 1) + 1) == 1:
                 sheet = book.add_worksheet()
@@ -142,7 +154,8 @@ def _write_workbook(file: IO[bytes], columns: Sequence[str], rows: Rows, changes
                 for column, name in enumerate(columns):
                     _write_text(sheet, 0, column, _flat(name, changes), heading, changes)
             for column, value in enumerate(row):
-                _write_cell(sheet, line, column, _flat(value, changes), formats, changes)
+                write = _write_styled if isinstance(value, Styled) else _write_cell
+                write(sheet, line, column, value, styles, changes)
         try:
             book.close()
         except xlsxwriter.exceptions.FileCreateError as error:
@@ -158,19 +171,41 @@ def _close_archive(error: OSError) -> None:
                 archive.close()
 
 
-def _write_cell(
-    sheet: Any, line: int, column: int, value: Any, formats: Mapping[type, Any], changes: Counter[str]
-) -> None:
+def _write_styled(sheet: Any, line: int, column: int, cell: Styled, styles: Styles, changes: Counter[str]) -> None:
+    """Write a workbook's cell as it came. The value goes last, over the text that comes with a link."""
+    if cell.link:
+        # XlsxWriter refuses a link that Excel would. One to a place in the old workbook would lead nowhere.
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                changes["link"] += cell.link.startswith("#") or sheet.write_url(line, column, cell.link) != 0
+        except ValueError:
+            changes["link"] += 1
+    if cell.number is not None:
+        sheet.write_number(line, column, cell.excel_number, styles(cell.format))
+    elif cell.link and isinstance(cell.value, str):
+        _write_text(sheet, line, column, _flat(cell.value, changes), sheet.default_url_format, changes)
+    else:
+        changes["format"] += str(cell.shown()) != str(cell.value)
+        _write_cell(sheet, line, column, cell.value, styles, changes)
+
+
+def _write_cell(sheet: Any, line: int, column: int, value: Any, styles: Styles, changes: Counter[str]) -> None:
     """Numbers, dates and truth values keep their type, unless a workbook would change them. Those become text."""
+    if type(value) is CellError and value in _ERRORS:
+        sheet.write_formula(line, column, f"={value}", None, str(value))
+        return
+    value = _flat(_unstyled(value, changes), changes)
     kind = next((kind for kind in _TIME_FORMATS if isinstance(value, kind)), None)
     if isinstance(value, bool):
         sheet.write_boolean(line, column, value)
     elif isinstance(value, float) or (isinstance(value, int | Decimal) and _digits(value) <= _DIGITS):
         sheet.write_number(line, column, value)
     elif kind and not getattr(value, "tzinfo", None) and getattr(value, "year", _FIRST_YEAR) >= _FIRST_YEAR:
-        sheet.write_datetime(line, column, value, formats[kind])
+        sheet.write_datetime(line, column, value, styles(_TIME_FORMATS[kind]))
     elif text := "" if value is None else str(value):
-        _write_text(sheet, line, column, text, formats[str] if _FORMULA.match(text) else None, changes)
+        # In Excel's text format, a cell such as =1+1 stays text even after it is edited.
+        _write_text(sheet, line, column, text, styles("@") if _FORMULA.match(text) else None, changes)
 
 
 def _digits(number: int | Decimal) -> int:
@@ -184,6 +219,17 @@ def _write_text(sheet: Any, line: int, column: int, text: str, style: Any, chang
     if _CONTROL.search(text):
         changes["control"] += 1
     sheet.write_string(line, column, text, style)
+
+
+def _unstyled(cell: Any, changes: Counter[str], as_shown: bool = False) -> Any:
+    """Give a workbook's cell as its value or as it is shown, and count what that leaves out."""
+    if not isinstance(cell, Styled):
+        changes["unsaved"] += type(cell) is CellError and cell.startswith("=")
+        return cell
+    shown = cell.shown()
+    changes["link"] += bool(cell.link)
+    changes["shown" if as_shown else "format"] += str(shown) != str(cell.value)
+    return shown if as_shown else cell.value
 
 
 def _flat(value: Any, changes: Counter[str]) -> Any:
@@ -211,5 +257,5 @@ def _plain(value: Any) -> Any:
     return value
 
 
-_WRITERS = {".xlsx": _write_workbook, ".csv": _write_csv, ".jsonl": _write_json_lines}
+_WRITERS: dict[str, Callable[..., None]] = {".xlsx": _write_workbook, ".csv": _write_csv, ".jsonl": _write_json_lines}
 TABLE_ENDINGS = tuple(_WRITERS)

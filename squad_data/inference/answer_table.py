@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bridge.errors import warn
+from bridge.reading.records import own_columns
 
 from ..display.tables import SpooledRows, write_table
 from ..sources import Source
@@ -16,11 +17,14 @@ from ..sources import Source
 def write_answer_table(out: Path, source: Source, names: Sequence[str], cells: Iterable[Sequence[Any]]) -> None:
     """Read the source again for its rows. `cells` has a value under each of the `names` for each question, in order."""
     questions = (rows for examples in source.shards_with_rows() for rows in examples.rows)
+    separator = None
     with SpooledRows() as table:
         for rows, answer in zip(questions, cells, strict=True):
-            for row in rows:
-                table.add(row, answer)
-        write_table(out, [*table.columns, *_free_names(names, table.columns, source.name)], table.rows())
+            for row in map(own_columns, rows):
+                table.add(row, [None] * len(names) if row.is_skipped else answer)
+                separator = separator or row.separator
+        columns = [*table.columns, *_free_names(names, table.columns, source.name)]
+        write_table(out, columns, table.rows(), separator or ",")
 
 
 def _free_names(wanted: Sequence[str], own: Sequence[str], source: str) -> list[str]:

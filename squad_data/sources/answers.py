@@ -11,7 +11,8 @@ from typing import Any
 
 import msgspec
 
-from bridge.errors import argument, counted
+from bridge.errors import counted
+from bridge.reading.cells import CellError
 from bridge.reading.records import Malformed, shown
 
 from ..examples import GUESSED_SPELLING, NO_OFFSET, Gold
@@ -64,8 +65,11 @@ class AnswerReader:
 
     def read(self, question: Mapping[str, Any], context: str) -> tuple[int, list[GivenAnswer]]:
         """The question's `Gold` and its answers."""
-        answers = self.find(question, context)
         impossible = flag_of(question.get("is_impossible"))
+        if not impossible and type(question.get(answer_field(question))) is CellError:
+            self.notes["error_cell"] += 1
+            return Gold.UNLABELLED, []
+        answers = self.find(question, context)
         if impossible:
             if any(answer.text.strip() for answer in answers or ()):
                 self.notes["contradicted"] += 1
@@ -111,11 +115,10 @@ class AnswerReader:
             text = opened(question.get("answer_text", question.get("text")), context)
             if text is None or text == "":
                 # With an offset there was an answer, as when pandas has read the answer "None" as missing.
-                return [GivenAnswer("", offset) for offset in offsets_in(start) if offset >= 0]
+                with suppress(Malformed):
+                    return [GivenAnswer("", offset) for offset in offsets_in(start) if offset >= 0]
+                return []
             return self.any_shape(text, start, context)
-        if any(offset >= 0 for offset in offsets_in(start)):
-            choice = argument("columns", {"answer_text": "NAME"})
-            raise Malformed(f"there is an answer's start but no answer; name its field with {choice}")
         return None
 
     def _beside_empty_list(self, question: Mapping[str, Any], context: str) -> list[GivenAnswer]:

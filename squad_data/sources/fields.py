@@ -14,7 +14,7 @@ from bridge.reading.records import Malformed, WithRepeatedKeys, lookup
 from .values import opened, plain_key
 
 Names = Mapping[str, tuple[str, ...]]
-"""Each field with its spellings, as `plain_key` gives them. The earlier one wins where a record has several."""
+"""Each field with its spellings, as `plain_key` gives them. The first wins where a record has several."""
 
 _RECORD_NAMES: Names = {
     "context": ("context", "passage", "paragraph", "contexttext", "document"),
@@ -36,6 +36,7 @@ _ANSWER_NAMES: Names = {
     "end": ("end", "answerend"),
 }
 USER_FIELDS = tuple(field for field in _RECORD_NAMES if field != "text")
+_QUESTION_FIELDS = {*USER_FIELDS} - {"qas", "paragraphs", "data"}
 _ABSENT = object()
 
 
@@ -72,8 +73,10 @@ class Fields:
     def __init__(self, columns: Mapping[str, str], tools: Sequence[Naming]) -> None:
         check_fields(columns, USER_FIELDS)
         self.columns = dict(columns)
-        self.unseen = set(columns)
-        """The chosen columns that no record has had so far."""
+        self.unseen = {field for field, name in columns.items() if name}
+        """The chosen columns that no record has had so far. An empty name switches a field off."""
+        self.unread: list[str] = []
+        """The columns that `wanted` left out."""
         self._names = _joined(_RECORD_NAMES, *(tool.names for tool in tools))
         self._answer_names = _joined(_ANSWER_NAMES, *(tool.answer_names or {} for tool in tools))
         self._headers = {frozenset({"context", "qas"}), *(tool.header for tool in tools)}
@@ -97,7 +100,25 @@ class Fields:
         if any(tool.has_keys(every) for tool in self._tools):
             return every
         known = [key for key in every if self.field_of(key)]
-        return known if self.is_header(known) and not self.keeps_rows else every
+        if self.keeps_rows or not self.is_header(known):
+            return every
+        self.unread += [key for key in every if key not in known]
+        return known
+
+    def column_notes(self, keys: tuple[Any, ...]) -> list[str]:
+        """Give the notes that say which of a question's keys are read under another name, and which are not used."""
+        found = self.keys(keys)
+        read = {key: field for field, key in found.items() if field in _QUESTION_FIELDS}
+        if _text_is_answer(found):
+            read[found["text"]] = "answer_text"
+        elif {"answers", "answer_text"}.isdisjoint(found):
+            read.pop(found.get("answer_start"), None)
+        used = {*read, *(key.partition(".")[0] for key in read if type(key) is _Dotted)}
+        return [f"unused:{key}" for key in keys if key not in used] + [
+            f"read_as:{key} as {field}"
+            for key, field in read.items()
+            if field not in self.columns and plain_key(key) not in (plain_key(field), "answer")
+        ]
 
     def is_header(self, keys: Iterable[str]) -> bool:
         found = {field for key in keys for field in self.keys((key,))}
@@ -123,12 +144,18 @@ class Fields:
             if chosen is not None:
                 names = [plain_key(chosen), *(names if in_answer else ())]
             if name := next((name for name in names if name in spellings), None):
+                if name != usual[0] and chosen is None and not in_answer and field in USER_FIELDS:
+                    _only([spellings[other][0] for other in names if other in spellings], field, field)
                 keys_found = spellings[name][:1] if field in self._bookkeeping else spellings[name]
                 found[field] = _only(keys_found, chosen or field, field)
                 if name in taken:
                     self.unseen.discard(field)
             if chosen and plain_key(chosen) not in spellings and any(chosen.startswith(f"{key}.") for key in keys):
                 found[field] = _Dotted(chosen)
+        # A column called `document` or `paragraph` often holds a name or a number, with the context in `text`.
+        is_in_doubt = "context" not in self.columns and plain_key(found.get("context", "context")) != "context"
+        if is_in_doubt and "text" in found and not _text_is_answer(found):
+            _only([found["context"], found["text"]], "context", "context")
         # The column that the user points at is the answer, whatever else is called one.
         if "answer_text" in self.columns and "answers" not in self.columns and "answer_text" in found:
             found.pop("answers", None)
@@ -147,6 +174,10 @@ class Fields:
                 if not isinstance(value, list) or value:
                     self.unseen.discard(field)
         return found
+
+
+def _text_is_answer(found: Collection[str]) -> bool:
+    return "text" in found and "answer_start" in found and "answer_text" not in found and "answers" not in found
 
 
 def _joined(*tables: Names) -> Names:
@@ -177,4 +208,6 @@ def _only(keys: list[Any], exact: str, field: str) -> Any:
         return keys[0]
     if keys.count(exact) == 1:
         return exact
-    raise Malformed(f"both {keys[0]!r} and {keys[1]!r} could be the {field}; rename or remove one")
+    can_choose = field in USER_FIELDS and keys[0] != keys[1]
+    advice = f"choose with {argument('columns', {field: 'NAME'})}" if can_choose else "rename or remove one"
+    raise Malformed(f"both {keys[0]!r} and {keys[1]!r} could be the {field}; {advice}")

@@ -1,13 +1,18 @@
-"""Answers that may not be spans at all: markers for "no answer", yes and no, line numbers, or several that differ."""
+"""Answers that may not be spans at all: markers for "no answer", yes and no, line numbers, or several that differ.
+
+Contexts that are only the name of a file are found here too.
+"""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from functools import cache
 
 import numpy as np
 
+from bridge.errors import DataError, argument
 from bridge.ragged import Array, owners
 
 from ..examples import Examples, Gold, Question
@@ -21,6 +26,7 @@ _WORDS = (
     *("unknown", "none", "null", "n/a", "na", "-", "?"),
 )
 _NUMBERS = re.compile(r"\[?\d+(?:[,; ]+\d+)*\]?")
+_FILE_NAME = re.compile(r"(?i)(?:(?![.!?] ).){1,300}\.(?:txt|md|pdf|docx?|odt|rtf|html?)\s*")
 _DIGITS = re.compile(r"\d+")
 
 
@@ -46,6 +52,20 @@ def apply_marker(question: Question, marker: str, notes: Counter[str]) -> None:
     question.answer_texts = [texts[at] for at in kept]
     question.answer_starts = [question.answer_starts[at] for at in kept]
     question.textless = [new for new, old in enumerate(kept) if old in question.textless]
+
+
+def count_file_names(examples: Examples, part_names: Mapping[int, str]) -> int:
+    """Count the questions whose context is the name of a file, and refuse a part in which most are."""
+    is_name = np.array([len(text) < 320 and bool(_FILE_NAME.fullmatch(text)) for text in examples.contexts], bool)
+    named = is_name[examples.context_index]
+    for part in np.flatnonzero(2 * np.bincount(examples.parts, named) > np.bincount(examples.parts)).tolist():
+        first = examples.contexts[examples.context_index[named & (examples.parts == part)][0]]
+        raise DataError(
+            f"{part_names[part]}: the contexts are names of files, such as {first[:60]!r}, and not their text; "
+            f"give predict the files themselves with {argument('questions')}, or name the column that has the text "
+            f"with {argument('columns', {'context': 'NAME'})}"
+        )
+    return int(named.sum())
 
 
 def doubtful_answers(examples: Examples) -> Counter[str]:

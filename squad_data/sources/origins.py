@@ -7,12 +7,17 @@ together, usually one file's.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 
+from bridge.errors import DataError
 from bridge.reading.inputs import InputFile
 from bridge.reading.parts import FilePart
-from bridge.reading.records import Record
+from bridge.reading.records import Record, decoded
 
+from .dialects import task_of
 from .fields import Fields
 
 Records = Callable[[Fields], Iterator[Record]]
@@ -51,3 +56,28 @@ class Origin:
     @classmethod
     def in_memory(cls, name: str, records: Records, *, digest: str | None = None, rows: int | None = None) -> Origin:
         return cls(name, [Part(name, records)], digest=digest, rows=rows)
+
+
+def joined_exports(parts: Sequence[Part], fields: Fields) -> list[tuple[int, Part]]:
+    """Number the parts. Files that begin with the same task, as doccano saves one for each annotator, become one."""
+
+    def first_task(number: int) -> object:
+        if len(parts) > 1 and ".jsonl" in parts[number].name:
+            with suppress(DataError):
+                for _, _, record in decoded(parts[number].records(fields), fields):
+                    return task_of(record, fields) or number
+        return number
+
+    numbered = []
+    for _, numbers in groupby(range(len(parts)), first_task):
+        first, *others = numbers
+        own = parts[first : first + 1 + len(others)]
+        name, files = f"{own[0].name} and {len(others)} more", [file for part in own for file in part.files]
+        numbered.append((first, Part(name, partial(_records_of, own), files) if others else own[0]))
+    return numbered
+
+
+def _records_of(parts: Sequence[Part], fields: Fields) -> Iterator[Record]:
+    for part in parts:
+        for place, title, record in decoded(part.records(fields), fields):
+            yield f"{place} of {part.name}", title, record

@@ -16,12 +16,12 @@ from typing import Any
 
 from bridge.errors import DataError, argument, warn
 from bridge.reading import limits
-from bridge.reading.records import Malformed, RawRecords, Record, decoded, inside, own_columns, shown
+from bridge.reading.records import UNREAD, Malformed, OwnRow, RawRecords, Record, decoded, inside, own_columns, shown
 
 from ..examples import Gold, Question
 from ..settings import ReadOptions
-from .answers import EMPTY, AnswerReader
-from .dialects import DIALECTS, fields_for, translate
+from .answers import ANSWERS_READ, EMPTY, AnswerReader
+from .dialects import DIALECTS, by_task, fields_for, task_of, translate
 from .dialects.contract import Joined
 from .fast_path import PlainQuestions, plain_questions
 from .meaning import apply_marker
@@ -39,6 +39,8 @@ class Piece:
     is_whole: bool
     unseen: frozenset[str]
     """The user's columns that were not met while cutting, which alone sees the keys around the records."""
+    unread: Sequence[str] = ()
+    """The columns that were left out while cutting."""
 
 
 def read_questions(
@@ -82,7 +84,7 @@ def can_be_cut(first: Piece, options: ReadOptions) -> bool:
     with suppress(DataError):
         _, _, row = next(decoded(first.records, reader.fields), ("", "", None))
         found = set(map(reader.fields.field_of, row)) if isinstance(row, Mapping) else set()
-        if all(found.isdisjoint(dialect.bookkeeping) for dialect in DIALECTS):
+        if all(found.isdisjoint(dialect.bookkeeping) for dialect in DIALECTS) and not task_of(row, reader.fields):
             labelled = False
             for question in reader.questions():
                 if (labelled := labelled or question.gold > 0) and not reader.fields.unseen:
@@ -106,9 +108,13 @@ class _Reader:
         self.fields = fields_for(options.columns)
         if isinstance(part, Piece):
             self.fields.unseen &= part.unseen
+            self.fields.unread = list(part.unread)
         spans = cache(lambda: _spans_in(part, options) if looks_ahead else set[tuple[str, str]]())
         self.answers = AnswerReader(self.fields, notes, options.blank_answer, options.no_answer_text, spans)
         self.first_fault: str | None = None
+        self.described: set[tuple[Any, ...]] = set()
+        self.skipped_rows: list[OwnRow] = []
+        self.last_rows: list[Mapping[str, Any]] = []
         self.is_cut = isinstance(part, Piece) and not part.is_whole
 
     def questions(self) -> Iterator[Question]:
@@ -118,17 +124,22 @@ class _Reader:
             if self.is_cut:
                 # Dialects decide by the first record whether to join rows, and `can_be_cut` found that they do not.
                 records = chain([("", "", PlainQuestions())], records)
+            records = by_task(records, self.fields)
             for dialect in DIALECTS:
                 records = dialect.regroup(records, self.fields)
             for place, title, record in records:
                 for question in (
                     record if type(record) is PlainQuestions else self._record(place, title, record, depth=0)
                 ):
+                    if not any_read:
+                        self.notes.update(f"unused:{name}" for name in self.fields.unread)
                     any_read = True
                     yield question
         except Malformed as fault:
             # From the reader itself: the names of a table's columns are at fault, not one record.
             raise DataError(f"{self.part.name}: {fault}") from None
+        # A shard is closed only when a further question comes, so its last one can still take these.
+        self.last_rows += self.skipped_rows
         if self.is_cut:
             return
         if not any_read and self.first_fault:
@@ -168,33 +179,49 @@ class _Reader:
                         yield from self._record(inside(place, f"{field}[{number}]"), title, child, depth + 1)
             else:
                 question = self._question(title, self._text("context", found, record), record, found)
-                if self.fields.keeps_rows:
-                    question.rows = [*map(own_columns, record.rows if isinstance(record, Joined) else [record])]
-                yield question
+                self._describe(record, found)
+                yield self._with_rows(question, _rows_of(record)) if self.fields.keeps_rows else question
         except Malformed as fault:
-            self._refuse(place, fault)
+            self._refuse(place, fault, _rows_of(record))
 
     def _paragraph(self, place: str, title: str, record: Any, found: dict[str, Any]) -> Iterator[Question]:
         entries = _children(found["qas"], "qas")
+
+        def rows(entries: list[Any]) -> Iterator[OwnRow]:
+            own_title = "" if "title" in found else title
+            return (self._nested_row(own_title, record, row) for entry in entries for row in _rows_of(entry))
+
         try:
             context = self._text("context", found, record) if entries else ""
         except Malformed as fault:
-            self._refuse(place, fault, count=len(entries))
+            self._refuse(place, fault, rows(entries), count=len(entries))
             return
         for number, entry in enumerate(entries):
             try:
-                question = self._question(title, context, entry, self._fields(entry, context=context))
-                if self.fields.keeps_rows:
-                    question.rows = [self._nested_row("" if "title" in found else title, record, entry)]
-                yield question
+                question = self._question(title, context, entry, own := self._fields(entry, context=context))
+                if question.gold == Gold.UNLABELLED:
+                    self._describe(entry, own)
+                yield self._with_rows(question, rows([entry])) if self.fields.keeps_rows else question
             except Malformed as fault:
-                self._refuse(inside(place, f"qas[{number}]"), fault)
+                self._refuse(inside(place, f"qas[{number}]"), fault, rows([entry]))
 
-    def _nested_row(self, title: str, paragraph: Mapping[str, Any], entry: Mapping[str, Any]) -> dict[str, Any]:
+    def _describe(self, record: Mapping[Any, Any], found: Mapping[str, Any]) -> None:
+        """Note how the columns are read, unless a dialect read them: it counts what it leaves out in its own terms."""
+        if ANSWERS_READ not in found and (keys := tuple(record)) not in self.described:
+            self.described.add(keys)
+            self.notes.update(self.fields.column_notes(keys))
+
+    def _with_rows(self, question: Question, rows: Iterable[OwnRow]) -> Question:
+        """Give a question its own rows, after those that were skipped since the last one."""
+        question.rows = self.last_rows = [*self.skipped_rows, *rows]
+        self.skipped_rows = []
+        return question
+
+    def _nested_row(self, title: str, paragraph: Mapping[str, Any], entry: Mapping[str, Any]) -> OwnRow:
         """Give a question of a paragraph as one flat row, after its article's title and the paragraph's own fields."""
         outer = ({"title": title} if title else {}) | own_columns(paragraph)
         kept = (name for name in outer if self.fields.field_of(name) != "qas")
-        return {f"paragraph_{name}" if name in entry else name: outer[name] for name in kept} | own_columns(entry)
+        return OwnRow({f"paragraph_{name}" if name in entry else name: outer[name] for name in kept}, **entry)
 
     def _question(self, title: str, context: str, record: Any, found: dict[str, Any]) -> Question:
         text = self._text("question", found, record)
@@ -228,12 +255,21 @@ class _Reader:
             self.notes["printed_list"] += 1
         return text
 
-    def _refuse(self, place: str, fault: Malformed, count: int = 1) -> None:
+    def _refuse(self, place: str, fault: Malformed, rows: Iterable[OwnRow], count: int = 1) -> None:
         message = f"{self.part.name}: {place}: {fault}" if place else f"{self.part.name}: {fault}"
         if self.options.on_error == "raise":
             raise DataError(f"{message} ({argument('on_error', 'skip')} leaves such records out)") from None
         self.first_fault = self.first_fault or message
         self.notes["skipped"] += count
+        # A sample draws questions, and these rows are none.
+        for row in rows if self.fields.keeps_rows and not self.options.sample else ():
+            row.is_skipped = True
+            self.skipped_rows.append(row)
+
+
+def _rows_of(record: Any) -> Iterator[OwnRow]:
+    for row in record.rows if isinstance(record, Joined | Malformed) else [record]:
+        yield own_columns(row if isinstance(row, Mapping) else {UNREAD: row})
 
 
 def _children(value: Any, field: str) -> list[Any]:

@@ -21,7 +21,7 @@ from bridge.reading.records import RawRecords, Record
 from ..examples import Examples, Question
 from ..settings import ReadOptions
 from .dialects import DIALECTS, fields_for
-from .meaning import doubtful_answers
+from .meaning import count_file_names, doubtful_answers
 from .origins import Part
 from .questions import Piece, can_be_cut, read_questions
 
@@ -59,8 +59,14 @@ def read_shards(
 ) -> Iterator[Examples]:
     """Read numbered parts into shards of about `most` characters. With no question, one empty shard has the notes."""
     notes: Counter[str] = Counter()
-    questions: Iterator[Question]
-    questions = (one for number, part in parts for one in read_questions(part, number, options, notes, keep_rows))
+    names: dict[int, str] = {}
+
+    def every_question() -> Iterator[Question]:
+        for number, part in parts:
+            names[number] = part.name
+            yield from read_questions(part, number, options, notes, keep_rows)
+
+    questions = every_question()
     if options.sample or options.limit:
         questions = _selected(questions, options, notes)
     rows: list[Question] = []
@@ -72,6 +78,7 @@ def read_shards(
     def close() -> Examples:
         shard = Examples.of(rows, list(contexts), context_index)
         notes.update(made_up_ids=shard.ids.count(""))
+        notes["file_names"] += count_file_names(shard, names)
         for dialect in DIALECTS:
             notes.update(dialect.mend(shard))
         shard = replace(shard, notes=dict(notes + doubtful_answers(shard)))
@@ -148,7 +155,7 @@ def _pieces(part: Part, options: ReadOptions) -> Iterator[Piece]:
     size, is_whole = 0, True
 
     def piece(is_whole: bool) -> Piece:
-        return Piece(part.name, records, size, is_whole, frozenset(fields.unseen))
+        return Piece(part.name, records, size, is_whole, frozenset(fields.unseen), fields.unread)
 
     try:
         for record in part.records(fields):

@@ -16,12 +16,13 @@ from bridge.reading.inputs import unchanged
 from bridge.storage.checksums import fingerprint_of
 
 from ..examples import Examples, Gold
-from ..notes import phrased
+from ..notes import COLUMN_NOTES, phrased
 from ..settings import ReadOptions
 from . import sharding
-from .origins import Origin, Part
+from .dialects import fields_for
+from .origins import Origin, Part, joined_exports
 
-READER_VERSION = 6
+READER_VERSION = 7
 """Raise it whenever the same input would give other examples, so that cached features are not reused."""
 
 _KILOBYTE = 1000
@@ -50,6 +51,11 @@ class Source:
         self.file_names = [part.name for part in self._parts]
         names = [origin.name for origin in origins]
         self.name = ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1:,} more"
+
+    @cached_property
+    def _numbered_parts(self) -> list[tuple[int, Part]]:
+        """The parts as they are read, each with its place in `file_names`."""
+        return joined_exports(self._parts, fields_for(self._options.columns))
 
     def __repr__(self) -> str:
         return f"Source({self.name!r})"
@@ -94,7 +100,7 @@ class Source:
     def shards_with_rows(self) -> Iterator[Examples]:
         """The same questions, each with the source's own rows, for a caller that writes those back."""
         with unchanged((file for origin in self._origins for file in origin.files), finished=True):
-            parts = enumerate(self._parts)
+            parts = self._numbered_parts
             shards = sharding.read_shards(parts, self._options, sharding.SHARD_CHARACTERS, keep_rows=True)
             yield from _with_ids(filter(len, shards))
 
@@ -124,7 +130,13 @@ class Source:
         if not files:
             raise DataError(f"{self.name} holds no questions")
         self.file_counts = [FileCount(name, files[at]) for at, name in enumerate(self.file_names[: max(files) + 1])]
-        self.note_counts = notes + Counter(left_unlabelled=unlabelled if unlabelled < files.total() else 0)
+        has_labels = unlabelled < files.total()
+        self.note_counts = Counter(left_unlabelled=unlabelled) if has_labels and unlabelled else Counter()
+        for key, count in (+notes).items():
+            code, _, column = key.partition(":")
+            key = f"unused_no_labels:{column}" if code == "unused" and not has_labels else key
+            # Every piece of a file notes its columns.
+            self.note_counts[key] = 1 if code in COLUMN_NOTES else count
 
     def jobs(self) -> Iterator[tuple[sharding.Job, int]]:
         """The source as jobs for workers, each with its amount of the `extent`."""
@@ -133,7 +145,7 @@ class Source:
 
         def parts() -> Iterator[tuple[int, Part]]:
             nonlocal bytes_before, current
-            for number, current in enumerate(self._parts):
+            for number, current in self._numbered_parts:
                 yield number, current
                 bytes_before += current.size
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from bridge.reading import limits
+from bridge.reading.cells import CellError
 from bridge.reading.records import Malformed, from_pairs, shown
 
 from ..examples import NO_OFFSET
@@ -41,7 +42,9 @@ _NOISE = re.compile(r"[\W_]+")
 
 LIST_OPENINGS = ("['", '["', "[b'")
 
-_STRUCTURED = re.compile(r"""\s*(?:\[\s*(?:\[\s*)?(?:[\]{]|b?['"])|\{\s*['"}]|array\()""")
+_STRUCTURED = re.compile(
+    r"""\s*(?:\[\s*(?:\[\s*)?(?:[\]{]|b?['"])|\{\s*['"}]|array\(|(?:\[\s*)?[\[(]\s*\d+\s*,\s*['"]|\[\s*\(['"])"""
+)
 _TOKEN = re.compile(
     r"""(?P<skip>[\s,:]+|dtype=(?:'[^']*'|\w+))
       | (?P<text>b?'[^'\\]*(?:\\.[^'\\]*)*'|b?"[^"\\]*(?:\\.[^"\\]*)*")
@@ -112,7 +115,7 @@ def offset_of(value: Any) -> int:
     if isinstance(value, str):
         if value.isdecimal() and len(value) < 10:
             return int(value)
-        if value.strip().casefold() in _NOTHING:
+        if value.strip().casefold() in _NOTHING or type(value) is CellError:
             return NO_OFFSET
         if whole := _WHOLE.fullmatch(value.strip().replace("\N{MINUS SIGN}", "-")):
             value = int(re.sub(r"[^-\d]", "", whole[1]))

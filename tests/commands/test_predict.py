@@ -116,6 +116,7 @@ def test_each_row_keeps_its_place_its_cells_and_its_answer(
     chosen = open_source(good, ReadOptions(limit=limit, sample=sample, seed=1)).shards()
     asked = {text for shard in chosen for text in shard.questions}
     expected, found = [row for row in good if row["question"] in asked], load(folder / f"out{ending}")
+    found = [row for row in found if row["question"]]  # test_answer_table.py looks at the skipped rows.
     own = list(dict.fromkeys(name for row in expected for name in row))
     suffix = "_2" * ("prediction" in own)
     assert list(found[0]) == [*own, *(name + suffix for name in NEW)]

@@ -43,4 +43,4 @@ def test_a_cache_stores_codes_and_one_that_has_phrases_still_opens(tmp_path):
 
 
 def test_a_cache_key_changes_only_on_purpose():
-    assert open_source(RECORDS).fingerprint == "d22c96f7688acabea99e3515f64a57b73ac51c46b6ee741d02866795170d199c"
+    assert open_source(RECORDS).fingerprint == "f4189245e85e706b5ea68eb560d67b27beb2b5009335b8c83b1133f2813c267f"

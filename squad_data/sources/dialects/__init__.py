@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from typing import Any
+
+from bridge.reading.records import Malformed, Record
 
 from ..answers import ANSWERS_READ, AnswerReader, answer_field
 from ..fields import Fields
 from ..values import opened, plain
 from . import argilla, doccano, drop, haystack, label_studio, mrqa, natural_questions, prodigy, span_pairs
-from .contract import Dialect
+from .contract import Dialect, Joined
 
 DIALECTS = tuple(
     module.DIALECT
@@ -24,6 +28,32 @@ _OWN_FIELDS = {field for dialect in DIALECTS for field in dialect.names} - {"tex
 def fields_for(columns: Mapping[str, str]) -> Fields:
     """The names that a reader knows: the usual ones, every dialect's, and the user's `columns`."""
     return Fields(columns, DIALECTS)
+
+
+def task_of(record: Any, fields: Fields) -> str | None:
+    """Tell which task a record belongs to, if it is from a tool that may save several records for one."""
+    if isinstance(record, Mapping):
+        with suppress(Malformed):
+            return next(filter(None, (dialect.task(record, fields) for dialect in DIALECTS)), None)
+    return None
+
+
+def by_task(records: Iterator[Record], fields: Fields) -> Iterator[Record]:
+    """Join the records of each task, if the first record is a task's. They may lie far apart, so all are held."""
+    if (first := next(records, None)) is None:
+        return
+    records = chain([first], records)
+    if not task_of(first[2], fields):
+        yield from records
+        return
+    tasks: dict[object, list[Record]] = {}
+    for place, title, row in records:
+        # Prodigy's tokens take many times the memory of the rest.
+        if type(row) is dict and "tokens" in row and not fields.keeps_rows:
+            row = row | {"tokens": None}
+        tasks.setdefault(task_of(row, fields) or len(tasks), []).append((place, title, row))
+    for (place, title, row), *others in tasks.values():
+        yield place, title, Joined(row, [row, *(other for _, _, other in others)]) if others else row
 
 
 @lru_cache(1024)

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import html
 import re
-from collections.abc import Iterator, Mapping
-from itertools import chain, groupby
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from bridge.errors import argument
@@ -19,8 +19,8 @@ from ...examples import NO_OFFSET
 from ..answers import ANSWERS_READ, AnswerReader, GivenAnswer, character_span, refuse_location
 from ..fields import Fields
 from ..values import is_structured, listed, offset_of, opened, parse_cell, plain, plain_key, text_of
-from .contract import Dialect, Joined
-from .marks import ANSWER_FIELDS, Mark, is_chosen, names_answers, read_marks, user_named_answers
+from .contract import Dialect, Joined, rows_of
+from .marks import ANSWER_FIELDS, Mark, has_no_answer, is_chosen, names_answers, read_marks, user_named_answers
 
 _SHORT_FORM_FIELDS = {"annotation_id", "annotator"}
 
@@ -55,10 +55,15 @@ def _translate(found: dict[str, Any], reader: AnswerReader) -> None:
         return
     refuse_location(context)
     task = _Task(data if isinstance(data, Mapping) else {}, found["question"], context, reader.fields)
+    standing = _standing(opened(found["annotations"]), reader)
     annotations = [
         [mark for result in listed(annotation["result"]) for mark in task.marks(object_of(result, "a result"))]
-        for annotation in _standing(opened(found["annotations"]), reader)
+        for annotation in standing
     ]
+    truth = annotations[: sum(bool(plain(annotation.get("ground_truth"))) for annotation in standing)]
+    if truth and all(has_no_answer(marks, reader) for marks in truth):
+        reader.notes["overruled"] += sum(not has_no_answer(marks, reader) for marks in annotations)
+        annotations = truth
     reader.notes.update(f"other_question:{task.names[key]}" for key in sorted(task.unread))
     read_marks(found, annotations, reader, _answers)
 
@@ -213,21 +218,19 @@ def _as_tasks(records: Iterator[Record], fields: Fields) -> Iterator[Record]:
     return records
 
 
-def _tasks(records: Iterator[Record], fields: Fields) -> Iterator[Record]:
-    def task_of(record: Record) -> object:
-        _, _, row = record
-        if not _is_short_form(row, fields) or _has_own_labels(row, fields):
-            return object()
-        return [str(value) for key, value in row.items() if fields.field_of(key) in _TASK_FIELDS]
+def _task_of(row: Mapping[str, Any], fields: Fields) -> str | None:
+    if not _is_short_form(row, fields) or _has_own_labels(row, fields):
+        return None
+    return str([str(value) for key, value in row.items() if fields.field_of(key) in _TASK_FIELDS])
 
-    for _, group in groupby(records, task_of):
-        (place, title, record), *others = group
+
+def _tasks(records: Iterator[Record], fields: Fields) -> Iterator[Record]:
+    for place, title, record in records:
         if _is_short_form(record, fields):
             try:
-                rows = [record, *(row for _, _, row in others)]
-                record = _flat(record, fields) if _has_own_labels(record, fields) else _task(rows, fields)
+                record = _flat(record, fields) if _has_own_labels(record, fields) else _task(rows_of(record), fields)
             except Malformed as fault:
-                record = fault
+                record = Malformed(str(fault), *rows_of(record))
         yield place, title, record
 
 
@@ -245,7 +248,7 @@ def _flat(row: Mapping[str, Any], fields: Fields) -> Mapping[str, Any]:
     return row
 
 
-def _task(rows: list[Mapping[str, Any]], fields: Fields) -> dict[str, Any]:
+def _task(rows: Sequence[Mapping[str, Any]], fields: Fields) -> dict[str, Any]:
     # A task that nobody has annotated has a row too, with no annotation's id.
     annotated = [row for row in rows if plain(fields.of(row)["annotation_id"]) is not None]
     return Joined({"data": rows[0], "annotations": [{"result": [*_results(row, fields)]} for row in annotated]}, rows)
@@ -284,6 +287,7 @@ def _is_mark(value: Any) -> bool:
 DIALECT = Dialect(
     _NAMES,
     translate=_translate,
+    task=_task_of,
     regroup=_as_tasks,
     header=frozenset({"question", "text", *_SHORT_FORM_FIELDS}),
     bookkeeping={"lead_time", *_SHORT_FORM_FIELDS},

@@ -121,6 +121,11 @@ def read_beside_own(
     read_marks(found, annotations, reader)
 
 
+def has_no_answer(annotation: Sequence[Mark], reader: AnswerReader) -> bool:
+    """Whether an annotator marked nothing, or chose "no answer"."""
+    return not annotation or any(_says_no_answer(mark, reader) for mark in annotation)
+
+
 def _count_without_choices(marks: Iterable[Mark]) -> int:
     return sum(mark.kind != "choice" for mark in marks)
 

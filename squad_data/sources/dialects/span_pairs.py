@@ -1,4 +1,4 @@
-"""Offsets given as `(start, end)`, as SubjQA and many spreadsheets have them."""
+"""Offsets given as `(start, end)`, as SubjQA and many spreadsheets have them, and answers as `(start, text)`."""
 
 from __future__ import annotations
 
@@ -13,12 +13,26 @@ def _translate(found: dict[str, Any], reader: AnswerReader) -> None:
     field = answer_field(found)
     value = found.get(field)
     items = [] if isinstance(value, str) and not value else listed(value)
-    if "answer_start" in found:
+    if items and None not in (pairs := [_pair(item) for item in items]):
+        found[field] = pairs
+        return
+    # A lone pair could also be two answers, one of them a number.
+    if (pair := _pair(items)) and str(found.get("context")).startswith(pair["text"], pair["answer_start"]):
+        found[field] = [pair]
+        return
+    if "answer_start" in found and field in found:
         found["answer_start"] = _starts(found["answer_start"], len(items))
     if isinstance(value, dict):
         found[field] = _object(value, reader)
     elif items and isinstance(items[0], dict):
         found[field] = [_object(item, reader) if isinstance(item, dict) else item for item in items]
+
+
+def _pair(item: Any) -> dict[str, Any] | None:
+    match listed(item):
+        case [int(start), str(text)] | [str(text), int(start)]:
+            return {"text": text, "answer_start": start}
+    return None
 
 
 def _object(item: dict[str, Any], reader: AnswerReader) -> dict[str, Any]:

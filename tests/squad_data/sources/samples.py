@@ -7,12 +7,13 @@ import io
 import json
 import lzma
 import zipfile
-from collections import namedtuple
+from collections import Counter, namedtuple
 from itertools import groupby
 
 import pytest
 
 from squad_data.examples import Gold
+from squad_data.notes import COLUMN_NOTES
 from squad_data.settings import ReadOptions
 from squad_data.sources import open_source
 
@@ -53,10 +54,10 @@ def read(source, **options):
 
 
 def notes(source, **options):
-    """Give the counts by code."""
+    """Give the counts by code, without those about columns."""
     source = open_source(source, ReadOptions(**options))
     list(source.shards())
-    return source.note_counts
+    return Counter({key: count for key, count in source.note_counts.items() if not key.startswith(COLUMN_NOTES)})
 
 
 def saved(folder, content, name="data"):

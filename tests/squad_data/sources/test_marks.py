@@ -1,7 +1,7 @@
 """What a person rejected, discarded or marked as something else is never gold, and never means "no answer"."""
 
 import json
-from itertools import product
+from itertools import count, product
 
 import pytest
 
@@ -10,11 +10,13 @@ from squad_data.examples import Gold
 from squad_data.sources import sharding
 from tests.squad_data.sources.samples import frame, lines, notes, read, saved, table
 from tests.squad_data.sources.test_tools import short_rows, short_table
+from tests.squad_data.sources.test_workbooks import archive
 
 TEXT = "The mill in Tilden opened in 1874. Mara Voss bought it in 1902."
 ASKED = {"text": TEXT, "question": "When did the mill open?"}
 YEAR, BUYER, SENTENCE = ("1874", 29), ("Mara Voss", 35), (TEXT[:34], 0)
 NONE, UNLABELLED = Gold.UNANSWERABLE, Gold.UNLABELLED
+TASKS = count()
 
 
 def gold(source, **options):
@@ -45,16 +47,16 @@ def tasks(*results, **data):
 
 
 def prodigy(spans, verdict="accept", **more):
-    return ASKED | {"spans": spans, "answer": verdict, "_input_hash": 1, "_task_hash": 2} | more
+    return ASKED | {"spans": spans, "answer": verdict, "_input_hash": 1, "_task_hash": next(TASKS)} | more
 
 
 def doccano(spans):
-    return {"id": 1, **ASKED, "label": [list(one.values()) for one in spans]}
+    return {"id": next(TASKS), **ASKED, "label": [list(one.values()) for one in spans]}
 
 
 def doccano_with_relations(spans):
     entities = [{"label": one["label"], "start_offset": one["start"], "end_offset": one["end"]} for one in spans]
-    return {"id": 1, **ASKED, "entities": entities, "relations": []}
+    return {"id": next(TASKS), **ASKED, "entities": entities, "relations": []}
 
 
 def argilla(*responses, name="marks"):
@@ -106,7 +108,7 @@ def test_labels_that_do_not_say_which_is_the_answer(tool):
 
 def test_the_labels_of_the_whole_file_decide_even_where_it_is_large(tmp_path, monkeypatch):
     monkeypatch.setattr(sharding, "SHARD_CHARACTERS", 500)
-    path = saved(tmp_path, lines([prodigy([span(YEAR)])] + [prodigy([span(BUYER, "Person")])] * 2000))
+    path = saved(tmp_path, lines([prodigy([span(YEAR)])] + [prodigy([span(BUYER, "Person")]) for _ in range(2000)]))
     assert gold(path) == [[YEAR]] + [UNLABELLED] * 2000
 
 
@@ -173,7 +175,7 @@ def test_prodigys_verdicts(columns):
 
 def test_prodigy_as_a_check_of_imported_or_typed_answers():
     for field, columns in ("answer_text", {}), ("user_input", {"answer_text": "user_input"}):
-        given = [ASKED | {field: "1874", "answer": verdict, "_task_hash": 1} for verdict in ("accept", "reject")]
+        given = [ASKED | {field: "1874", "answer": verdict, "_task_hash": verdict} for verdict in ("accept", "reject")]
         assert gold(given, columns=columns) == [[("1874", -1)], UNLABELLED]
 
 
@@ -273,3 +275,51 @@ def test_ordinary_data_is_not_taken_for_a_tools():
 def test_the_shared_cases(name, expected, note, shared):
     assert gold(shared / "cases" / name) == expected
     assert note is None or notes(shared / "cases" / name)[note]
+
+
+@pytest.mark.parametrize("truth", [[], [choice("No answer")]])
+def test_a_ground_truth_of_no_answer_stands_against_other_annotators(truth):
+    given = tasks([result(YEAR)], [result(BUYER)], [result(BUYER)])
+    given[1]["annotations"].append({"result": truth, "ground_truth": True})
+    given[2]["annotations"].append({"result": truth})
+    assert (gold(given), notes(given)["overruled"]) == ([[YEAR], NONE, [BUYER]], 1)
+
+
+@pytest.mark.parametrize("shard_characters", [100, 2_000_000])
+@pytest.mark.parametrize("text", ["text", "data"])
+def test_doccanos_file_for_each_member_gives_each_document_once(tmp_path, monkeypatch, text, shard_characters):
+    monkeypatch.setattr(sharding, "SHARD_CHARACTERS", shard_characters)
+    marked = {"admin": [[], [], []], "ann": [[YEAR], [], []], "bob": [[SENTENCE], [BUYER], []]}
+    files = {
+        f"{member}.jsonl": lines(
+            {"id": at, text: TEXT, "question": "When?", "label": [list(span(one).values()) for one in answers]}
+            for at, answers in enumerate(own)
+        )
+        for member, own in marked.items()
+    }
+    path = saved(tmp_path, archive(files))
+    for source in path, [saved(tmp_path, content, name) for name, content in files.items()]:
+        assert gold(source) == [[YEAR, SENTENCE], [BUYER], NONE]
+    assert gold(path, columns={"context": text})[:2] == [[YEAR, SENTENCE], [BUYER]]
+    assert notes(path) == {"same_task": 6, "taken_as_unanswerable": 1}
+
+
+def test_a_batch_that_nobody_has_marked_is_not_joined_to_another(tmp_path):
+    paths = [saved(tmp_path, lines([doccano(spans)]), f"{at}.jsonl") for at, spans in enumerate([[span(YEAR)], []])]
+    assert gold(paths) == [[YEAR], UNLABELLED]
+
+
+def test_prodigys_sessions_give_each_task_once_and_a_shared_hash_joins_no_other_question():
+    first = [prodigy([span(YEAR)], _task_hash=1), prodigy([span(YEAR)], "reject", _task_hash=1, question="Who?")]
+    second = [prodigy([span(BUYER)], _task_hash=1, question="Who?"), prodigy([span(SENTENCE)], _task_hash=1)]
+    assert gold(first + second) == [[YEAR, SENTENCE], [BUYER]]
+    assert (notes(first + second)["same_task"], notes(first + second)["turned_down"]) == (2, 1)
+
+
+def test_label_studios_rows_of_one_task_need_not_be_neighbours():
+    row = ASKED | {"annotation_id": 1, "annotator": 1}
+    marked = [(1, YEAR), (2, BUYER), (1, SENTENCE)]
+    assert gold([row | {"id": at, "label": [result(one)["value"]]} for at, one in marked]) == [
+        [YEAR, SENTENCE],
+        [BUYER],
+    ]

@@ -1,0 +1,158 @@
+"""What calamine does not tell about a workbook's cells: which hold an error, and how the others are shown.
+
+It gives an error, and a formula with no saved value, as an empty cell, and it gives no number formats or links. Those
+two matter only to a caller that writes the rows back, and are read only if `styled` is true.
+"""
+
+from __future__ import annotations
+
+import datetime
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import IO, Any
+from xml.etree import ElementTree
+from zipfile import ZipFile
+
+from .sheet_layout import ODS_TABLE, ODS_VALUE, Cell, ods_cells, sheet_parts, xlsb_cells
+
+_XLSX_FORMULA_OR_ERROR = b"<f>", b"<f ", b":f>", b' t="e"'
+_LINK_FORMULA = re.compile(r'HYPERLINK\("([^"]+)"\s*[,)]')
+_XLSB_ERRORS = 3, 11
+_ODS_ERROR = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
+# Excel shows these two built-in formats in the order that the reader's country has for dates.
+_LOCAL_DATES = 14, 22
+_DAYS_TO_1904 = 1462
+
+
+class CellError(str):
+    """An error such as #N/A, or a formula whose value was never saved, which begins with `=`."""
+
+
+@dataclass
+class Styled:
+    """A cell with what the sheet shows of it. `workbooks.py` fills in the value."""
+
+    value: Any = None
+    number: float | None = None
+    """As it is stored, which for a date or a time is in days."""
+    format: str | int | None = None
+    """Excel's format code, or the number of a built-in one."""
+    from_1904: bool = False
+    text: str | None = None
+    """OpenDocument saves the text that is shown, in place of a format code."""
+    link: str | None = None
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+    @property
+    def excel_number(self) -> float | None:
+        is_moved = self.from_1904 and isinstance(self.value, datetime.date)
+        return self.number + _DAYS_TO_1904 if self.number is not None and is_moved else self.number
+
+    def shown(self) -> Any:
+        """Give the text that the sheet shows, or the value where that is not known."""
+        from xlfmt import format_value
+        from xlrd.formatting import std_format_strings
+
+        code = None if self.format in _LOCAL_DATES else std_format_strings.get(self.format, self.format)
+        if self.number is not None and isinstance(code, str) and code.lower() != "general":
+            return format_value(self.excel_number, code).strip() or self.value
+        return self.text or self.value
+
+
+Found = Iterator[tuple[Cell, CellError | Styled]]
+
+
+def special_cells(file: IO[bytes], sheet: str, styled: bool) -> Found:
+    file.seek(0)
+    if file.read(2) != b"PK":
+        return _of_xls(file, sheet, styled)
+    archive = ZipFile(file)
+    if "content.xml" in archive.namelist():
+        return _of_ods(archive, sheet, styled)
+    part = sheet_parts(archive)[sheet]
+    return _of_xlsb(archive.read(part)) if part.endswith(".bin") else _of_xlsx(archive, part, styled)
+
+
+def _of_xlsx(archive: ZipFile, part: str, styled: bool) -> Found:
+    data = archive.read(part)
+    if not styled and not any(sign in data for sign in _XLSX_FORMULA_OR_ERROR):
+        return
+    from xlsxwriter.utility import xl_cell_to_rowcol as place
+
+    def elements(member: str, path: str) -> list[ElementTree.Element]:
+        return ElementTree.fromstring(archive.read(member)).findall(path) if member in archive.namelist() else []
+
+    codes = {one.get("numFmtId"): one.get("formatCode") for one in elements("xl/styles.xml", "{*}numFmts/*")}
+    ids = [one.get("numFmtId", "0") for one in elements("xl/styles.xml", "{*}cellXfs/*")]
+    formats = {str(style): codes.get(key) or int(key) for style, key in enumerate(ids)}
+    from_1904 = any(one.get("date1904") in ("1", "true") for one in elements("xl/workbook.xml", "{*}workbookPr"))
+    links = {one.get("Id"): one.get("Target") for one in elements("/_rels/".join(part.rsplit("/", 1)) + ".rels", "*")}
+    row = -1
+    for _, element in ElementTree.iterparse(io.BytesIO(data)):
+        space, _, tag = element.tag.rpartition("}")
+        if tag == "row":
+            row, column = int(element.get("r", row + 2)) - 1, -1
+            for cell in element:
+                column = place(name)[1] if (name := cell.get("r")) else column + 1
+                kind, stored, formula = cell.get("t", "n"), cell.findtext(space + "}v"), cell.findtext(space + "}f")
+                # Only a formula that gives text can have an empty value.
+                if kind == "e" or (formula is not None and not stored and (kind != "str" or stored is None)):
+                    yield (row, column), CellError(stored or f"={formula or ''}")
+                elif styled and formula and (link := _LINK_FORMULA.match(formula)):
+                    yield (row, column), Styled(link=link[1])
+                elif styled and kind == "n" and stored:
+                    yield (row, column), Styled(None, float(stored), formats.get(cell.get("s", "0")), from_1904)
+            element.clear()
+        elif tag == "hyperlink" and styled:
+            address = next((links.get(value) for key, value in element.items() if key.endswith("}id")), "")
+            target = f"{address}#{element.get('location', '')}".removesuffix("#")
+            first, _, last = element.attrib["ref"].partition(":")
+            (top, left), (bottom, right) = place(first), place(last or first)
+            for at in product(range(top, min(bottom, row) + 1), range(left, right + 1)):
+                yield at, Styled(link=target)
+
+
+def _of_xlsb(data: bytes) -> Found:
+    from xlrd import error_text_from_code
+
+    for at, kind, body in xlsb_cells(data):
+        if kind in _XLSB_ERRORS:
+            yield at, CellError(error_text_from_code.get(body[8], "#N/A"))
+
+
+def _of_xls(file: IO[bytes], name: str, styled: bool) -> Found:
+    import xlrd
+
+    file.seek(0)
+    book = xlrd.open_workbook(file_contents=file.read(), formatting_info=styled, on_demand=True, logfile=io.StringIO())
+    sheet = book.sheet_by_name(name)
+    for at in product(range(sheet.nrows), range(sheet.ncols)):
+        if (kind := sheet.cell_type(*at)) == xlrd.XL_CELL_ERROR:
+            yield at, CellError(xlrd.error_text_from_code[sheet.cell_value(*at)])
+        elif styled and kind in (xlrd.XL_CELL_NUMBER, xlrd.XL_CELL_DATE):
+            key = book.xf_list[sheet.cell_xf_index(*at)].format_key
+            code = key if key in _LOCAL_DATES else book.format_map[key].format_str or key
+            yield at, Styled(None, sheet.cell_value(*at), code, bool(book.datemode))
+        if styled and (link := sheet.hyperlink_map.get(at)):
+            yield at, Styled(link=f"{link.url_or_path or ''}#{link.textmark or ''}".removesuffix("#"))
+
+
+def _of_ods(archive: ZipFile, name: str, styled: bool) -> Found:
+    if not styled and b":formula=" not in archive.read("content.xml"):
+        return
+    for sheet, rows, columns, cell in ods_cells(archive):
+        kind, formula = cell.get(ODS_VALUE), cell.get(f"{ODS_TABLE}formula", "")
+        if sheet != name or not (kind or formula):
+            continue
+        lines, link = ["".join(line.itertext()) for line in cell.findall("{*}p")], cell.find(".//{*}a")
+        if cell.get(_ODS_ERROR) == "error" or not (kind or lines):
+            yield from ((at, CellError("".join(lines) or formula.removeprefix("of:"))) for at in product(rows, columns))
+        elif styled and (kind not in ("string", "boolean") or link is not None):
+            address = None if link is None else link.get("{http://www.w3.org/1999/xlink}href")
+            text = None if kind == "string" else " ".join(lines)
+            yield from ((at, Styled(text=text, link=address)) for at in product(rows, columns))
