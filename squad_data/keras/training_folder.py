@@ -1,7 +1,8 @@
 """The folder of a fine-tuning run: the best epoch so far, the scores and settings, and the state to resume from.
 
 Each save replaces the whole folder in one step. So after a kill at any moment its files belong together, and it needs
-no rule about which of them was written first.
+no rule about which of them was written first. A run that overwrites another keeps that one's model, with its scores and
+settings, until it has a model of its own.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ import numpy as np
 
 from bridge.errors import DataError, OutputError, argument
 from bridge.storage.atomic import Claim
-from bridge.storage.checksums import file_blocks, fingerprint_of, record_of
+from bridge.storage.checksums import file_blocks, fingerprint_of, record_of, write_file
 from bridge.storage.manifest import MANIFEST, read_manifest, require_intact, trusting_manifest
 from bridge.storage.npy import raw_bytes
 
@@ -28,6 +29,8 @@ from ..evaluation.report import ScoreReport
 KIND = "training"
 REPORT = "errors.html"
 _SETTINGS, _SCORES, _STATE = "settings.json", "scores.json", "resume.bin"
+_NEW = "new-"
+"""The prefix of a run's settings and scores, while the folder's model is still that of an earlier run."""
 
 
 @dataclass(frozen=True)
@@ -134,17 +137,21 @@ class TrainingFolder:
         self, run: FineTuning, variables: Sequence[Any], best: tuple[Checkpoint, ScoreReport] | None = None
     ) -> None:
         """Save the run with its variables, which a finished one no longer needs. `best` replaces the saved model."""
+        saved = read_manifest(self._path)["files"] if (self._path / MANIFEST).exists() else {}
+        prefix = _NEW if "config.json" in saved and not run.epochs else ""
+        records = {prefix + _SETTINGS: run.settings, prefix + _SCORES: run.as_json()}
         with self._claim.stage(KIND, overwrite=True) as stage:
             if best:
                 for name, content in transformers_files(best[0]).items():
                     stage.write(name, [content])
                 best[1].save(stage.out / REPORT)
                 stage.note({REPORT: record_of(stage.out / REPORT)})
-            elif run.epochs:
-                for name in read_manifest(self._path)["files"]:
-                    if name not in (_SETTINGS, _SCORES, _STATE):
-                        stage.write(name, file_blocks(self._path / name))
-            for name, values in {_SETTINGS: run.settings, _SCORES: run.as_json()}.items():
+            else:
+                for name, record in saved.items():
+                    if name not in (*records, _STATE) and (self._path / name).exists():
+                        write_file(stage.out / name, file_blocks(self._path / name))
+                        stage.note({name: record})  # A new checksum would pass a damaged file as whole.
+            for name, values in records.items():
                 stage.write(name, [f"{json.dumps(values, indent=2)}\n".encode()])
             details: dict[str, Any] = {"inputs": self._inputs}
             if not run.finished:
@@ -167,9 +174,11 @@ class TrainingFolder:
 
     def _read(self, new: FineTuning) -> FineTuning:
         manifest = read_manifest(self._path)
-        require_intact(self._path, manifest, manifest["files"])
+        prefix = _NEW if _NEW + _SCORES in manifest["files"] else ""
+        records = (prefix + _SETTINGS, prefix + _SCORES)
+        require_intact(self._path, manifest, (*records, _STATE) if prefix else manifest["files"])
         with trusting_manifest(self._path):
-            settings, scores = (json.loads((self._path / name).read_bytes()) for name in (_SETTINGS, _SCORES))
+            settings, scores = (json.loads((self._path / name).read_bytes()) for name in records)
             if difference := self._difference(settings, manifest["inputs"], new.settings):
                 raise DataError(f"{new.folder} holds a run with {difference}")
             before = scores["before"] and EpochScores(**scores["before"])
