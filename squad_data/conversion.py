@@ -13,7 +13,7 @@ from bridge.models.runtimes import load_keras_file, onnx_runtime
 from bridge.storage.atomic import check_file_targets, check_target
 
 from .checkpoints.checkpoint import Checkpoint, warn_untrained
-from .checkpoints.folders import KIND, CheckpointFiles, read_checkpoint, save_checkpoint
+from .checkpoints.folders import KIND, CheckpointFiles, model_files, read_checkpoint, save_checkpoint
 from .checkpoints.onnx_file import write_onnx
 from .features.preprocessing import Choices
 from .settings import FeatureSettings, LineBreaks, Order
@@ -80,6 +80,8 @@ def convert(
         for setting, value in {"quantize": quantize, "pack": pack, "batch_size": batch_size}.items():
             if value:
                 raise SettingsError(f"{argument(setting)} is for ONNX files, and a transformers folder cannot have it")
+        if as_path(name).resolve() == path.resolve():
+            raise SettingsError(f"{out} is also the model that is being converted; name a new folder")
         check_target(path, KIND, overwrite=overwrite)
     elif path.is_dir():
         raise SettingsError(
@@ -88,9 +90,7 @@ def convert(
         )
     else:
         onnx_runtime()
-        # An ONNX file may go into the checkpoint's folder, but not over its weights.
-        inputs = [name] if name.endswith(".keras") else list(map(str, Path(name).glob("*.safetensors")))
-        check_file_targets([path], inputs, overwrite=overwrite)
+        check_file_targets([path], model_files(model, tokenizer), overwrite=overwrite)
 
     checkpoint, keras_model = _load(model, tokenizer)
     if checkpoint.preprocessing is None:
@@ -127,8 +127,8 @@ def _load(source: Any, tokenizer: Any) -> tuple[Checkpoint, Any]:
     elif os.fspath(source).endswith(".keras"):
         _keras()  # Keras can load a SpanModel only once its class is imported.
         model, subject = load_keras_file(as_path(source)), f"{source} holds"
-    elif (files := CheckpointFiles(source)).is_keras_preset:
-        model, subject = _keras().SpanModel.from_checkpoint(source), f"{source} holds"
+    elif (files := source if isinstance(source, CheckpointFiles) else CheckpointFiles(source)).is_keras_preset:
+        model, subject = _keras().SpanModel.from_checkpoint(files.name), f"{files.name} holds"
     else:
         return read_checkpoint(files, tokenizer), None
     if not isinstance(model, _keras().SpanModel):

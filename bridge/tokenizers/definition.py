@@ -152,7 +152,9 @@ def _usable_commit(name: TokenizerName) -> str | None:
     uses = []
     for path in resolved_tokenizers_folder().glob(f"[!.]*/{MANIFEST}"):
         with suppress(BridgeError, OSError):
-            if (manifest := read_manifest(path.parent, "tokenizer")).get("hub") == [name.location, name.revision]:
+            manifest = read_manifest(path.parent, "tokenizer")
+            location, revision = manifest.get("hub", (None, None))
+            if location == name.location and (revision == name.revision or manifest["commit"] == current):
                 uses.append((path.stat().st_mtime_ns, manifest["commit"], manifest["hub_files"]))
     if not uses:
         return None

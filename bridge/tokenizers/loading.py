@@ -30,6 +30,13 @@ _BERT_SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]")
 _WORD = re.compile(r"[^\W\d_]+")
 # The share of words with a capital above which a vocabulary is cased. An uncased one may have a few, added by hand.
 _CASED_SHARE = 0.01
+_LOG_IN = "log in with `hf auth login` or by setting HF_TOKEN"
+_HUB_ADVICE = {
+    "GatedRepoError": f"the repository is gated, so accept its terms on its Hugging Face page, and {_LOG_IN}",
+    "RepositoryNotFoundError": f"check the name, and if the repository is private, {_LOG_IN}",
+    "ProxyError": "a proxy refused the connection, so check HTTPS_PROXY, or give a local folder",
+    "LocalEntryNotFoundError": "check the name and the network, or give a local folder",
+}
 
 # On its import, transformers says that models need PyTorch. Ours do not, and the notice would send users to install it.
 logging.getLogger("transformers").addFilter(lambda record: not record.getMessage().startswith("PyTorch was not found"))
@@ -142,16 +149,16 @@ def _config(files: Files, name: str) -> dict[str, Any]:
         raise DataError(f"{files[name]} is damaged: {first_line(error)}") from None
 
 
-def _explained(error: Exception, name: TokenizerName) -> Exception:
-    from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
+def hub_advice(error: BaseException) -> str | None:
+    """Say what to do, if the error came of being kept from a hub repository."""
+    return next(filter(None, (_HUB_ADVICE.get(type(cause).__name__) for cause in _causes(error))), None)
 
-    subject, causes = f"the tokenizer {name.given}", list(_causes(error))
-    if any(isinstance(cause, GatedRepoError) for cause in causes):
-        return DataError(
-            f"{subject} is in a gated repository; accept its terms on its Hugging Face page, "
-            "and log in with `hf auth login` or by setting HF_TOKEN"
-        )
-    if any(isinstance(cause, RevisionNotFoundError) for cause in causes):
+
+def _explained(error: Exception, name: TokenizerName) -> Exception:
+    from huggingface_hub.errors import RevisionNotFoundError
+
+    subject = f"the tokenizer {name.given}"
+    if any(isinstance(cause, RevisionNotFoundError) for cause in _causes(error)):
         return DataError(f"the tokenizer {name.location} has no branch, tag or commit {name.revision!r}")
     if "trust_remote_code" in str(error):
         return DataError(f"{subject} runs its own code; pass {argument('trust_remote_code', True)} to allow it")
@@ -164,8 +171,8 @@ def _explained(error: Exception, name: TokenizerName) -> Exception:
             )
         if find_spec("sentencepiece") is None:
             return MissingExtraError(f"{subject} has only a SentencePiece model; run: pip install sentencepiece")
-    advice = " Check the name and the network, or give a local folder." if name.revision else ""
-    return DataError(f"cannot load {subject}: {first_line(error)}{advice}")
+    advice = f"; {hub_advice(error) or _HUB_ADVICE['LocalEntryNotFoundError']}" if name.revision else ""
+    return DataError(f"cannot load {subject}: {first_line(error).rstrip('.')}{advice}")
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

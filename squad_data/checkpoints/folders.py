@@ -10,19 +10,24 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bridge.errors import BridgeError, DataError, MissingExtraError, SettingsError, first_line, require, warn
+from bridge.arguments import as_path
+from bridge.errors import BridgeError, DataError, MissingExtraError, SettingsError, argument, first_line, require, warn
 from bridge.ordering import natural_key
 from bridge.ragged import Array
 from bridge.storage.atomic import staged
+from bridge.storage.checksums import FileRecord, record_of
+from bridge.storage.manifest import MANIFEST, read_manifest
 from bridge.tokenizers.definition import TokenizerDefinition, load_tokenizer
-from bridge.tokenizers.names import split_revision
+from bridge.tokenizers.loading import hub_advice
+from bridge.tokenizers.names import TokenizerName, split_revision
 
 from ..features.preprocessing import Choices
 from ..settings import stored_threshold
@@ -32,7 +37,7 @@ from .families import DEFAULT_EPSILON, FAMILIES, HEAD, WORDS, ModelConfig
 KIND = "model"
 """What the manifest of a saved folder calls it."""
 
-_CONFIG, _WEIGHTS = "config.json", "model.safetensors"
+_CONFIG, _WEIGHTS, _TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
 _ADVICE = f"give a Hugging Face name, or a folder with {_CONFIG} and {_WEIGHTS}"
 _IF_MISSING = "only safetensors weights are read, so if it has a pytorch_model.bin, save it again with transformers"
 _IF_DAMAGED = "a weights file is cut short, or is only a Git LFS pointer; copy it again, or run `git lfs pull`"
@@ -45,7 +50,10 @@ _KERAS_HUB_NAME = re.compile(r"[a-z0-9]+(_[a-z0-9]+)+|\w+://.+")
 
 
 class CheckpointFiles:
-    """The files behind a checkpoint's name: a folder, or a hub name with an optional `@REVISION`."""
+    """The files behind a checkpoint's name: a folder, or a hub name with an optional `@REVISION`.
+
+    The first download settles the commit that all files come from. The object stands for its name wherever a path may.
+    """
 
     def __init__(self, name: str | os.PathLike[str]) -> None:
         self.name = os.fspath(name)
@@ -55,14 +63,27 @@ class CheckpointFiles:
             advice = "read it with keras.saving.load_model" if self.name.endswith(".keras") else _ADVICE
             raise DataError(f"the checkpoint {name} is not a folder; {advice}")
         self.is_on_hub = not is_folder and not _KERAS_HUB_NAME.fullmatch(self.place)
+        self.pinned = self.place
+        """Once a file has been fetched, a name that an update of the repository does not change."""
+
+    def __fspath__(self) -> str:
+        return self.name
 
     def fetch(self, file: str) -> Path:
         """Give the path of one file, after downloading it if need be."""
         if self.is_on_hub:
-            from huggingface_hub import hf_hub_download
+            from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
-            repository, revision = split_revision(self.place)
-            return Path(hf_hub_download(repository, file, revision=revision))
+            repository, revision = split_revision(self.pinned)
+            try:
+                path = hf_hub_download(repository, file, revision=revision)
+            except Exception as error:
+                # The client turns to its cache when the network is down, but not when a proxy refuses.
+                path = try_to_load_from_cache(repository, file, revision=revision)
+                if isinstance(error, errors.HfHubHTTPError) or not isinstance(path, str):
+                    raise
+            self.pinned = f"{repository}@{Path(path).parents[file.count('/')].name}"
+            return Path(path)
         if os.path.isdir(self.place):
             return Path(self.place, file).resolve(strict=True)
         try:
@@ -72,16 +93,28 @@ class CheckpointFiles:
             raise MissingExtraError(f"there is no folder {self.name}; if it is a keras-hub preset, {error}") from None
         return Path(presets.get_file(self.place, file))
 
+    def tokenizer(self, given: Any) -> TokenizerDefinition:
+        """Load a tokenizer. One that has the model's name comes from the model's commit, not from the last one used."""
+        if isinstance(given, str) and re.sub(":(un)?cased$", "", given) == self.place:
+            return replace(load_tokenizer(given.replace(self.place, self.pinned, 1)), name=given)
+        return load_tokenizer(given)
+
     @cached_property
     def config(self) -> dict[str, Any]:
-        with self.explaining_errors(self._advice_for_config()):
+        with self.explaining_errors(self.advice_if_missing(_CONFIG)):
             return dict(json.loads(self.fetch(_CONFIG).read_bytes()))
 
-    def _advice_for_config(self) -> str:
-        """Training in PyTorch leaves two kinds of folder that look like a model and have no config."""
+    def advice_if_missing(self, file: str) -> str:
+        """Training in PyTorch and exporting to ONNX leave folders that look like a checkpoint, and are none."""
         folder = Path(self.place)
-        if (folder / _CONFIG).exists():
+        if (folder / file).exists():
             return _ADVICE
+        if graph := min(folder.glob("*.onnx"), default=None):
+            tokenizer = f", with {argument('tokenizer', self.name)}" if (folder / _CONFIG).exists() else ""
+            return f"it holds an ONNX model, so to answer with that, name the file {graph}{tokenizer}"
+        if file == _WEIGHTS:
+            request = f", or name the pull request that converts it, as {split_revision(self.place)[0]}@refs/pr/N"
+            return _IF_MISSING + (request if self.is_on_hub else "")
         if (folder / "adapter_config.json").exists():
             return "it is a PEFT adapter, so merge it into its model with merge_and_unload(), and save that"
         inner = sorted(folder.glob(f"*/{_CONFIG}"), key=natural_key)
@@ -98,12 +131,28 @@ class CheckpointFiles:
         except BridgeError:
             raise
         except Exception as error:  # the hub client, safetensors and keras-hub all raise their own
-            raise DataError(
-                f"cannot load the checkpoint {self.name}: {first_line(error).rstrip('.')}; {advice}"
-            ) from error
+            cause, advice = first_line(error).rstrip("."), hub_advice(error) or advice
+            raise DataError(f"cannot load the checkpoint {self.name}: {cause}; {advice}") from error
 
 
-def read_checkpoint(source: CheckpointFiles | str | os.PathLike[str], tokenizer: Any = None) -> Checkpoint:
+def model_files(*names: Any) -> list[Path]:
+    """List the files on this machine that make up some models and tokenizers, so that no output replaces one."""
+    found = []
+    for path in (as_path(name) for name in names if isinstance(name, str | os.PathLike)):
+        found += [path, *path.glob("*.safetensors*"), *(path / file for file in (MANIFEST, *_recorded(path)))]
+        with suppress(DataError):  # an ONNX or .keras file is no tokenizer
+            found += TokenizerName.parse(str(path)).files(None).values()
+    return [path for path in found if path.is_file()]
+
+
+def _recorded(folder: Path) -> dict[str, FileRecord]:
+    """Give the files that our manifest lists, if the folder has one."""
+    with suppress(DataError):
+        return dict(read_manifest(folder)["files"])
+    return {}
+
+
+def read_checkpoint(source: str | os.PathLike[str], tokenizer: Any = None) -> Checkpoint:
     """Read a model with its tokenizer, or with the one given. A model that has no span head gets a random one."""
     files = source if isinstance(source, CheckpointFiles) else CheckpointFiles(source)
     if files.is_keras_preset:
@@ -118,22 +167,36 @@ def read_checkpoint(source: CheckpointFiles | str | os.PathLike[str], tokenizer:
         ours = files.config.get(_OUR_ENTRY, {})
         if ours.get("version", _VERSION) > _VERSION:
             raise DataError(f"{files.name} was written by a newer squad-data; upgrade to read it")
+        _check_saved(files, [_WEIGHTS, _TOKENIZER] if tokenizer is None else [_WEIGHTS])
         arrays = _read_arrays(files, config)
     if f"{HEAD}.weight" in arrays:
         head_trained = head_digest(arrays[f"{HEAD}.weight"]) != ours.get("untrained_head")
     else:
         head_trained, weight = False, np.random.default_rng(0).normal(0, 0.02, (2, config.size("hidden_dim")))
         arrays |= {f"{HEAD}.weight": weight.astype(np.float32), f"{HEAD}.bias": np.zeros(2, np.float32)}
-    if tokenizer is None:
-        try:
-            tokenizer = load_tokenizer(files.place)
-        except BridgeError as error:
-            warn(f"the model has no tokenizer to check its data against, since {error}")
-            return Checkpoint(config, arrays, None, head_trained)
+    try:
+        tokenizer = files.tokenizer(files.place if tokenizer is None else tokenizer)
+    except BridgeError as error:
+        if tokenizer is not None:
+            raise
+        warn(f"the model has no tokenizer to check its data against, since {error}")
+        return Checkpoint(config, arrays, None, head_trained)
     threshold = _null_threshold(ours, arrays[f"{HEAD}.weight"], files.name)
     with files.explaining_errors():
         preprocessing = preprocessing_for(config, tokenizer, ours.get("settings", {}), threshold)
     return Checkpoint(config, arrays, preprocessing, head_trained)
+
+
+def _check_saved(files: CheckpointFiles, names: list[str]) -> None:
+    """Hold some files of a folder that we saved to its manifest. Users may edit the configs, so those are left out."""
+    # Only transformers writes this entry. It has then saved a model over ours, and left our manifest behind.
+    recorded = {} if "transformers_version" in files.config else _recorded(Path(files.place))
+    for name in names:
+        if name in recorded and record_of(files.fetch(name)) != recorded[name]:
+            raise DataError(
+                f"{Path(files.name, name)} is damaged, or has changed since it was saved; copy the folder again, "
+                f"or if you changed the file on purpose, delete the {MANIFEST} beside it"
+            )
 
 
 def _null_threshold(ours: dict[str, Any], head: Array, name: str) -> float | None:
@@ -175,7 +238,7 @@ def _stored_tensors(files: CheckpointFiles) -> dict[str, tuple[Any, str]]:
     try:
         paths = [files.fetch(_WEIGHTS)]
     except Exception as missing:
-        with files.explaining_errors(_IF_MISSING):
+        with files.explaining_errors(files.advice_if_missing(_WEIGHTS)):
             try:
                 index = json.loads(files.fetch(f"{_WEIGHTS}.index.json").read_bytes())
             except Exception:
@@ -228,7 +291,7 @@ def transformers_files(checkpoint: Checkpoint) -> dict[str, bytes]:
     return {
         _CONFIG: _json(values),
         _WEIGHTS: save(tensors, metadata={"format": "pt"}),
-        "tokenizer.json": preprocessing.tokenizer.backend_json,
+        _TOKENIZER: preprocessing.tokenizer.backend_json,
         "tokenizer_config.json": _json(_tokenizer_config(preprocessing.tokenizer, config)),
     }
 

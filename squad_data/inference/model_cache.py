@@ -29,7 +29,7 @@ from ..checkpoints.folders import CheckpointFiles
 from ..conversion import convert
 from ..features.cache import cache_folder
 
-_GRAPH_VERSION = 3
+_GRAPH_VERSION = 4
 """Raise it whenever the same checkpoint would give other logits or settings, so that old files are not reused."""
 _KIND, _FILE = "onnx", "model.onnx"
 # The signature is stored too, since reading it from the graph imports onnx, which would be most of a warm start.
@@ -41,21 +41,25 @@ def converted(
     model: str, quantize: Any, tokenizer: Any, cache_dir: str | os.PathLike[str] | None, reader: object
 ) -> Signature:
     """Describe a checkpoint's ONNX file, converting it if need be. `cache clear` spares it while `reader` lives."""
-    tokenizer = None if tokenizer is None else load_tokenizer(tokenizer)
+    files = None if model.endswith(".keras") else CheckpointFiles(model)
+    key = _content_key(source := files or model)
+    if tokenizer is not None:
+        tokenizer = files.tokenizer(tokenizer) if files else load_tokenizer(tokenizer)
     place = str(as_path(model).resolve()) if as_path(model).exists() else model
     slot = fingerprint_of([place, quantize, tokenizer and tokenizer.fingerprint])
-    folder, key = cache_folder(cache_dir) / "models" / slot[:32], _content_key(model)
+    folder = cache_folder(cache_dir) / "models" / slot[:32]
     # The first look takes no lock, so that a read-only cache serves what it has.
     if _state(folder, key, reader) != "ready":
         try:
-            _build(model, quantize, tokenizer, folder, key, reader)
+            _build(source, quantize, tokenizer, folder, key, reader)
         except OutputError as error:
             raise OutputError(f"{error}; {argument('cache_dir')} chooses another place for the cache") from error
     stored = (folder / _SIGNATURE).read_bytes()
     return msgspec.json.decode(stored, type=Signature, dec_hook=lambda _path_type, name: folder / name)
 
 
-def _build(model: str, quantize: Any, tokenizer: Any, folder: Path, key: str, reader: object) -> None:
+def _build(model: CheckpointFiles | str, quantize: Any, tokenizer: Any, folder: Path, key: str, reader: object) -> None:
+    name = os.fspath(model)
     with claimed(folder, wait=True) as claim:
         # Another run may have converted it while this one waited.
         if (state := _state(folder, key, reader)) == "ready":
@@ -68,11 +72,11 @@ def _build(model: str, quantize: Any, tokenizer: Any, folder: Path, key: str, re
             warnings.filterwarnings("ignore", ".* span head ", DataWarning)
             convert(model, stage.out / _FILE, quantize=quantize, pack=False, tokenizer=tokenizer)
             if _content_key(model) != key:
-                raise DataError(f"{model} changed while it was being converted; run again once it is complete")
+                raise DataError(f"{name} changed while it was being converted; run again once it is complete")
             stage.note({path.name: record_of(path) for path in sorted(stage.out.iterdir())})
             signature = read_signature(stage.out / _FILE)
             stage.write(_SIGNATURE, [msgspec.json.encode(signature, enc_hook=lambda path: path.name)])
-            stage.publish({"key": key, "name": model, "quantize": quantize})
+            stage.publish({"key": key, "name": name, "quantize": quantize})
         hold(folder, reader)
 
 
@@ -92,22 +96,21 @@ def _state(folder: Path, key: str, reader: object) -> str:
     return "ready"
 
 
-def _content_key(model: str) -> str:
+def _content_key(model: CheckpointFiles | str) -> str:
     """Identify the weights, the config and the tokenizer that a name stands for now."""
     content: Any
-    if model.endswith(".keras"):
+    if isinstance(model, str):
         content = InputFile.of(as_path(model)).digest()
     else:
-        files = CheckpointFiles(model)
-        with files.explaining_errors():
+        with model.explaining_errors(model.advice_if_missing("config.json")):
             # A name such as my_model is a mistyped folder. It could be a keras-hub preset, but none has a span head.
-            if not (files.is_on_hub or os.path.isdir(files.place)):
+            if not (model.is_on_hub or os.path.isdir(model.place)):
                 raise FileNotFoundError("there is no such folder")
             # The hub client asks for the newest commit, and offline takes the last that it saw.
-            config = files.fetch("config.json")
-        if files.is_on_hub:
+            config = model.fetch("config.json")
+        if model.is_on_hub:
             content = config.parent.name
         else:
-            paths = [*TokenizerName.parse(files.place).files(None).values(), *Path(files.place).glob(_WEIGHTS)]
+            paths = [*TokenizerName.parse(model.place).files(None).values(), *Path(model.place).glob(_WEIGHTS)]
             content = {path.name: InputFile.of(path).digest() for path in paths}
     return fingerprint_of([_GRAPH_VERSION, content])

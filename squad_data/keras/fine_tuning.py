@@ -26,7 +26,7 @@ from bridge.storage.npy import raw_bytes
 
 from ..batching.rows import LABELS
 from ..checkpoints.checkpoint import Checkpoint
-from ..checkpoints.folders import read_checkpoint
+from ..checkpoints.folders import CheckpointFiles, read_checkpoint
 from ..evaluation import ScoreOptions
 from ..evaluation.report import ScoreReport
 from ..features.columns import NO_LABEL
@@ -100,7 +100,7 @@ def fine_tune(
         raise SettingsError(f"{out} is also the checkpoint, which a resumed run needs as it was; name a new folder")
 
     with claimed(path) as claim:
-        checkpoint = read_checkpoint(name, data_options.pop("tokenizer", None))
+        checkpoint = read_checkpoint(files := CheckpointFiles(name), data_options.pop("tokenizer", None))
         dm = _data_module(train, validation, checkpoint, name, settings, data_options)
         folder = TrainingFolder(claim, _digests(checkpoint, dm))
         del checkpoint  # Keras is about to load its own copy of the weights.
@@ -110,7 +110,7 @@ def fine_tune(
         run = folder.saved_run(FineTuning(path, recorded, _counts(dm)), overwrite)
         on_progress(run)
         if not run.finished:
-            span_model = _compiled_model(name, dm.preprocessing.tokenizer, settings, run.total_steps)
+            span_model = _compiled_model(files.pinned, dm.preprocessing.tokenizer, settings, run.total_steps)
             try:
                 run = _Training(span_model, dm, folder, run, scoring, settings.save_seconds, on_progress).finish()
             except tf.errors.ResourceExhaustedError as error:

@@ -23,6 +23,13 @@ def stored(family):
     return read_checkpoint(STORED / "checkpoints" / family, letters())
 
 
+def train_in_pytorch(folder):
+    """Change the files as `save_pretrained` into the same folder does."""
+    weights, config = folder / "model.safetensors", folder / "config.json"
+    save_file({name: array * 2 for name, array in load_file(weights).items()}, weights)
+    config.write_text(json.dumps(json.loads(config.read_bytes()) | {"transformers_version": "5.2.0"}))
+
+
 def test_every_family_has_a_checkpoint():
     assert set(FAMILIES) == set(families.FAMILIES)
 
@@ -124,8 +131,7 @@ def test_the_stored_folder_gives_its_logits_settings_and_threshold_to_an_onnx_fi
 def test_training_elsewhere_outdates_the_saved_threshold(tmp_path):
     save_checkpoint(read_checkpoint(STORED / "saved-roberta-v1"), tmp_path)
     assert read_checkpoint(tmp_path, letters()).preprocessing.null_threshold == -1.5
-    weights = tmp_path / "model.safetensors"
-    save_file({name: array * 2 for name, array in load_file(weights).items()}, weights)
+    train_in_pytorch(tmp_path)
     with pytest.warns(DataWarning, match="have changed since its no-answer threshold of -1.5 was chosen"):
         found = read_checkpoint(tmp_path, letters()).preprocessing
     assert (found.null_threshold, found.settings.stride) == (None, 3)
@@ -147,8 +153,7 @@ def test_a_classifiers_head_is_new_until_its_weights_change(tmp_path):
     assert not read_checkpoint(tmp_path / "saved", letters()).head_trained
 
     # Fine-tuning in PyTorch changes the weights, and keeps our entry in the config.
-    weights = tmp_path / "saved/model.safetensors"
-    save_file({name: array * 2 for name, array in load_file(weights).items()}, weights)
+    train_in_pytorch(tmp_path / "saved")
     assert read_checkpoint(tmp_path / "saved", letters()).head_trained
 
 

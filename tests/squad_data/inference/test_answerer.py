@@ -145,6 +145,7 @@ def test_a_folder_is_converted_once_and_again_after_training(tmp_path, cli, monk
     before = Answerer(folder).answer(QUESTIONS, CONTEXTS)
     (folder / "notes.md").write_text("This is no part of the model.")
     assert (Answerer(folder).answer(QUESTIONS, CONTEXTS), len(conversions)) == (before, 1)
+    (folder / "manifest.json").unlink()
     # Neither the file's size nor its time shows this change.
     weights, status = folder / "model.safetensors", (folder / "model.safetensors").stat()
     tensors = load_file(weights)
