@@ -46,13 +46,15 @@ class Family:
     """The prefix of a transformer block's weights."""
     block_layers: Mapping[str, str]
     """The role of each layer in a block, and its name after that prefix."""
+    dropouts: Mapping[str, str]
+    """Each place where the family has dropout, and the entry of config.json that gives its rate."""
+    default_dropout: float = 0.1
     projection: str | None = None
     """The dense layer that widens the embeddings, where they can be narrower than the blocks."""
     always_projects: bool = False
     """Whether that layer exists even where the two widths are equal."""
     activation_key: str = "hidden_act"
     default_activation: str = "gelu"
-    attention_dropout_key: str = "attention_probs_dropout_prob"
     reads_epsilon: bool = True
     """Whether transformers heeds `layer_norm_eps` for this family."""
     positions_follow_padding: bool = False
@@ -65,8 +67,8 @@ _SIZES = {
     "hidden_dim": "hidden_size",
     "intermediate_dim": "intermediate_size",
     "max_sequence_length": "max_position_embeddings",
-    "dropout": "hidden_dropout_prob",
 }
+_HIDDEN_DROPOUT, _ATTENTION_DROPOUT = "hidden_dropout_prob", "attention_probs_dropout_prob"
 _VOCABULARY, _TYPES = {"vocabulary_size": "vocab_size"}, {"num_segments": "type_vocab_size"}
 _BERT = Family(
     "BertForQuestionAnswering",
@@ -84,6 +86,7 @@ _BERT = Family(
         "output": "output.dense",
         "output_norm": "output.LayerNorm",
     },
+    {"attention": _ATTENTION_DROPOUT} | dict.fromkeys(("embeddings", "attention_output", "output"), _HIDDEN_DROPOUT),
 )
 _ROBERTA = replace(
     _BERT,
@@ -102,8 +105,7 @@ FAMILIES = {
         "DistilBertBackbone",
         _VOCABULARY
         | _SIZES
-        | {"num_layers": "n_layers", "num_heads": "n_heads", "hidden_dim": "dim"}
-        | {"intermediate_dim": "hidden_dim", "dropout": "dropout"},
+        | {"num_layers": "n_layers", "num_heads": "n_heads", "hidden_dim": "dim", "intermediate_dim": "hidden_dim"},
         "transformer.layer.{index}",
         {
             "query": "attention.q_lin",
@@ -115,8 +117,8 @@ FAMILIES = {
             "output": "ffn.lin2",
             "output_norm": "output_layer_norm",
         },
+        {"embeddings": "dropout", "attention": "attention_dropout", "output": "dropout", "head": "qa_dropout"},
         activation_key="activation",
-        attention_dropout_key="attention_dropout",
         reads_epsilon=False,
     ),
     "roberta": _ROBERTA,
@@ -143,6 +145,8 @@ FAMILIES = {
             "output": "ffn_output",
             "output_norm": "full_layer_layer_norm",
         },
+        {"embeddings": _HIDDEN_DROPOUT, "attention": _ATTENTION_DROPOUT, "attention_output": _HIDDEN_DROPOUT},
+        default_dropout=0.0,
         projection="encoder.embedding_hidden_mapping_in",
         always_projects=True,
         default_activation="gelu_new",
@@ -177,7 +181,7 @@ class ModelConfig:
                 raise SettingsError(_refusal(name, key, values[key], choices))
         config = cls({key: value for key, value in values.items() if family.reads_epsilon or key != "layer_norm_eps"})
         for size, key in family.sizes.items():
-            if size != "dropout" and not isinstance(config.size(size), int):
+            if not isinstance(config.size(size), int):
                 raise DataError(f"the config.json of {name} gives no whole number for {key}")
         return config
 
@@ -198,6 +202,12 @@ class ModelConfig:
     @property
     def epsilon(self) -> float:
         return float(self.values.get("layer_norm_eps", DEFAULT_EPSILON))
+
+    @property
+    def dropouts(self) -> dict[str, float]:
+        """The rate at each place where the family has dropout."""
+        family = self.family
+        return {place: float(self.values.get(key, family.default_dropout)) for place, key in family.dropouts.items()}
 
     @property
     def first_position(self) -> int:

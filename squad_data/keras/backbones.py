@@ -5,7 +5,7 @@ Loading weights, saving them and running packed rows all reach a backbone's laye
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,12 +52,14 @@ class TransformerBlock:
     intermediate: Any
     output: Any
     output_norm: Any
+    dropouts: Mapping[str, Any]
+    """Its dropout layers, by their places in `FAMILIES`."""
 
     @classmethod
     def of(cls, layer: Any) -> TransformerBlock:
-        # Keras has no public way to list a layer's sublayers, but the property that a model has for it works on any.
-        inner = {child.name: child for child in keras.Model.layers.fget(layer)}
+        inner = _sublayers(layer)
         attention = inner["self_attention_layer"]
+        (dropout,) = (child for child in _sublayers(attention).values() if isinstance(child, keras.layers.Dropout))
         return cls(
             layer,
             attention.query_dense,
@@ -68,6 +70,11 @@ class TransformerBlock:
             inner["feedforward_intermediate_dense"],
             inner["feedforward_output_dense"],
             inner["feedforward_layer_norm"],
+            {
+                "attention": dropout,
+                "attention_output": inner["self_attention_dropout"],
+                "output": inner["feedforward_dropout"],
+            },
         )
 
 
@@ -110,6 +117,27 @@ class BackboneLayers:
         for block in self.blocks:
             block.layer.activation = block.intermediate.activation = _ACTIVATIONS[activation]
             block.layer.layer_norm_epsilon = block.attention_norm.epsilon = block.output_norm.epsilon = epsilon
+
+
+def dropouts_of(backbone: Any) -> dict[str, float]:
+    """Give the rate of dropout at each place."""
+    layers = BackboneLayers.of(backbone)
+    rates = {place: layer.rate for place, layer in layers.blocks[0].dropouts.items()}
+    return rates | {"embeddings": layers.dropout.rate, "head": getattr(backbone, "squad_data_head_dropout", 0.0)}
+
+
+def set_dropouts(backbone: Any, rates: Mapping[str, float]) -> None:
+    """Give each place its own rate, or none. keras-hub has one rate for all, and no dropout before the head."""
+    layers = BackboneLayers.of(backbone)
+    layers.dropout.rate, backbone.squad_data_head_dropout = rates["embeddings"], rates.get("head", 0.0)
+    for block in layers.blocks:
+        for place, layer in block.dropouts.items():
+            layer.rate = rates.get(place, 0.0)
+
+
+def _sublayers(layer: Any) -> dict[str, Any]:
+    # Keras has no public way to list a layer's sublayers, but the property that a model has for it works on any.
+    return {child.name: child for child in keras.Model.layers.fget(layer)}
 
 
 def _albert_blocks(backbone: Any) -> list[Any]:

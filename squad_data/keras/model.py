@@ -35,7 +35,7 @@ from ..checkpoints.folders import CheckpointFiles, read_checkpoint, save_checkpo
 from ..checkpoints.onnx_file import Reference, write_onnx
 from ..features.preprocessing import Choices, Preprocessing
 from ..loaded_model import AnswersQuestions, LoadedModel
-from .backbones import BackboneLayers, keras_hub, model_type_of
+from .backbones import BackboneLayers, dropouts_of, keras_hub, model_type_of, set_dropouts
 from .loss import window_logits
 from .weights import arrays_of, as_array, backbone_from, config_of, fill
 
@@ -200,7 +200,10 @@ class SpanModel(keras.Model, AnswersQuestions):  # type: ignore[misc]
         before = self.preprocessing
         self._check_preprocessing(x, training=True)
         # This comes first, so that the files that callbacks save have it. A frozen head would keep the threshold.
-        self.preprocessing = getattr(x, "preprocessing", before and replace(before, null_threshold=None))
+        taught = getattr(x, "preprocessing", before and replace(before, null_threshold=None))
+        if taught and before and taught.max_answer_length is None:
+            taught = replace(taught, max_answer_length=before.max_answer_length)
+        self.preprocessing = taught
         try:
             return super().fit(x, *args, **kwargs)
         except Exception:
@@ -235,15 +238,18 @@ class SpanModel(keras.Model, AnswersQuestions):  # type: ignore[misc]
     def get_config(self) -> dict[str, Any]:
         layers = BackboneLayers.of(self.backbone)
         config = {"backbone": keras.layers.serialize(self.backbone), "packed": self.packed, "name": self.name}
-        return config | {"activation": layers.activation, "layer_norm_epsilon": layers.norm.epsilon}
+        config |= {"activation": layers.activation, "layer_norm_epsilon": layers.norm.epsilon}
+        return config | {"dropouts": dropouts_of(self.backbone)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> SpanModel:
         keras_hub()
         config = config | {"backbone": keras.layers.deserialize(config["backbone"])}
-        # The first release's files have neither, and keep the backbone's own.
+        # Files of earlier releases lack some of these, and keep the backbone's own.
         if "activation" in config:
             BackboneLayers.of(config["backbone"]).configure(config.pop("activation"), config.pop("layer_norm_epsilon"))
+        if "dropouts" in config:
+            set_dropouts(config["backbone"], config.pop("dropouts"))
         return cls(**config)
 
     def save_assets(self, dir_path: str) -> None:
@@ -366,14 +372,25 @@ class _Encoder(keras.layers.Layer):  # type: ignore[misc]
 
     def __init__(self, backbone: Any, packed: bool) -> None:
         parts = BackboneLayers.of(backbone)
-        super().__init__(name="encoder", dtype=backbone.dtype_policy)
+        super().__init__(name="encoder", dtype=backbone.dtype_policy, autocast=False)
         self.backbone, self._packed, self._parts = backbone, packed, parts
         self.built = True
 
     def call(self, inputs: Mapping[str, Any], training: bool | None = None) -> Any:
-        if not self._packed:
-            outputs = self.backbone({_BACKBONE_KEYS[name]: inputs[name] for name in inputs}, training=training)
-            return outputs["sequence_output"] if isinstance(outputs, Mapping) else outputs
+        hidden = (self._packed_rows if self._packed else self._plain_rows)(inputs, training)
+        if training and (rate := getattr(self.backbone, "squad_data_head_dropout", 0.0)):
+            # A random state of its own would be one more variable than a saved training run has.
+            hidden = keras.random.dropout(hidden, rate, seed=self._parts.dropout.seed_generator)
+        # TensorFlow gives a table's gradient as a piece for each token, and optimizers square the pieces of a repeated
+        # id before adding them. The sum of none of the table's rows is 0, but makes its gradient one dense array.
+        nothing = sum(ops.sum(table[:0]) for table in self.backbone.trainable_weights if table.name == "embeddings")
+        return hidden + ops.cast(nothing, hidden.dtype)
+
+    def _plain_rows(self, inputs: Mapping[str, Any], training: bool | None) -> Any:
+        outputs = self.backbone({_BACKBONE_KEYS[name]: inputs[name] for name in inputs}, training=training)
+        return outputs["sequence_output"] if isinstance(outputs, Mapping) else outputs
+
+    def _packed_rows(self, inputs: Mapping[str, Any], training: bool | None) -> Any:
         # A backbone takes neither position ids nor a mask for each token, but its layers do.
         layers = self._parts
         hidden = layers.tokens(inputs["input_ids"])

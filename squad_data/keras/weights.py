@@ -16,7 +16,7 @@ from bridge.ragged import Array
 
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.families import EMBEDDING_NORM, FAMILIES, HEAD, POSITIONS, TOKEN_TYPES, WORDS, ModelConfig
-from .backbones import BackboneLayers, keras_hub
+from .backbones import BackboneLayers, dropouts_of, keras_hub, set_dropouts
 
 # Keras's names for a layer's weights, and the name that transformers has for each.
 _WEIGHT_NAMES = {"embeddings": "weight", "kernel": "weight", "gamma": "weight", "bias": "bias", "beta": "bias"}
@@ -26,7 +26,10 @@ def backbone_from(checkpoint: Checkpoint) -> Any:
     """Build the family's backbone, with the checkpoint's weights."""
     config, family = checkpoint.config, checkpoint.config.family
     sizes = {argument: config.values[key] for argument, key in family.sizes.items() if key in config.values}
-    backbone = getattr(keras_hub().models, family.backbone)(**sizes | {"max_sequence_length": config.max_length})
+    # A dropout layer that is built with a rate of 0 has no random state, and could not be given another rate.
+    sizes |= {"max_sequence_length": config.max_length, "dropout": max(config.dropouts.values())}
+    backbone = getattr(keras_hub().models, family.backbone)(**sizes)
+    set_dropouts(backbone, config.dropouts)
     layers = BackboneLayers.of(backbone)
     layers.configure(config.activation, config.epsilon)
     layers.positions.set_weights([checkpoint.position_embeddings])
@@ -49,8 +52,14 @@ def config_of(backbone: Any, model_type: str, pad_id: int | None = None) -> Mode
     """Describe a backbone as transformers would. `pad_id` is the id of its tokenizer's padding token."""
     family, layers = FAMILIES[model_type], BackboneLayers.of(backbone)
     values = {key: getattr(backbone, argument) for argument, key in family.sizes.items()}
-    values |= {"model_type": model_type, family.activation_key: layers.activation}
-    values |= {"layer_norm_eps": layers.norm.epsilon, family.attention_dropout_key: backbone.dropout}
+    values |= {
+        "model_type": model_type,
+        family.activation_key: layers.activation,
+        "layer_norm_eps": layers.norm.epsilon,
+    }
+    values |= {
+        family.dropouts[place]: rate for place, rate in dropouts_of(backbone).items() if place in family.dropouts
+    }
     if pad_id is not None:
         values["pad_token_id"] = pad_id
     if family.positions_follow_padding:

@@ -276,7 +276,10 @@ def test_the_manuals_way_to_resume_a_fit_gives_an_unbroken_runs_weights(tmp_path
 @pytest.mark.slow
 @pytest.mark.skipif(not os.environ.get("TORCH_PYTHON"), reason="`make test-pytorch` runs this")
 def test_packed_training_follows_pytorch_on_plain_rows_step_by_step(tmp_path):
-    checkpoint, steps = changed_checkpoint(tmp_path / "checkpoint", hidden_dropout_prob=0), 20
+    checkpoint, steps = (
+        changed_checkpoint(tmp_path / "checkpoint", hidden_dropout_prob=0, attention_probs_dropout_prob=0),
+        20,
+    )
     run = train(tmp_path / "out", model=checkpoint, batch_size=8, epochs=steps)
     rows = SquadDataModule(ROWS[:11], tokenizer=letters(), max_length=32, stride=4, batch_size=11, keys=INPUTS)
     np.savez(tmp_path / "rows.npz", **rows.train_stream().arrays())
