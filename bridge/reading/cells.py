@@ -10,6 +10,7 @@ import datetime
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from typing import IO, Any
@@ -18,8 +19,10 @@ from zipfile import ZipFile
 
 from .sheet_layout import ODS_TABLE, ODS_VALUE, Cell, ods_cells, sheet_parts, xlsb_cells
 
-_XLSX_FORMULA_OR_ERROR = b"<f>", b"<f ", b":f>", b' t="e"'
-_LINK_FORMULA = re.compile(r'HYPERLINK\("([^"]+)"\s*[,)]')
+_XLSX_NO_VALUE = re.compile(rb"f>(?<=[/:]f>)(?!<v>[^<])")
+_LINK_FORMULA = re.compile(r'HYPERLINK\((?:"([^"]+)"\s*[,)])?')
+# xlfmt drops the dots of a format such as dd.mm.yyyy, unless they are quoted.
+_DATE_DOT = re.compile(r'(?i)("[^"]*"|\\.)|(?<=[dmyh])\.')
 _XLSB_ERRORS = 3, 11
 _ODS_ERROR = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
 # Excel shows these two built-in formats in the order that the reader's country has for dates.
@@ -44,6 +47,7 @@ class Styled:
     text: str | None = None
     """OpenDocument saves the text that is shown, in place of a format code."""
     link: str | None = None
+    """One that begins with # depends on the workbook's other cells."""
 
     def __str__(self) -> str:
         return str(self.value)
@@ -60,7 +64,11 @@ class Styled:
 
         code = None if self.format in _LOCAL_DATES else std_format_strings.get(self.format, self.format)
         if self.number is not None and isinstance(code, str) and code.lower() != "general":
-            return format_value(self.excel_number, code).strip() or self.value
+            # A large number in a column of dates is no date.
+            with suppress(ArithmeticError, ValueError):
+                text = format_value(self.excel_number, _DATE_DOT.sub(lambda found: found[1] or '"."', code)).strip()
+                # Excel fills a cell that it cannot show with this sign.
+                return text if text.strip("#") else self.value
         return self.text or self.value
 
 
@@ -80,7 +88,7 @@ def special_cells(file: IO[bytes], sheet: str, styled: bool) -> Found:
 
 def _of_xlsx(archive: ZipFile, part: str, styled: bool) -> Found:
     data = archive.read(part)
-    if not styled and not any(sign in data for sign in _XLSX_FORMULA_OR_ERROR):
+    if not (styled or b' t="e"' in data or _XLSX_NO_VALUE.search(data)):
         return
     from xlsxwriter.utility import xl_cell_to_rowcol as place
 
@@ -104,7 +112,7 @@ def _of_xlsx(archive: ZipFile, part: str, styled: bool) -> Found:
                 if kind == "e" or (formula is not None and not stored and (kind != "str" or stored is None)):
                     yield (row, column), CellError(stored or f"={formula or ''}")
                 elif styled and formula and (link := _LINK_FORMULA.match(formula)):
-                    yield (row, column), Styled(link=link[1])
+                    yield (row, column), Styled(link=link[1] or "#")
                 elif styled and kind == "n" and stored:
                     yield (row, column), Styled(None, float(stored), formats.get(cell.get("s", "0")), from_1904)
             element.clear()

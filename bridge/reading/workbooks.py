@@ -157,7 +157,7 @@ def _sheets(content: Content, styled: bool) -> tuple[dict[str, _Sheet], list[str
             names = [one.name for one in book.sheets_metadata if one.visible == calamine.SheetVisibleEnum.Visible]
             hidden = [name for name in book.sheet_names if name not in names and book.get_sheet_by_name(name).height]
             return {name: sheet(name) for name in names}, hidden
-        except calamine.CalamineError as error:
+        except (calamine.CalamineError, OverflowError) as error:
             raise DataError(f"{content.name} cannot be read as an Excel workbook: {first_line(error)}") from None
 
 
