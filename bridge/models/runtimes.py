@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +14,23 @@ import numpy as np
 
 from ..errors import BridgeError, DataError, SettingsError, argument, first_line, require
 from ..ragged import Array
+from ..workers.shards import cores
 from .input_names import meaning
 from .signature import Signature, Tensor
 
 _PROVIDER_SUFFIX = "ExecutionProvider"
 _ONLY_FATAL_LOGS = 4
+_sessions: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _keep_inherited_sessions() -> None:
+    """A forked child has a session without its threads. It runs, but freeing it would wait for them for ever."""
+    for session in _sessions:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_inherited_sessions)
 
 
 @dataclass(frozen=True)
@@ -33,15 +47,17 @@ def onnx_runtime() -> Any:
     return require("onnxruntime", "onnx")
 
 
-def load_onnx(model: Signature, provider: str | None = None) -> Runtime:
+def load_onnx(model: Signature, provider: str | None = None, threads: int | None = None) -> Runtime:
     """Load the file with its weights. `provider` is as ONNX Runtime names it, or just `cpu`, `cuda` or the like."""
     if model.weights_fault:
         raise DataError(model.weights_fault)
-    session, names = onnx_session(model, provider), [tensor.name for tensor in model.inputs]
+    session, names = onnx_session(model, provider, threads=threads), [tensor.name for tensor in model.inputs]
     return Runtime(session.get_providers()[0], lambda arrays: session.run(None, dict(zip(names, arrays, strict=True))))
 
 
-def onnx_session(model: Signature, provider: str | None, rewritten: Path | None = None) -> Any:
+def onnx_session(
+    model: Signature, provider: str | None, rewritten: Path | None = None, threads: int | None = None
+) -> Any:
     """Start an `InferenceSession` on the model's file, or on a rewritten copy, which is run without optimizing."""
     library = onnx_runtime()
     available = {name.removesuffix(_PROVIDER_SUFFIX).lower(): name for name in library.get_available_providers()}
@@ -52,6 +68,8 @@ def onnx_session(model: Signature, provider: str | None, rewritten: Path | None 
         )
     options = library.SessionOptions()
     options.log_severity_level = _ONLY_FATAL_LOGS
+    # By default, ONNX Runtime takes all of the machine's cores, whatever this process is allowed.
+    options.intra_op_num_threads = threads or cores()
     # Threads that spin while they wait take the cores from those that work, whenever the machine is shared.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if rewritten:
@@ -62,6 +80,7 @@ def onnx_session(model: Signature, provider: str | None, rewritten: Path | None 
         raise DataError(f"ONNX Runtime cannot load {model.path}: {first_line(error)}") from None
     if chosen not in session.get_providers():
         raise SettingsError(f"ONNX Runtime could not start {chosen}; check that provider's drivers")
+    _sessions.add(session)
     return session
 
 

@@ -7,7 +7,6 @@ bytes however it was run. Local workers are threads, unless the caller asks for 
 from __future__ import annotations
 
 import json
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -47,7 +46,7 @@ class Compute:
 
     @property
     def threads(self) -> int:
-        return self.workers or min(_cores(), MAX_DEFAULT_WORKERS)
+        return self.workers or min(cores(), MAX_DEFAULT_WORKERS)
 
 
 @dataclass(frozen=True)
@@ -116,8 +115,11 @@ def run_shards(
     return results
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def cores() -> int:
+    """Count the cores that this process may use, within its CPU affinity and its container's quota."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
 
 
 @contextmanager

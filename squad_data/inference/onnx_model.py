@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from bridge.arguments import check_whole
 from bridge.errors import DataError, SettingsError, argument, first_line
 from bridge.models.input_names import meaning
 from bridge.models.runtimes import load_onnx
 from bridge.models.signature import Signature
 from bridge.ragged import Array
 from bridge.stream import Arrays
+from bridge.workers.shards import cores
 
 from ..batching.rows import INPUTS, PACKED_INPUTS
 from ..checkpoints.onnx_checks import holds_logits, named_outputs, preprocessing_for_graph, takes_packed_rows
@@ -20,9 +22,16 @@ from ..features.pair_template import check_order
 from ..features.preprocessing import METADATA_KEY, Choices
 from ..loaded_model import LoadedModel
 
+# One window is too little work for more threads. Further cores run other windows.
+_MOST_THREADS_A_RUN = 8
 
-def load_model(signature: Signature, name: str, choices: Choices, provider: str | None) -> LoadedModel:
-    """Messages call the model `name`, since the file may be one in the cache."""
+
+def load_model(
+    signature: Signature, name: str, choices: Choices, provider: str | None, workers: int | None = None
+) -> LoadedModel:
+    """Load the model for `workers` cores. Messages call it `name`, since the file may be one in the cache."""
+    workers = cores() if workers is None else check_whole("workers", workers, 1)
+    threads = min(workers, _MOST_THREADS_A_RUN)
     named = replace(signature, path=Path(name))
     columns, outputs = _input_columns(named), _logit_outputs(named)
     if METADATA_KEY not in signature.metadata and choices.tokenizer is None:
@@ -30,7 +39,7 @@ def load_model(signature: Signature, name: str, choices: Choices, provider: str 
     takes_packed_rows(named, columns, asked_to_pack=False)
     preprocessing = preprocessing_for_graph(named, columns, choices)
     check_order(preprocessing.tokenizer, preprocessing.settings.order)
-    runtime = load_onnx(signature, provider)
+    runtime = load_onnx(signature, provider, threads)
 
     def forward(rows: Arrays) -> Sequence[Array]:
         fed = [rows[columns[tensor.name]].astype(tensor.dtype, copy=False) for tensor in signature.inputs]
@@ -45,8 +54,8 @@ def load_model(signature: Signature, name: str, choices: Choices, provider: str 
             return list(split_sides(sides[0], transposed=sides[0].shape[-1] != 2))
         return [side.reshape(fed[0].shape) for side in sides]
 
-    # A CPU is kept busy by one window, and a second run fills the first one's serial steps. Alone in its batch, a
-    # window also gets the same int8 logits whatever else is asked, since activations are scaled batch by batch.
+    # One window keeps the session's threads busy, and a second run fills its serial steps. Each core beyond those
+    # threads gets a run too. Alone in its batch, a window needs no padding, and its logits depend on no other.
     on_cpu, fixed_batch = runtime.name.startswith("CPU"), signature.fixed_size(0)
     return LoadedModel(
         forward,
@@ -55,7 +64,7 @@ def load_model(signature: Signature, name: str, choices: Choices, provider: str 
         batch_size=fixed_batch or (1 if on_cpu else LoadedModel.batch_size),
         fixed_batch=bool(fixed_batch),
         fixed_length=bool(signature.fixed_size(1)),
-        runs_at_once=2 if on_cpu else 1,
+        runs_at_once=workers - threads + 2 if on_cpu and workers > 1 else 1,
     )
 
 
