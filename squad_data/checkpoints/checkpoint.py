@@ -15,7 +15,7 @@ from bridge.tokenizers.definition import load_tokenizer
 
 from ..features.build import template_for
 from ..features.preprocessing import Choices, Preprocessing
-from .families import POSITIONS, TOKEN_TYPES, ModelConfig
+from .families import DISTANCES, POSITIONS, TOKEN_TYPES, ModelConfig, other_routes
 
 MASKED_LOGIT = -1e4
 """The logit of padding. It counts for nothing in a softmax, and still fits float16."""
@@ -40,7 +40,12 @@ class Checkpoint:
 
     @property
     def position_embeddings(self) -> Array:
-        """The table whose row 0 is for a window's first token. RoBERTa's one token type is added into it."""
+        """The table whose row 0 is for a window's first token. RoBERTa's first token type is added into it.
+
+        With relative attention, the table is of distances.
+        """
+        if self.config.family.relative_attention:
+            return self.arrays[f"{DISTANCES}.weight"]
         table = self.arrays[f"{POSITIONS}.weight"][self.config.first_position :]
         is_roberta = self.config.family.positions_follow_padding
         return table + self.arrays[f"{TOKEN_TYPES}.weight"][0] if is_roberta else table
@@ -64,7 +69,10 @@ def preprocessing_for(
     definition = load_tokenizer(tokenizer)
     backend = definition.backend()
     if config.family.positions_follow_padding and definition.takes_type_ids and any(backend.encode("a", "a").type_ids):
-        raise SettingsError(f"the tokenizer {definition.name} gives two token types, and this RoBERTa has one")
+        refusal = f"the tokenizer {definition.name} gives two token types"
+        if config.shapes()[f"{TOKEN_TYPES}.weight"][0] == 1:
+            raise SettingsError(f"{refusal}, and this RoBERTa has one")
+        raise SettingsError(f"{refusal}, and squad-data builds a RoBERTa with only its first; {other_routes()}")
     tokens, rows = backend.get_vocab_size(with_added_tokens=False), config.values["vocab_size"]
     if tokens > rows:
         warn(f"the tokenizer {definition.name} has {tokens:,} tokens, and the model has {rows:,}; is it its own?")

@@ -7,7 +7,7 @@ all go through it, so a new family of BERT's shape is one more row.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bridge.errors import DataError, SettingsError, argument
@@ -17,6 +17,8 @@ from ..batching.rows import PACKED_INPUTS
 # These layers have the same name in every family.
 WORDS, POSITIONS, TOKEN_TYPES = (f"embeddings.{table}_embeddings" for table in ("word", "position", "token_type"))
 EMBEDDING_NORM, HEAD = "embeddings.LayerNorm", "qa_outputs"
+# A family with relative attention has these in place of POSITIONS.
+DISTANCES, DISTANCE_NORM = "encoder.rel_embeddings", "encoder.LayerNorm"
 
 DEFAULT_EPSILON = 1e-12
 # transformers has several names for one activation. Each maps to the name that we use.
@@ -55,10 +57,15 @@ class Family:
     """Whether that layer exists even where the two widths are equal."""
     activation_key: str = "hidden_act"
     default_activation: str = "gelu"
+    default_epsilon: float = DEFAULT_EPSILON
     reads_epsilon: bool = True
     """Whether transformers heeds `layer_norm_eps` for this family."""
     positions_follow_padding: bool = False
     """Whether it is RoBERTa's kind: positions start after the padding token's id, and every token has type 0."""
+    relative_attention: bool = False
+    """Whether it is DeBERTa's kind: no position is embedded, and attention also scores the distance between tokens."""
+    variant: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
+    """Where a `model_type` covers several designs, each setting's value in the one that we build, and its default."""
 
 
 _SIZES = {
@@ -159,6 +166,29 @@ FAMILIES = {
         sizes={"vocab_size": "vocab_size", "embedding_dim": "embedding_size"} | _SIZES | _TYPES,
         projection="embeddings_project",
     ),
+    "deberta-v2": replace(
+        _BERT,
+        architecture="DebertaV2ForQuestionAnswering",
+        prefix="deberta",
+        backbone="DebertaV3Backbone",
+        sizes=_VOCABULARY | _SIZES | {"bucket_size": "position_buckets"},
+        block_layers={**_BERT.block_layers}
+        | {role: f"attention.self.{role}_proj" for role in ("query", "key", "value")},
+        dropouts={**_BERT.dropouts, "distances": _HIDDEN_DROPOUT},
+        default_epsilon=1e-7,
+        relative_attention=True,
+        # This is DeBERTa-v3, which has the model_type of the version before it.
+        variant={
+            "conv_kernel_size": (0, 0),
+            "relative_attention": (True, False),
+            "position_biased_input": (False, True),
+            "share_att_key": (True, False),
+            "pos_att_type": (["c2p", "p2c"], None),
+            "norm_rel_ebd": ("layer_norm", "none"),
+            "max_relative_positions": (-1, -1),
+            "type_vocab_size": (0, 0),
+        },
+    ),
 }
 # transformers takes these where a config leaves them out.
 _DEFAULT_SIZES = {"max_sequence_length": 512, "num_segments": 2, "num_groups": 1, "num_inner_repetitions": 1}
@@ -179,9 +209,12 @@ class ModelConfig:
         for key, choices in allowed.items():
             if values.get(key) is not None and values[key] not in choices:
                 raise SettingsError(_refusal(name, key, values[key], choices))
+        for key, (built, default) in family.variant.items():
+            if _terms(values.get(key, default)) != _terms(built):
+                raise SettingsError(_refusal(name, key, values.get(key, default), [built]))
         config = cls({key: value for key, value in values.items() if family.reads_epsilon or key != "layer_norm_eps"})
         for size, key in family.sizes.items():
-            if not isinstance(config.size(size), int):
+            if not isinstance(config.size(size), int) or config.size(size) < 0:
                 raise DataError(f"the config.json of {name} gives no whole number for {key}")
         return config
 
@@ -201,7 +234,7 @@ class ModelConfig:
 
     @property
     def epsilon(self) -> float:
-        return float(self.values.get("layer_norm_eps", DEFAULT_EPSILON))
+        return float(self.values.get("layer_norm_eps", self.family.default_epsilon))
 
     @property
     def dropouts(self) -> dict[str, float]:
@@ -247,10 +280,14 @@ class ModelConfig:
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Give the name and shape of every weight of the span model. A kernel is `(outputs, inputs)`, as in PyTorch."""
         narrow, width, wide = self._embedding_width, self.size("hidden_dim"), self.size("intermediate_dim")
-        tables = {WORDS: self.values["vocab_size"], POSITIONS: self.size("max_sequence_length")}
+        tables = {WORDS: self.values["vocab_size"]}
+        layers: dict[str, tuple[int, ...]] = {EMBEDDING_NORM: (narrow,), HEAD: (2, width)}
+        if self.family.relative_attention:
+            tables[DISTANCES], layers[DISTANCE_NORM] = 2 * self.size("bucket_size"), (width,)
+        else:
+            tables[POSITIONS] = self.size("max_sequence_length")
         if self.takes_token_types or self.family.positions_follow_padding:
             tables[TOKEN_TYPES] = self.values.get("type_vocab_size", _DEFAULT_SIZES["num_segments"])
-        layers: dict[str, tuple[int, ...]] = {EMBEDDING_NORM: (narrow,), HEAD: (2, width)}
         if self.projection:
             layers[self.projection] = (width, narrow)
         by_role = {"intermediate": (wide, width), "output": (width, wide)}
@@ -267,9 +304,22 @@ class ModelConfig:
         return self.size("embedding_dim" if "embedding_dim" in self.family.sizes else "hidden_dim")
 
 
+def _terms(value: Any) -> set[str]:
+    """A config may give a list in any order, or as one text, such as "p2c|c2p"."""
+    return {str(term).strip().lower() for term in (value if isinstance(value, list) else str(value).split("|"))}
+
+
 def _refusal(name: str, key: str, value: Any, choices: list[Any]) -> str:
     return (
         f"the checkpoint {name} has the {key} {value!r}, and squad-data can only build "
-        f"{', '.join(map(repr, choices))}; export the model from PyTorch to ONNX, "
+        f"{', '.join(map(repr, choices))}; {other_routes()}"
+    )
+
+
+def other_routes() -> str:
+    """Say what to do with a model that we cannot build."""
+    return (
+        "to train it, give the module's train_rows() to transformers' Trainer (see docs/python.md); to answer with it, "
+        "export the model from PyTorch to ONNX (see examples/pytorch_to_onnx.py), "
         f"and give that file as {argument('model')}, with its {argument('tokenizer')}"
     )

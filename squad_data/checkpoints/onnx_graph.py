@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,12 @@ from onnx import TensorProto, helper, numpy_helper
 from bridge.ragged import Array
 
 from .checkpoint import MASKED_LOGIT, Checkpoint
-from .families import EMBEDDING_NORM, HEAD, TOKEN_TYPES, WORDS
+from .families import DISTANCE_NORM, EMBEDDING_NORM, HEAD, TOKEN_TYPES, WORDS
 
 _OUTPUTS = ("start_logits", "end_logits")
 _OPSET, _IR_VERSION = 11, 6
 _STREAM_SCALE = 1 / 16
+_TO_THE_END = 2**31 - 1
 
 
 def span_graph(checkpoint: Checkpoint, packed: bool, batch_size: int | None, length: int | None) -> Any:
@@ -87,14 +89,12 @@ class _Graph:
         return self.op("Mul", self.op("Sub", 1.0, allowed), MASKED_LOGIT)
 
     def embeddings(self, packed: bool) -> str:
-        table = self._checkpoint.position_embeddings
-        if packed:
-            positions = self.op("Gather", table, "position_ids")
-        elif self._length:
-            positions = self._constant(table[: self._length])
-        else:
-            positions = self.op("Slice", table, [0], self.op("Slice", self.op("Shape", "input_ids"), [1], [2]))
-        total = self.op("Add", self.op("Gather", self._weight(f"{WORDS}.weight"), "input_ids"), positions)
+        total = self.op("Gather", self._weight(f"{WORDS}.weight"), "input_ids")
+        if not self._config.family.relative_attention:
+            table = self._checkpoint.position_embeddings
+            total = self.op(
+                "Add", total, self.op("Gather", table, "position_ids") if packed else self._first_rows(table)
+            )
         if self._config.takes_token_types:
             total = self.op("Add", total, self.op("Gather", self._weight(f"{TOKEN_TYPES}.weight"), "token_type_ids"))
         # Embeddings are small already. Scaled down, their squares would vanish in float16.
@@ -126,8 +126,21 @@ class _Graph:
             return self.op("Transpose", split, perm=order)
 
         # Scaling the query's weights saves a pass over the scores, and keeps them inside float16.
-        queries, keys = by_head("query", [0, 2, 1, 3], width**-0.5), by_head("key", [0, 2, 3, 1])
-        shares = self.op("Softmax", self.op("Add", self.op("MatMul", queries, keys), bias), axis=3)
+        is_relative = self._config.family.relative_attention
+        scale = (3 * width if is_relative else width) ** -0.5
+        queries = by_head("query", [0, 2, 1, 3], scale)
+        if is_relative:
+            # A score has three terms: query by key, query by the distance's key, and key by the distance's query.
+            keys, (behind, ahead) = by_head("key", [0, 2, 1, 3]), self._buckets
+            of_keys = self.op("MatMul", queries, self.op("Transpose", keys, perm=[0, 1, 3, 2]))
+            of_distances = self._by_distance(queries, self._distances_through(block["key"]), behind)
+            reverse = self._by_distance(keys, self._distances_through(block["query"]) * scale, ahead)
+            scores = self.op(
+                "Add", self.op("Add", of_keys, of_distances), self.op("Transpose", reverse, perm=[0, 1, 3, 2])
+            )
+        else:
+            scores = self.op("MatMul", queries, by_head("key", [0, 2, 3, 1]))
+        shares = self.op("Softmax", self.op("Add", scores, bias), axis=3)
         mixed = self.op("Transpose", self.op("MatMul", shares, by_head("value", [0, 2, 1, 3])), perm=[0, 2, 1, 3])
         joined = self.op("Reshape", mixed, [self._batch_size, self._length, heads * width])
         return self.dense(block["attention_output"], joined, wanted=_STREAM_SCALE)
@@ -146,6 +159,51 @@ class _Graph:
             curve = self.op("Tanh", self.op("Mul", cubic, math.sqrt(2 / math.pi)))
         return self.op("Mul", self.op("Mul", values, 0.5), self.op("Add", curve, 1.0))
 
+    @cached_property
+    def _row_length(self) -> str:
+        if self._length:
+            return self._constant([self._length])
+        return self.op("Slice", self.op("Shape", "input_ids"), [1], [2])
+
+    def _first_rows(self, table: Array) -> str:
+        """Give a row for each token. `read_signature` knows the longest row that the model takes by this Slice."""
+        return self._constant(table[: self._length]) if self._length else self.op("Slice", table, [0], self._row_length)
+
+    @cached_property
+    def _buckets(self) -> tuple[str, str]:
+        """The distance table's rows for the distances from `length` down to `1 - length`, and for their opposites."""
+        longest, span = self._config.max_length, self._config.size("bucket_size")
+        distances, exact = np.arange(longest, -longest, -1), span // 2
+        # Near tokens have a bucket for each distance, and the far ones share buckets that widen logarithmically.
+        growth = np.log(np.maximum(abs(distances), exact) / exact) / np.log((longest - 1) / exact)
+        buckets = np.sign(distances) * (np.minimum(abs(distances), exact) + np.ceil(growth * (exact - 1)).astype(int))
+        # A row needs the middle `2 * length` of those.
+        two_a_token = self._first_rows(np.arange(longest, 3 * longest).reshape(longest, 2))
+        middle = self.op("Sub", self.op("Reshape", two_a_token, [-1]), self._row_length)
+        behind, ahead = (self.op("Gather", np.clip(span + way, 0, 2 * span - 1), middle) for way in (buckets, -buckets))
+        return behind, ahead
+
+    def _distances_through(self, layer: str) -> Array:
+        """Give the distances' queries or keys, as `(heads, buckets, width)`. No input changes them."""
+        table, arrays = self._checkpoint.position_embeddings, self._checkpoint.arrays
+        normal = (table - table.mean(1, keepdims=True)) / np.sqrt(table.var(1, keepdims=True) + self._config.epsilon)
+        normal = normal * arrays[f"{DISTANCE_NORM}.weight"] + arrays[f"{DISTANCE_NORM}.bias"]
+        values: Array = normal @ arrays[f"{layer}.weight"].T + arrays[f"{layer}.bias"]
+        return values.reshape(len(table), self._config.size("num_heads"), -1).swapaxes(0, 1)
+
+    def _by_distance(self, tokens: str, table: Array, buckets: str) -> str:
+        """Score each token against its distance from every other. In a packed row, a window's distances are its own.
+
+        Token i is scored against all `2 * length` distances, and that from token j is in column `length - i + j`.
+        Read again in rows that are one shorter, those columns line up, so no score has to be gathered on its own.
+        """
+        distances = self.op("Transpose", self.op("Gather", table, buckets, axis=1), perm=[0, 2, 1])
+        flat = self.op("Reshape", self.op("MatMul", tokens, distances), [0, 0, -1])
+        length = self._row_length
+        shorter = self.op("Add", self.op("Mul", length, [0, 0, 1, 2]), [0, 0, 0, -1])
+        lined_up = self.op("Reshape", self.op("Slice", flat, length, [_TO_THE_END], [2]), shorter)
+        return self.op("Slice", lined_up, [0], length, [3])
+
     def _weight(self, name: str, scale: float = 1, transpose: bool = False) -> str:
         """A weight is stored once, however often ALBERT uses it."""
         if name not in self._stored:
@@ -157,6 +215,6 @@ class _Graph:
 
     def _constant(self, value: float | list[int] | Array) -> str:
         name = f"constant_{len(self.proto.initializer)}"
-        array = np.asarray(value, np.int64 if isinstance(value, list) else np.float32)
+        array = np.asarray(value, np.int64 if np.asarray(value).dtype.kind == "i" else np.float32)
         self.proto.initializer.append(numpy_helper.from_array(array, name))
         return name

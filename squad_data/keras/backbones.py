@@ -59,22 +59,21 @@ class TransformerBlock:
     def of(cls, layer: Any) -> TransformerBlock:
         inner = _sublayers(layer)
         attention = inner["self_attention_layer"]
-        (dropout,) = (child for child in _sublayers(attention).values() if isinstance(child, keras.layers.Dropout))
+        parts = _sublayers(attention)
+        # DeBERTa's attention has two, and the one for its table of distances comes first.
+        own = [part for part in parts.values() if isinstance(part, keras.layers.Dropout)]
+        dropouts = dict(zip(("attention", "distances"), reversed(own), strict=False))
         return cls(
             layer,
-            attention.query_dense,
-            attention.key_dense,
-            attention.value_dense,
-            attention.output_dense,
+            parts["query"],
+            parts["key"],
+            parts["value"],
+            parts["attention_output"],
             inner["self_attention_layer_norm"],
             inner["feedforward_intermediate_dense"],
             inner["feedforward_output_dense"],
             inner["feedforward_layer_norm"],
-            {
-                "attention": dropout,
-                "attention_output": inner["self_attention_dropout"],
-                "output": inner["feedforward_dropout"],
-            },
+            dropouts | {"attention_output": inner["self_attention_dropout"], "output": inner["feedforward_dropout"]},
         )
 
 
@@ -84,6 +83,8 @@ class BackboneLayers:
 
     tokens: Any
     positions: Any
+    distances: Any
+    """A family with relative attention has this in place of `positions`, and the other is None."""
     token_types: Any | None
     norm: Any
     dropout: Any
@@ -97,13 +98,19 @@ class BackboneLayers:
         blocks = backbone.transformer_layers if model_type_of(backbone) != "albert" else _albert_blocks(backbone)
         return cls(
             backbone.token_embedding,
-            getattr(backbone, "embeddings", backbone).position_embedding,
+            getattr(getattr(backbone, "embeddings", backbone), "position_embedding", None),
+            getattr(backbone, "relative_embeddings", None),
             getattr(backbone, "segment_embedding", None),
             backbone.embeddings_layer_norm,
             backbone.embeddings_dropout,
             getattr(backbone, "embeddings_projection", None),
             list(map(TransformerBlock.of, blocks)),
         )
+
+    @property
+    def position_table(self) -> Any:
+        """The variable that holds the positions' embeddings, or the distances'."""
+        return self.distances.rel_embeddings if self.distances else self.positions.position_embeddings
 
     @property
     def activation(self) -> str:
@@ -114,6 +121,8 @@ class BackboneLayers:
     def configure(self, activation: str, epsilon: float) -> None:
         """Set the activation and the layer norms' epsilon, which a config chooses and keras-hub's backbones fix."""
         self.norm.epsilon = epsilon
+        if self.distances:
+            self.distances.layer_norm.epsilon = epsilon
         for block in self.blocks:
             block.layer.activation = block.intermediate.activation = _ACTIVATIONS[activation]
             block.layer.layer_norm_epsilon = block.attention_norm.epsilon = block.output_norm.epsilon = epsilon

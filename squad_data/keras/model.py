@@ -50,7 +50,7 @@ class SpanModel(keras.Model, AnswersQuestions):  # type: ignore[misc]
     """A question-answering model. It takes the module's default keys, and gives `[start_logits, end_logits]`.
 
     Args:
-        backbone: A keras-hub backbone of BERT, DistilBERT, RoBERTa, XLM-R, ALBERT or ELECTRA.
+        backbone: A keras-hub backbone of BERT, DistilBERT, RoBERTa, XLM-R, ALBERT, ELECTRA or DeBERTa-v3.
         packed: Whether a row holds several windows, as with the module's `pack=True`.
         head: The `Dense(2)` of another span model, to share its weights. By default it is new.
 
@@ -394,15 +394,18 @@ class _Encoder(keras.layers.Layer):  # type: ignore[misc]
         # A backbone takes neither position ids nor a mask for each token, but its layers do.
         layers = self._parts
         hidden = layers.tokens(inputs["input_ids"])
-        hidden += layers.positions(hidden, positions=inputs["position_ids"])
+        if layers.positions is not None:
+            hidden += layers.positions(hidden, positions=inputs["position_ids"])
         if layers.token_types is not None:
             hidden += layers.token_types(inputs["token_type_ids"])
         hidden = layers.dropout(layers.norm(hidden), training=training)
         if layers.projection is not None:
             hidden = layers.projection(hidden)
         same_window = ops.equal(inputs["sequence_ids"][:, :, None], inputs["sequence_ids"][:, None, :])
+        # The distance between two tokens of a window is the same wherever in the row it lies.
+        distances = [layers.distances(hidden)] if layers.distances else []
         for block in layers.blocks:
-            hidden = block.layer(hidden, attention_mask=same_window, training=training)
+            hidden = block.layer(hidden, *distances, attention_mask=same_window, training=training)
         return hidden
 
     def compute_output_spec(self, inputs: Mapping[str, Any], training: bool | None = None) -> Any:

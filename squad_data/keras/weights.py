@@ -15,7 +15,17 @@ from bridge.errors import DataError
 from bridge.ragged import Array
 
 from ..checkpoints.checkpoint import Checkpoint
-from ..checkpoints.families import EMBEDDING_NORM, FAMILIES, HEAD, POSITIONS, TOKEN_TYPES, WORDS, ModelConfig
+from ..checkpoints.families import (
+    DISTANCE_NORM,
+    DISTANCES,
+    EMBEDDING_NORM,
+    FAMILIES,
+    HEAD,
+    POSITIONS,
+    TOKEN_TYPES,
+    WORDS,
+    ModelConfig,
+)
 from .backbones import BackboneLayers, dropouts_of, keras_hub, set_dropouts
 
 # Keras's names for a layer's weights, and the name that transformers has for each.
@@ -32,7 +42,7 @@ def backbone_from(checkpoint: Checkpoint) -> Any:
     set_dropouts(backbone, config.dropouts)
     layers = BackboneLayers.of(backbone)
     layers.configure(config.activation, config.epsilon)
-    layers.positions.set_weights([checkpoint.position_embeddings])
+    layers.position_table.assign(checkpoint.position_embeddings)
     for name, layer in _named_layers(layers, config).items():
         fill(layer, checkpoint, name)
     # A span model has no use for the pooler, but its backbone may be put to other work.
@@ -60,6 +70,7 @@ def config_of(backbone: Any, model_type: str, pad_id: int | None = None) -> Mode
     values |= {
         family.dropouts[place]: rate for place, rate in dropouts_of(backbone).items() if place in family.dropouts
     }
+    values |= {key: built for key, (built, _) in family.variant.items()}
     if pad_id is not None:
         values["pad_token_id"] = pad_id
     if family.positions_follow_padding:
@@ -82,8 +93,8 @@ def arrays_of(backbone: Any, head: Any, config: ModelConfig) -> dict[str, Array]
             key, values = f"{name}.{_WEIGHT_NAMES[own_name]}", as_array(getattr(layer, own_name))
             arrays[key] = values.reshape(shapes[key][::-1]).T if own_name == "kernel" else values.reshape(shapes[key])
     # RoBERTa's table starts with rows that no token takes, and its token type is already added into the positions.
-    positions = as_array(layers.positions.position_embeddings)
-    arrays[f"{POSITIONS}.weight"] = np.pad(positions, ((config.first_position, 0), (0, 0)))
+    positions, table = as_array(layers.position_table), DISTANCES if layers.distances else POSITIONS
+    arrays[f"{table}.weight"] = np.pad(positions, ((config.first_position, 0), (0, 0)))
     if config.family.positions_follow_padding:
         arrays[f"{TOKEN_TYPES}.weight"] = np.zeros_like(positions[:1])
     return arrays
@@ -98,6 +109,8 @@ def _named_layers(layers: BackboneLayers, config: ModelConfig) -> dict[str, Any]
     named = {WORDS: layers.tokens, EMBEDDING_NORM: layers.norm}
     if config.takes_token_types:
         named[TOKEN_TYPES] = layers.token_types
+    if layers.distances:
+        named[DISTANCE_NORM] = layers.distances.layer_norm
     if config.projection:
         named[config.projection] = layers.projection
     for names, block in zip(config.blocks, layers.blocks, strict=True):

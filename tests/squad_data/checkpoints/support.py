@@ -14,7 +14,7 @@ from squad_data.features.preprocessing import METADATA_KEY, Preprocessing
 from tests.helpers import CHECKOUT
 
 STORED = CHECKOUT / "tests/stored/keras"
-FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "albert", "electra")
+FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "albert", "electra", "deberta-v2")
 
 
 @functools.cache

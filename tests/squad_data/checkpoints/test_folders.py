@@ -37,7 +37,7 @@ def test_every_family_has_a_checkpoint():
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        ("model_type", "deberta-v2"),
+        ("model_type", "deberta"),
         ("model_type", "modernbert"),
         ("position_embedding_type", "relative_key"),
         ("hidden_act", "mish"),
