@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -92,7 +93,8 @@ def compare_results(
         for output in bridge.compare_results("inputs", "reference", "results"):
             print(output.name, output.cosine, output.largest_error)
 
-    Padding is left out of any output that has an axis as long as the export's attention mask.
+    Padding is left out of any output that has an axis as long as the export's attention mask. Where several
+    devices ran the same batches, each output's figures are those of the least similar copy.
 
     Args:
         export: The export that both runs were fed.
@@ -108,6 +110,15 @@ def compare_results(
     runs = [ResultFiles.find(whole, folder) for folder in (first, second)]
     if runs[0].outputs != runs[1].outputs:
         raise DataError(f"{first} holds {counted(runs[0].outputs, 'output')}, and {second} holds {runs[1].outputs}")
+    pairs = product(*([run, *run.copies.values()] for run in runs))
+    by_output = zip(*(_differences(whole, pair, dtypes) for pair in pairs), strict=True)
+    differences = [min(copies, key=lambda difference: difference.cosine) for copies in by_output]
+    for name, cosine in ((each.name, each.cosine) for each in differences if each.cosine < SUSPECT_COSINE):
+        warn(f"{name}: the runs have a cosine similarity of {cosine:.4f}; under {SUSPECT_COSINE} is suspect")
+    return differences
+
+
+def _differences(whole: Export, runs: Sequence[ResultFiles], dtypes: Sequence[str | None]) -> list[Difference]:
     own_record = runs[0].own_record or runs[1].own_record
     record = own_record or runs[0].record(whole.buckets[0]) or [{}] * runs[0].outputs
     meters = [DifferenceMeter(entry.get("name", f"output {at}"), whole.rows) for at, entry in enumerate(record)]
@@ -124,10 +135,7 @@ def compare_results(
                     rows, a, b.reshape(a.shape), None if mask is None else _along_tokens(mask[: len(rows)], a.shape)
                 )
             advance(1)
-    differences = [meter.difference() for meter in meters]
-    for name, cosine in ((each.name, each.cosine) for each in differences if each.cosine < SUSPECT_COSINE):
-        warn(f"{name}: the runs have a cosine similarity of {cosine:.4f}; under {SUSPECT_COSINE} is suspect")
-    return differences
+    return [meter.difference() for meter in meters]
 
 
 def _pair(runs: Sequence[ResultFiles], dtypes: Sequence[str | None], bucket: ExportFolder, number: int) -> list[Output]:

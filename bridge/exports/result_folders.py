@@ -33,8 +33,12 @@ _DEVICE = re.compile(r"device[0-9]+(_[0-9]+)?")
 _START_UP_SECONDS = 10
 
 
-def find_run(bucket: ExportFolder, results: Path) -> ResultPaths:
-    """Find the files of one run of a bucket. Of several that ais_bench named by their time, the latest is taken."""
+def find_run(bucket: ExportFolder, results: Path) -> tuple[ResultPaths, dict[str, ResultPaths]]:
+    """Find the files of one run of a bucket. Of several that ais_bench named by their time, the latest is taken.
+
+    Unless it is told to divide them, the newest ais_bench gives every device all the batches. The first device's files
+    are the run's, and the copies that differ from those come with them, by device.
+    """
     if not results.is_dir():
         raise DataError(f"the results folder {results} does not exist")
     own_folder = results / bucket.path.name
@@ -53,22 +57,22 @@ def find_run(bucket: ExportFolder, results: Path) -> ResultPaths:
         warn(
             f"{bucket.path} was run {len(left_out) + 1} times; using {latest}, and not {', '.join(map(str, left_out))}"
         )
-    _warn_of_differing_devices(runs[latest])
-    return runs[latest]
-
-
-def _warn_of_differing_devices(paths: ResultPaths) -> None:
-    """Copies of a result that differ are from a faulty device, or from an earlier run on other devices."""
-    folders = {path.parent.parent for path in paths.values() if _DEVICE.fullmatch(path.parent.name)}
-    devices = [child for folder in sorted(folders) for child in _folders_in(folder) if _DEVICE.fullmatch(child.name)]
-    for path in paths.values():
-        for copy in (device / path.name for device in devices if device != path.parent):
-            if copy.exists() and copy.read_bytes() != path.read_bytes():
-                warn(
-                    f"{copy} differs from {path}, and only the latter is used; a device is faulty, or the folder "
-                    "holds files of an earlier run, so run again into an empty one"
-                )
-                return
+    paths = {key: path for own in reversed(runs[latest].values()) for key, path in own.items()}
+    copies = {
+        device: {
+            key: copy
+            for key, copy in own.items()
+            if copy != paths[key] and copy.read_bytes() != paths[key].read_bytes()
+        }
+        for device, own in runs[latest].items()
+    }
+    copies = {device: own for device, own in copies.items() if own}
+    for key, copy in (next(iter(own.items())) for own in copies.values()):
+        warn(
+            f"{copy} differs from {paths[key]}, and each must meet the limits; a device is faulty, or the folder "
+            "holds files of an earlier run, so run again into an empty one"
+        )
+    return paths, copies
 
 
 def check_complete(bucket: ExportFolder, paths: ResultPaths, outputs: int) -> None:
@@ -113,18 +117,21 @@ def _mean_milliseconds(folder: Path) -> float:
         return 0
 
 
-def _runs_in(bucket: ExportFolder, folder: Path) -> dict[Path, ResultPaths]:
-    """Give each run in a folder or one level below it, by its folder, in the order of their names."""
-    runs: dict[Path, ResultPaths] = {}
+def _runs_in(bucket: ExportFolder, folder: Path) -> dict[Path, dict[str, ResultPaths]]:
+    """Give each run in a folder or one level below it, in the order of their names, with its files by device."""
+    runs: dict[Path, dict[str, ResultPaths]] = {}
     for place in [folder, *(child for child in _folders_in(folder) if not _DEVICE.fullmatch(child.name))]:
         if paths := _files_in(bucket, place):
-            runs[place] = paths
+            runs[place] = {"": paths}
         devices = [child for child in _folders_in(place) if _DEVICE.fullmatch(child.name)]
-        # Unless it is told to divide them, the newest ais_bench gives every device all the batches. The first counts.
-        if shared := {key: path for device in reversed(devices) for key, path in _files_in(bucket, device).items()}:
+        if shared := {device.name: own for device in devices if (own := _files_in(bucket, device))}:
             # Each device reads the clock for itself, so one run's devices may stand under two timestamps.
-            if runs and _started_together(last := list(runs)[-1], place) and shared.keys().isdisjoint(runs[last]):
-                shared |= runs.pop(last)
+            if (
+                runs
+                and _started_together(last := list(runs)[-1], place)
+                and runs[last].keys().isdisjoint([*shared, ""])
+            ):
+                shared = runs.pop(last) | shared
             runs[devices[0] if paths else place] = shared
     return runs
 

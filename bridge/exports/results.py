@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -71,11 +71,14 @@ class ResultFiles:
     """The outputs' names, dtypes and shapes, if `run_export` wrote these results."""
     is_foreign: bool = False
     """Whether `run_export` is known to have made them from another export."""
+    copies: dict[str, ResultFiles] = field(default_factory=dict)
+    """The run as each further device has it, where that device ran the same batches and got other results."""
 
     @classmethod
     def find(cls, export: Export, results: str | os.PathLike[str]) -> ResultFiles:
         folder = as_path(results)
-        paths = {bucket: find_run(bucket, folder) for bucket in export.buckets}
+        runs = {bucket: find_run(bucket, folder) for bucket in export.buckets}
+        paths = {bucket: found for bucket, (found, _) in runs.items()}
         outputs = 1 + max(output for found in paths.values() for _, output in found)
         for bucket, found in paths.items():
             check_complete(bucket, found, outputs)
@@ -96,7 +99,13 @@ class ResultFiles:
                     f"{older:,} of {len(times):,} result files are older than {export.path}; "
                     "are they from an earlier one?"
                 )
-        return cls(export, folder, paths, outputs, record if len(record) == outputs else [], is_foreign)
+        files = cls(export, folder, paths, outputs, record if len(record) == outputs else [], is_foreign)
+        copies = {
+            device: replace(files, paths={bucket: found | own.get(device, {}) for bucket, (found, own) in runs.items()})
+            for _, devices in runs.values()
+            for device in devices
+        }
+        return replace(files, copies=copies)
 
     @classmethod
     def find_reference(cls, export: Export, results: str | os.PathLike[str]) -> ResultFiles:

@@ -91,7 +91,7 @@ def _say_ascend_commands(out: Path, buckets: Sequence[Manifest], model: Path | N
     say("For Ascend, convert the model" + (":" if model else " with these shapes, under its own input names:"))
     for bucket, name in zip(buckets, names, strict=True):
         say(f"  {_converter_command(bucket, model, name)}")
-    say("Run it on the device:")
+    say("Run it on the device. For several, add --device 0,1 and, if your runner has the option, --divide_input 1:")
     for bucket, name in zip(buckets, names, strict=True):
         place = _not_a_flag(str(out / bucket.get("folder", "")))
         folders = ",".join(f"{place}/{entry['path']}" for entry in _model_inputs(bucket))

@@ -6,7 +6,7 @@ and may still retain 99% of its F1.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING
@@ -55,6 +55,8 @@ class Agreement:
     differences: Sequence[Difference]
     changed: int
     total: int
+    copies: Mapping[str, Agreement]
+    """The same for each further device that ran the same batches and got other results."""
 
     def failures(self, limits: Limits) -> list[str]:
         """Give a sentence for each limit that the run breaks."""
@@ -74,7 +76,9 @@ class Agreement:
                 failures.append(f"the {output.name} have a cosine similarity of {output.cosine:.6f}, under {limit}")
         if limits.max_changed is not None and self.changed / self.total > limits.max_changed:
             failures.append(f"{self._changes}, over {argument('max_changed', float(limits.max_changed))}")
-        return failures
+        return failures + [
+            f"on {device}, {one}" for device, copy in self.copies.items() for one in copy.failures(limits)
+        ]
 
     def warn_if_unchecked(self, limits: Limits) -> None:
         """Warn of a run that strays from its reference, unless the user has set a limit on that."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -35,6 +35,7 @@ class ClassScores:
         differences: How far the logits differ from the reference's.
         limits: The limits that `failures` checks.
         device_seconds: The time that the device computed for, if ais_bench's summary files came along.
+        copies: The same for each further device that ran the same batches and got other results.
     """
 
     labels: Array = field(repr=False)
@@ -43,6 +44,7 @@ class ClassScores:
     differences: Sequence[Difference] = ()
     limits: Limits = field(default_factory=Limits)
     device_seconds: float | None = None
+    copies: Mapping[str, ClassScores] = field(default_factory=dict)
 
     @cached_property
     def predictions(self) -> Array:
@@ -100,7 +102,8 @@ class ClassScores:
         return result
 
     def _agreement(self) -> Agreement:
-        return Agreement("accuracy", self.retained, self.differences, len(self.changed_rows), len(self.labels))
+        copies = {device: one._agreement() for device, one in self.copies.items()}
+        return Agreement("accuracy", self.retained, self.differences, len(self.changed_rows), len(self.labels), copies)
 
 
 def score_classes(
@@ -136,12 +139,16 @@ def score_classes(
     # A dtype is the device's. It gives the number of classes, and that tells a float32 reference by its size.
     classes = _logits(files, labels, outputs, dtype).shape[1] if dtype and not expected_files.own_record else None
     expected = _logits(expected_files, labels, outputs if expected_files.outputs > 1 else None, dtype, classes)
-    logits = _logits(files, labels, outputs, dtype, classes=expected.shape[1])
-    meter = DifferenceMeter("logits", len(labels))
-    meter.add(np.arange(len(labels)), logits, expected, None)
-    scored = ClassScores(
-        labels, logits, ClassScores(labels, expected), [meter.difference()], limits, files.device_seconds
-    )
+
+    def compared(run: ResultFiles) -> ClassScores:
+        logits = _logits(run, labels, outputs, dtype, classes=expected.shape[1])
+        meter = DifferenceMeter("logits", len(labels))
+        meter.add(np.arange(len(labels)), logits, expected, None)
+        copies = {device: compared(copy) for device, copy in run.copies.items()}
+        before = ClassScores(labels, expected)
+        return ClassScores(labels, logits, before, [meter.difference()], limits, run.device_seconds, copies)
+
+    scored = compared(files)
     scored._agreement().warn_if_unchecked(limits)
     return scored
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -52,12 +52,14 @@ class ExportScores(ScoredRun):
         differences: How far the start and the end logits differ from the reference's, over the real tokens.
         limits: The limits that `failures` checks.
         device_seconds: The time that the device computed for, if ais_bench's summary files came along.
+        copies: The same for each further device that ran the same batches and got other results.
     """
 
     reference: ScoredRun | None = None
     differences: Sequence[Difference] = ()
     limits: Limits = field(default_factory=Limits)
     device_seconds: float | None = None
+    copies: Mapping[str, ExportScores] = field(default_factory=dict)
 
     @cached_property
     def report(self) -> ScoreReport:
@@ -84,7 +86,8 @@ class ExportScores(ScoredRun):
         return self._agreement().failures(self.limits) if self.reference else []
 
     def _agreement(self) -> Agreement:
-        return Agreement("F1", self.retained, self.differences, len(self.changed_answers), len(self.grading.labelled))
+        changed, copies = len(self.changed_answers), {device: one._agreement() for device, one in self.copies.items()}
+        return Agreement("F1", self.retained, self.differences, changed, len(self.grading.labelled), copies)
 
     def as_json(self) -> dict[str, Any]:
         """Give the scores, with each source file's under `files` and the comparison under `reference`."""
@@ -162,7 +165,12 @@ def score_export(
     chosen = named_outputs(files.own_record) or (outputs if is_alike else None)
     expected = LogitFiles.of(opened, files, chosen, dtype, transposed and is_alike and not files.own_record)
     scored, before = _scored(logits, options), ScoredRun(*_scored(expected, replace(options, n_best=1)))
-    result = ExportScores(*scored, before, _differences(logits, expected), limits, logits.files.device_seconds)
+    others = {device: replace(logits, files=copy) for device, copy in logits.files.copies.items()}
+    copies = {
+        device: ExportScores(*_scored(one, options), before, _differences(one, expected), limits)
+        for device, one in others.items()
+    }
+    result = ExportScores(*scored, before, _differences(logits, expected), limits, logits.files.device_seconds, copies)
     # A fault changes answers for the worse, or at random. A run that is better beyond chance is of a better model.
     if not (comparison := result.report.comparison) or comparison["f1_interval"][0] <= 0:
         result._agreement().warn_if_unchecked(limits)

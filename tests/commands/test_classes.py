@@ -56,6 +56,14 @@ def test_the_scores_are_scikit_learns(cli, classes, model):
     )
 
 
+def test_a_second_devices_copy_must_meet_the_limits_too(cli):
+    _, logits = tinybert(cli, 2)
+    for name, output in ("device0", logits), ("device1", -logits):
+        device("results", output, runner="ais_bench", devices=[name])
+    gate = ["--reference", device("reference", logits), "--max-changed=0.02"]
+    assert "error: on device1, 301 of 301 answers" in cli("score", "in", "results", *gate, status=1).err
+
+
 def test_a_reference_and_its_limits(cli):
     labels, logits = tinybert(cli, 2)
     gate = [

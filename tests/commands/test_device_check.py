@@ -161,12 +161,30 @@ def test_devices_that_began_a_second_apart_are_one_run(cli):
     assert "only its share" in cli("score", "in", "results/2026_01_02-03_04_05/device1", status=1).err
 
 
-def test_devices_whose_results_differ_get_a_warning(cli, buckets):
+def test_every_devices_copy_of_the_results_must_meet_the_limits(cli, buckets):
     for bucket in buckets:
         ais_bench(bucket, name=bucket.name, devices=["device0", "device1"], share=False)
     assert "differs from" not in agreed(cli).err
-    ais_bench(buckets[1], wrong, name=buckets[1].name, devices=["device2"])
+    ais_bench(
+        buckets[0],
+        lambda *inputs: [logits * np.float32(1.000001) for logits in numpy_logits(*inputs)],
+        name=buckets[0].name,
+        devices=["device2"],
+    )
     assert re.search("device2/.* differs from .*device0/", agreed(cli).err)
+    ais_bench(buckets[1], wrong, name=buckets[1].name, devices=["device3"])
+    for limit in "--min-cosine=0.9999", "--max-changed=0":
+        errors = cli("score", "in", "results", "--reference", "reference", limit, status=1).err
+        assert set(re.findall("error: (.*?),", errors)) == {"on device3"}
+    cli("compare", "in", "reference", "results", "--min-cosine=0.9999", status=1)
+
+
+def test_so_must_the_copy_of_a_device_that_began_a_second_earlier(cli):
+    cli("export", SOURCE, *MODEL, "--out", "in", *SMALL)
+    cli("run", "in", *MODEL, "--out", "reference")
+    ais_bench(Path("in"), wrong, name="2026_01_02-03_04_04", devices=["device1"])
+    ais_bench(Path("in"), devices=["device0"])
+    cli("score", "in", "results", "--reference", "reference", "--min-cosine=0.9999", status=1)
 
 
 def test_a_bucket_that_is_run_again_counts_by_its_latest_run(cli, buckets):
