@@ -1,22 +1,23 @@
 """Texts in, answers out, over any model's forward function. `Answerer` and `SpanModel.answer` both work through this.
 
-All of it happens in memory. Windows are sorted by length, so that a batch needs next to no padding.
+Questions go through in small parts, so that memory stays flat. A part's windows are sorted by length, so that a batch
+needs next to no padding.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from itertools import pairwise, starmap
 from typing import TYPE_CHECKING, Any, TypedDict, overload
 
 import numpy as np
 
-from bridge.arguments import check_whole
+from bridge.arguments import settle_whole
 from bridge.errors import DataError, counted, warn
-from bridge.progress import Advance
-from bridge.ragged import Array
+from bridge.ragged import Array, offsets_of
 from bridge.stream import Arrays
 from bridge.tokenizers.unknown_tokens import UnknownTokens
 
@@ -28,18 +29,37 @@ from .evaluation.decoding import LogitBlock, WindowSpans, ranked, window_spans
 from .evaluation.model_outputs import usable
 from .examples import Examples, Gold, Question
 from .features.build import count_unknown, featurize, template_for, tokenize_examples
+from .features.columns import Features
 from .features.pair_template import PairTemplate
 from .features.preprocessing import Preprocessing
-from .settings import DEFAULT_MAX_ANSWER_LENGTH, DEFAULT_MAX_WINDOWS_PER_ROW
+from .features.retrieval import best_windows
+from .settings import DEFAULT_MAX_WINDOWS_PER_ROW, FeatureSettings
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
+    from itertools import pairwise, starmap
+from typing_extensions import Unpack
 
 Texts = str | Sequence[str]
 
 _QUESTIONS_PER_SHARD = 1024
+# This is about 100 full windows, or a minute of one core's time for a model of RoBERTa's size.
+_TOKENS_PER_PART = 25_000
 # In one short text, an emoji or two are a high share of the tokens, though the model suits the language.
 _FEW_UNKNOWN_TOKENS = 10
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a model goes through the windows. `answer` documents the first two fields, and `window_spans` the last."""
+
+    batch_size: int | None = None
+    max_windows: int | None = None
+    whole_spans: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("batch_size", "max_windows"):
+            if getattr(self, name) is not None:
+                settle_whole(self, name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,61 +88,43 @@ class LoadedModel:
     def __post_init__(self) -> None:
         object.__setattr__(self, "template", template_for(self.preprocessing.tokenizer, self.preprocessing.settings))
 
+    def scoring(self, options: ScoreOptions) -> ScoreOptions:
+        """Fill in the model's own threshold and span limit. Labels have no say, so with neither the threshold is 0."""
+        own = self.preprocessing
+        return options.for_model(0.0 if own.null_threshold is None else own.null_threshold, own.max_answer_length)
+
     def spans_of_texts(
-        self, question: Texts, context: Texts, options: ScoreOptions, batch_size: int | None
+        self, question: Texts, context: Texts, options: ScoreOptions, reading: Reading
     ) -> Iterator[tuple[Examples, WindowSpans]]:
-        """Pair the texts, and give each shard of the pairs with its windows' best spans."""
-        pairs, size = _paired(question, context), _QUESTIONS_PER_SHARD
-        shards = (_examples(pairs[first : first + size], first) for first in range(0, len(pairs), size))
-        return self.spans(
-            shards, "the questions and contexts", options, batch_size, allowed_unknown=_FEW_UNKNOWN_TOKENS
-        )
+        """Pair the texts, and give each part's best spans with its shard. Then warn of text that was not read."""
+        pairs, cut, unknown = _paired(question, context), 0, UnknownTokens()
+        tokenizer, settings = self.preprocessing.tokenizer, self.preprocessing.settings
+        for first in range(0, len(pairs), _QUESTIONS_PER_SHARD):
+            examples = _examples(pairs[first : first + _QUESTIONS_PER_SHARD], first)
+            tokens = tokenize_examples(examples, tokenizer, settings)
+            features = featurize(examples, align(examples), tokens, settings, self.template)
+            for questions in parts_of(features, reading.max_windows):
+                yield examples, self.spans(features, questions, options, reading)
+            cut += features.account.questions_cut
+            unknown += count_unknown(features, tokenizer)
+        warn_of_cut_questions(cut, settings)
+        if unknown.count > _FEW_UNKNOWN_TOKENS:
+            unknown.warn_if_high("the questions and contexts", tokenizer.name)
 
-    def spans(
-        self,
-        shards: Iterable[Examples],
-        name: str,
-        options: ScoreOptions,
-        batch_size: int | None,
-        advance: Advance = lambda _done: None,
-        allowed_unknown: int = 0,
-    ) -> Iterator[tuple[Examples, WindowSpans]]:
-        """Give each shard with its windows' best spans, and then warn of text that the model could not read.
-
-        `name` is what a warning calls the text, and `advance` counts questions.
-        """
-        size = self.batch_size if batch_size is None or self.fixed_batch else check_whole("batch_size", batch_size, 1)
-        tokenizer, cut, unknown = self.preprocessing.tokenizer, 0, UnknownTokens()
-        for examples in shards:
-            rows = self._rows(examples)
-            with closing(self._logits(rows, size, advance)) as blocks:
-                spans = window_spans(rows, blocks, options.max_answer_length, options.n_best)
-            cut += rows.features.account.questions_cut
-            unknown += count_unknown(rows.features, tokenizer)
-            yield examples, spans
-        if cut:
-            warn(f"questions cut to {self.preprocessing.settings.max_question_length} tokens: {cut:,}")
-        if unknown.count > allowed_unknown:
-            unknown.warn_if_high(name, tokenizer.name)
-
-    def _rows(self, examples: Examples) -> Rows:
-        # The model never sees the labels, so no time goes into placing them.
-        nothing = np.zeros(len(examples), np.int64)
-        unlabelled = replace(
-            examples, gold=nothing, answer_counts=nothing, answer_texts=[], answer_starts=nothing[:0], textless=()
-        )
-        tokens = tokenize_examples(unlabelled, self.preprocessing.tokenizer, self.preprocessing.settings)
-        features = featurize(unlabelled, align(unlabelled), tokens, self.preprocessing.settings, self.template)
-        if "sequence_ids" not in self.inputs:
-            return Rows(features)
+    def spans(self, features: Features, questions: range, options: ScoreOptions, reading: Reading) -> WindowSpans:
+        """Run the model on these questions' windows, and give each window's best spans."""
+        windows = best_windows(features, questions, reading.max_windows)
         # Attention costs the square of a row's length, so windows share a row only where it cannot be cut short.
-        if self.fixed_length:
-            return Rows.of(features, windows_per_row=DEFAULT_MAX_WINDOWS_PER_ROW)
-        return Rows(features, windows_per_row=1)
+        is_packed = "sequence_ids" in self.inputs
+        rows = Rows.of(features, windows, DEFAULT_MAX_WINDOWS_PER_ROW if is_packed and self.fixed_length else None)
+        if is_packed and not self.fixed_length:
+            rows = replace(rows, windows_per_row=1)
+        lengths = np.full(len(rows), rows.length) if self.fixed_length else features.lengths(windows)
+        size = self.batch_size if self.fixed_batch else reading.batch_size or self.batch_size
+        with closing(self._logits(rows, lengths, size)) as blocks:
+            return window_spans(rows, blocks, options, reading.whole_spans)
 
-    def _logits(self, rows: Rows, size: int, advance: Advance) -> Generator[LogitBlock, None, None]:
-        numbers = np.arange(len(rows))
-        lengths = np.full(len(rows), rows.length) if self.fixed_length else rows.features.lengths(numbers)
+    def _logits(self, rows: Rows, lengths: Array, size: int) -> Generator[LogitBlock, None, None]:
         # The longest go first, so that the runtime's memory is allocated once and no thread ends long after another.
         order = np.argsort(-lengths, kind="stable")
         batches = [order[first : first + size] for first in range(0, len(order), size)]
@@ -134,21 +136,33 @@ class LoadedModel:
             return batch, start, end
 
         pool = ThreadPoolExecutor(self.runs_at_once)
-        questions, shown = rows.features.account.questions, 0
         try:
-            blocks = pool.map(run, batches) if min(self.runs_at_once, len(batches)) > 1 else map(run, batches)
-            for done, block in enumerate(blocks, 1):
-                yield block
-                advance((reached := questions * done // len(batches)) - shown)
-                shown = reached
+            yield from pool.map(run, batches) if min(self.runs_at_once, len(batches)) > 1 else map(run, batches)
         finally:
             pool.shutdown(cancel_futures=True)
 
 
+def parts_of(features: Features, max_windows: int | None) -> list[range]:
+    """Cut the questions into runs that each take a model some seconds. The cuts depend only on the data."""
+    columns, settings = features.columns, features.settings
+    tokens = columns["context_ids_lengths"][columns["context"]] + columns["question_ids_lengths"].astype(np.int64)
+    if max_windows:
+        tokens = np.minimum(tokens, max_windows * settings.max_length)
+    firsts = np.flatnonzero(np.diff(offsets_of(tokens)[:-1] // _TOKENS_PER_PART, prepend=-1)).tolist()
+    return list(starmap(range, pairwise([*firsts, len(tokens)])))
+
+
+def warn_of_cut_questions(count: int, settings: FeatureSettings) -> None:
+    if count:
+        warn(f"questions cut to {settings.max_question_length} tokens: {count:,}")
+
+
 class _AnswerOptions(TypedDict, total=False):
     null_threshold: float | None
-    max_answer_length: int
+    max_answer_length: int | None
     n_best: int
+    separate: bool
+    max_windows: int | None
     batch_size: int | None
 
 
@@ -169,8 +183,10 @@ class AnswersQuestions:
         context: Texts,
         *,
         null_threshold: float | None = None,
-        max_answer_length: int = DEFAULT_MAX_ANSWER_LENGTH,
+        max_answer_length: int | None = None,
         n_best: int = 1,
+        separate: bool = False,
+        max_windows: int | None = None,
         batch_size: int | None = None,
     ) -> Answer | list[Answer]:
         """Give the `Answer` to a question, from a context of any length. Lists give a list of answers.
@@ -178,10 +194,12 @@ class AnswersQuestions:
         Args:
             question: A question, or a list of them. An answer's id is its place in that list.
             context: A context, or a list of them. One text goes with every entry of the other list.
-            null_threshold: Answer "" where the no-answer odds are above this; 0 suits a model trained on SQuAD 2.0.
-                The default is the model's own. If it has none, the best span is always the answer.
-            max_answer_length: The most tokens in an answer.
+            null_threshold: Answer "" where the no-answer odds are above this, so `math.inf` always answers. The
+                default is the model's own, or else 0.
+            max_answer_length: The most tokens in an answer. The default is the model's own, or else 30.
             n_best: How many spans to keep in each answer's `candidates`.
+            separate: Whether those are separate places in the context, and not also variants of one.
+            max_windows: Read only this many windows of a context, those whose tokens best match the question.
             batch_size: The windows to run at once, unless the model fixes that. The default is 1 in ONNX Runtime on a
                 CPU, and else 8.
 
@@ -189,11 +207,10 @@ class AnswersQuestions:
             answer = model.answer("Where is the Louvre?", "The Louvre is a museum in Paris.")
             print(answer.text, answer.start, answer.end, answer.probability)
         """
-        model, options = self._loaded(), ScoreOptions(max_answer_length, null_threshold, n_best=n_best)
-        options = options.with_default_threshold(model.preprocessing.null_threshold)
-        answers: list[Answer] = []
-        for _, spans in model.spans_of_texts(question, context, options, batch_size):
-            answers += Predictions(ranked(spans, options.n_best), options).answers()
+        model, answers = self._loaded(), list[Answer]()
+        options = model.scoring(ScoreOptions(max_answer_length, null_threshold, n_best=n_best, separate=separate))
+        for _, spans in model.spans_of_texts(question, context, options, Reading(batch_size, max_windows)):
+            answers += Predictions(ranked(spans, options), options).answers()
         return answers[0] if isinstance(question, str) and isinstance(context, str) else answers
 
 

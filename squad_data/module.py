@@ -23,7 +23,7 @@ from .batching.row_sequence import RowSequence
 from .batching.row_text import RowText, row_text
 from .batching.rows import LABELS, Rows
 from .evaluation import Rules, ScoreOptions
-from .evaluation.answers import Answer, Predictions
+from .evaluation.answers import Answer, Predictions, warn_of_long_answers, warn_of_repeated_ids
 from .evaluation.model_outputs import array_blocks
 from .evaluation.report import ScoreReport
 from .features.account import Account, negative_rate_advice, shown_irregularities
@@ -316,10 +316,8 @@ class SquadDataModule:
         """
         start_step = check_whole("start_step", start_step, 0)
         epochs = None if epochs is None else check_whole("epochs", epochs, 1)
-        rows = self._epochs.rows
-        return self._with_preprocessing(
-            tf_data.train_dataset(self._epochs, self._keys_for(rows, keys), epochs, start_step)
-        )
+        dataset = tf_data.train_dataset(self._epochs, self._keys_for(self._epochs.rows, keys), epochs, start_step)
+        return self._with_preprocessing(dataset, self._span_limit)
 
     def validation_dataset(self, *, keys: Any = None) -> Any:
         """Give a tf.data set of `(inputs, labels, weights)`, in which filler and unplaced rows count for nothing.
@@ -405,7 +403,7 @@ class SquadDataModule:
         start_logits: Any,
         end_logits: Any = None,
         *,
-        max_answer_length: int = DEFAULT_MAX_ANSWER_LENGTH,
+        max_answer_length: int | None = None,
         null_threshold: float | None = None,
         language: str | None = None,
         rules: Rules = "2.0",
@@ -417,8 +415,9 @@ class SquadDataModule:
                 and `end_positions` (or `start_logits` and `end_logits`), or a `(rows, length, 2)` array. A list of the
                 batches' outputs may stand for any of these.
             end_logits: The end logits, if they come apart.
-            max_answer_length: The longest answer, in tokens.
-            null_threshold: Odds above it mean "no answer". The default is 0 if the data has unanswerable questions.
+            max_answer_length: The longest answer, in tokens. The default is 30.
+            null_threshold: Odds above it mean "no answer". The default is 0, but as in SQuAD 1.1, labelled data with no
+                unanswerable question always gets a span, with a warning where that changes an answer.
             language: Normalize answers as MLQA does for this language, such as "zh".
             rules: The official script to agree with, "2.0" or "1.1".
 
@@ -433,27 +432,31 @@ class SquadDataModule:
         start_logits: Any,
         end_logits: Any = None,
         *,
-        max_answer_length: int = DEFAULT_MAX_ANSWER_LENGTH,
+        max_answer_length: int | None = None,
         null_threshold: float | None = None,
         n_best: int = 1,
+        separate: bool = False,
     ) -> list[Answer]:
         """Give an `Answer` for each validation question, in file order.
 
         Args:
-            n_best: The spans in each answer's `candidates`. The other arguments are those of `score`.
+            n_best: The spans in each answer's `candidates`.
+            separate: Whether those are separate places in the context. The other arguments are those of `score`.
 
         Example:
             {answer.id: answer.text for answer in dm.answers(model.predict(dm.predict_dataset()))}
         """
-        options = ScoreOptions(max_answer_length, null_threshold, n_best=n_best)
-        return self._predictions(start_logits, end_logits, options).answers()
+        options = ScoreOptions(max_answer_length, null_threshold, n_best=n_best, separate=separate)
+        predictions = self._predictions(start_logits, end_logits, options)
+        warn_of_repeated_ids(predictions.ids())
+        return predictions.answers()
 
     def report(
         self,
         start_logits: Any,
         end_logits: Any = None,
         *,
-        max_answer_length: int = DEFAULT_MAX_ANSWER_LENGTH,
+        max_answer_length: int | None = None,
         null_threshold: float | None = None,
         language: str | None = None,
         rules: Rules = "2.0",
@@ -517,9 +520,15 @@ class SquadDataModule:
             )
         return epochs
 
-    def _with_preprocessing(self, dataset: Any) -> Any:
+    @cached_property
+    def _span_limit(self) -> int | None:
+        """The tokens in the longest answer that is trained on, if the usual limit would rule that out."""
+        longest = int(np.diff(self._features("train").columns["window_answer"]).max()) + 1
+        return longest if longest > DEFAULT_MAX_ANSWER_LENGTH else None
+
+    def _with_preprocessing(self, dataset: Any, span_limit: int | None = None) -> Any:
         """A `SpanModel` reads this attribute, to learn or check how the rows were made."""
-        dataset.preprocessing = self.preprocessing
+        dataset.preprocessing = replace(self.preprocessing, max_answer_length=span_limit)
         return dataset
 
     def _keys_for(self, rows: Rows, keys: Any) -> tuple[Key, ...]:
@@ -544,7 +553,11 @@ class SquadDataModule:
 
     def _predictions(self, start: Any, end: Any, options: ScoreOptions) -> Predictions:
         blocks = array_blocks(self._rows, self.batch_size, start, end, self._batching.buckets)
-        return Predictions.of(self._rows, blocks, options)
+        predictions = Predictions.of(self._rows, blocks, options)
+        warn_of_long_answers(self._rows.features, options)
+        if (convention := predictions.convention()) and (predictions.decoded.null_odds > 0).any():
+            warn(convention)
+        return predictions
 
 
 def split_of(source: Any, role: Role, splits: Mapping[Role, str]) -> str | None:

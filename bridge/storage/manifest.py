@@ -24,7 +24,7 @@ MANIFEST = "manifest.json"
 FORMAT = "squad-data"
 FORMAT_VERSIONS = {
     "buckets": 1,
-    "export": 2,
+    "export": 3,
     "features": 1,
     "graphcore": 1,
     "model": 1,

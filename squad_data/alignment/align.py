@@ -31,6 +31,8 @@ class Alignment:
     """Spans are in characters with the end exclusive, or -1 if not placed. None has outer whitespace."""
     reasons: Array
     """Each is a `Reason`, as int8."""
+    usable: Array
+    """Whether it is placed and may be trained on."""
 
     # One entry a question
     chosen: Array
@@ -45,14 +47,15 @@ class Alignment:
     ) -> Alignment:
         """Choose each question's answer. `questions` has each answer's question, and `gold` each question's `Gold`."""
         passed_over = (reasons == Reason.GUESSED) & confident
-        placed = np.flatnonzero((starts >= 0) & ~passed_over)
+        usable = (starts >= 0) & ~passed_over
+        placed = np.flatnonzero(usable)
         firsts = placed[np.diff(questions[placed], prepend=-1) > 0]
         chosen = np.full(len(gold), -1, np.int64)
         chosen[questions[firsts]] = firsts
         outcomes = np.where(gold == Gold.ANSWERABLE, Reason.UNPLACED, Reason.NO_ANSWER).astype(np.int8)
         outcomes[questions[passed_over]] = Reason.GUESSED
         outcomes[questions[firsts]] = reasons[firsts]
-        return cls(starts, ends, reasons, chosen, outcomes)
+        return cls(starts, ends, reasons, usable, chosen, outcomes)
 
     @property
     def left_out(self) -> Array:

@@ -22,7 +22,7 @@ from ..evaluation.metrics import question_scores
 from ..examples import Gold
 from ..features.cache import prepare
 from ..features.columns import AuditColumns, Features
-from ..features.windows import NO_TOKEN, cut_windows, has_room, holds_answer
+from ..features.windows import NO_TOKEN, cut_windows, has_room, held_answers
 from ..normalization import check_language, language_hint
 from ..settings import FeatureSettings
 from ..sources import Source
@@ -63,7 +63,6 @@ def survey(
             failing["shared_contexts"] = list(_shared(cached, elsewhere))
         reasons = cached.stored.reasons
         answers = Counter({Reason(value): int(count) for value, count in enumerate(np.bincount(reasons)) if count})
-        first, last = features.columns["answer_tokens"].T
         contexts = features.ragged("context_text")
         return Report(
             source=source.name,
@@ -74,11 +73,11 @@ def survey(
             findings={reason: list(_findings(cached, reason)) for reason in answers if reason != Reason.EXACT},
             checks={name: CheckResult.of(ids) for name, ids in failing.items()},
             reachable=_reachable_scores(cached, max_answer_length, language),
-            lengths=list(_lengths(features, tokenizer.model_max_length)),
+            lengths=list(_lengths(cached, tokenizer.model_max_length)),
             token_counts={
                 "Contexts": Counter(features.columns["context_ids_lengths"].tolist()),
                 "Questions": Counter(cached.stored.uncut_question_lengths.tolist()),
-                "Answers": Counter((last - first + 1)[first != NO_TOKEN].tolist()),
+                "Answers": Counter(features.answer_lengths().tolist()),
             },
             hint=None if language else language_hint(map(contexts.text, range(len(contexts)))),
             has_offsets=cached.stored.has_offsets,
@@ -119,18 +118,20 @@ class _CachedAnswers:
         return [self.context(context)[start:end].strip() for context, start, end in places]
 
 
-def _lengths(features: Features, longest: int | None) -> Iterator[Length]:
+def _lengths(cached: _CachedAnswers, longest: int | None) -> Iterator[Length]:
     """Cut windows at the user's length and the usual ones, with the stride scaled down where rows are shorter."""
+    features = cached.features
     settings, columns, special_count = features.settings, features.columns, features.template.special_count
     questions, contexts = columns["question_ids_lengths"], columns["context_ids_lengths"][columns["context"]]
-    placed = np.count_nonzero(columns["answer_tokens"][:, 0] != NO_TOKEN)
+    is_placed = columns["answer_tokens"][:, 0] != NO_TOKEN
+    placed, usable = np.count_nonzero(is_placed), cached.alignment.usable & is_placed[cached.questions]
     for length in sorted({settings.max_length, *(usual for usual in _USUAL_LENGTHS if usual <= (longest or usual))}):
         stride = min(settings.stride, settings.stride * length // settings.max_length)
         tried = replace(settings, max_length=length, stride=stride)
         if not has_room(replace(tried, max_question_length=int(questions.max(initial=1))), special_count):
             continue  # A length that is too short for some question stays out of the comparison.
         windows = cut_windows(questions, contexts, tried, special_count)
-        held = holds_answer(windows.start, windows.length, columns["answer_tokens"][windows.question])
+        held = held_answers(windows, cached.questions[usable], cached.stored.placed_tokens[usable])[:, 0] != NO_TOKEN
         rows, tokens = len(held), int((windows.length + questions[windows.question] + special_count).sum())
         in_no_window = placed - np.count_nonzero(np.bincount(windows.question[held]))
         yield Length(length, stride, rows, 1 - tokens / (rows * length), int(in_no_window))

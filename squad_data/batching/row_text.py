@@ -89,11 +89,10 @@ def _window_text(features: Features, window: int, column: int) -> WindowText:
 
     answer = None
     if features.holds_answer(one)[0]:
-        first, last = columns["answer_tokens"][question] - start
-        answer, note = (
-            (int(spans[first, 0]) - begin, int(spans[last, 1]) - begin),
-            Reason(columns["outcome"][question]).label,
-        )
+        first, last = columns["window_answer"][window] - start
+        answer = int(spans[first, 0]) - begin, int(spans[last, 1]) - begin
+        is_first = np.array_equal(columns["window_answer"][window], columns["answer_tokens"][question])
+        note = Reason(columns["outcome"][question]).label if is_first else "a later gold answer"
     elif columns["gold"][question] != Gold.ANSWERABLE:
         note = Gold(columns["gold"][question]).name.lower()
     elif label_start != NO_LABEL:

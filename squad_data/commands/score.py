@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from bridge.errors import counted
+from bridge.errors import counted, with_flags
 
 from ..device.acceptance import Limits
 from ..evaluation import ScoreOptions
@@ -34,7 +34,9 @@ def _numbers(_context: click.Context, _parameter: click.Parameter, value: str | 
 
 
 max_answer_length_option = click.option(
-    "--max-answer-length", type=options.POSITIVE, default=DEFAULT_MAX_ANSWER_LENGTH, help="In tokens."
+    "--max-answer-length",
+    type=options.POSITIVE,
+    help=f"In tokens. Default: the model's own, else {DEFAULT_MAX_ANSWER_LENGTH}.",
 )
 language_option = click.option(
     "--language", metavar="CODE", help="Normalize answers as MLQA does for it, such as zh or ar."
@@ -49,12 +51,13 @@ scoring_options = options.bundle(
     "scoring",
     ScoreOptions,
     n_best=click.option("--n-best", type=options.POSITIVE, default=20, help="Spans a question in --n-best-file."),
+    separate=click.option("--separate", is_flag=True, help="Make those separate places, not variants of one."),
     max_answer_length=max_answer_length_option,
     null_threshold=click.option(
         "--null-threshold",
         type=float,
-        help="Odds above this mean no answer. Default: that of export's --model, else 0 for data with unanswerable "
-        "questions; 1 with --gold.",
+        help="Odds above this mean no answer. Default: that of export's --model, else 0, or none if every label has "
+        "an answer; 1 with --gold.",
     ),
     language=language_option,
     rules=rules_option,
@@ -139,7 +142,7 @@ def command(
     if report:
         check_report_path(report)
     if gold and predictions and not folder:
-        _refuse_unused("with --gold", "n_best_file", "n_best", "max_answer_length", *vars(limits))
+        _refuse_unused("with --gold", "n_best_file", "n_best", "separate", "max_answer_length", *vars(limits))
         _refuse_unused("with --gold", *file_format)
         if not report:
             _refuse_unused("with --gold but no --report", "overwrite")
@@ -159,7 +162,7 @@ def command(
     _refuse_unused("without --gold", *vars(reading))
     limits.require(reference)
     if not n_best_file:
-        _refuse_unused("without --n-best-file", "n_best")
+        _refuse_unused("without --n-best-file", "n_best", "separate")
     targets = [path for path in (report, predictions, null_odds, n_best_file) if path]
     check_file_targets(targets, [folder], overwrite=overwrite)
     # One bucket of a question-answering export has a length, and `score_export` says what is wrong with that.
@@ -193,6 +196,8 @@ def command(
     else:
         if found.options.null_threshold != scoring.null_threshold:
             say(f"Using the model's own --null-threshold={found.options.null_threshold}")
+        if convention := found.convention():
+            say(with_flags(convention[0].upper() + convention[1:]))
         say_scores(scored.report, scored.as_json(), report)
         _report_comparison(scored)
     return _exit_status(scored.failures)
@@ -274,8 +279,8 @@ def say_scores(graded: ScoreReport, scores: dict[str, Any], report: Path | None)
         groups = (("answerable", "HasAns_"), ("unanswerable", "NoAns_"))
         rows += [(label, both(scores, key)) for label, key in groups if f"{key}total" in scores]
     for label, name in (("best EM", "exact"), ("best F1", "f1")):
-        if f"best_{name}" in scores:
-            rows.append((label, f"{scores[f'best_{name}']:.2f} with --null-threshold={graded.best_threshold(name)}"))
+        if (threshold := graded.best_threshold(name)) is not None:
+            rows.append((label, f"{scores[f'best_{name}']:.2f} with --null-threshold={threshold}"))
     rows += _device_time(scores, "questions")
     say_table([*rows, *((name, both(figures)) for name, figures in scores.get("files", {}).items())])
     if report:

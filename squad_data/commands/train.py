@@ -14,7 +14,7 @@ from bridge.errors import counted
 from ..settings import Precision, ReadOptions, SplitBy, SplitSettings, TrainingSettings
 from . import options
 from .console import say, say_json
-from .score import language_option, max_answer_length_option
+from .score import language_option
 
 if TYPE_CHECKING:
     from bridge.workers.shards import Compute
@@ -69,7 +69,11 @@ if TYPE_CHECKING:
 )
 @options.window_options
 @options.alignment_option
-@max_answer_length_option
+@click.option(
+    "--max-answer-length",
+    type=options.POSITIVE,
+    help="In tokens; the model keeps it. Default: the longest training answer, and at least 30.",
+)
 @language_option
 @options.read_options
 @options.cache_dir_option
@@ -98,6 +102,7 @@ def command(
     if validation is not None and (validation_share is not None or chosen["split_by"] != SplitSettings.by):
         raise click.UsageError("--validation-share and --split-by hold out a part of DATA, so leave out VALIDATION")
     from ..keras import fine_tune
+    from ..keras.fine_tuning import training_device
     from ..keras.training_folder import REPORT
 
     chosen |= vars(reading) | {"workers": compute.workers, "scheduler": compute.scheduler}
@@ -107,23 +112,26 @@ def command(
         chosen["validation_share"] = validation_share
     if as_json:
         run = fine_tune(data, validation, out=out, **chosen)
-        say_json({"out": str(out), "settings": run.settings, **run.as_json()})
+        say_json({"out": str(out), "device": training_device(), "settings": run.settings, **run.as_json()})
         return
-    run = fine_tune(data, validation, out=out, on_progress=_Log(), **chosen)
+    run = fine_tune(data, validation, out=out, on_progress=_Log(training_device()), **chosen)
     assert run.best is not None
     say(f"{out} holds epoch {run.best.epoch}, with F1 {run.best.f1:.2f}. Its mistakes are in {out / REPORT}")
+    threshold = run.best.null_threshold
+    declines = "always answers" if threshold is None else f"gives no answer above odds of {threshold}"
+    say(f"It {declines}, and its answers have up to {run.settings['max_answer_length']} tokens")
     say(f"Next: squad-data predict DATA --model {shlex.quote(str(out))} --out answers.xlsx")
 
 
 class _Log:
     """Prints what has happened since it was last called."""
 
-    def __init__(self) -> None:
-        self._started, self._shown = False, 0
+    def __init__(self, device: str) -> None:
+        self._device, self._started, self._shown = device, False, 0
 
     def __call__(self, run: FineTuning) -> None:
         if not self._started:
-            _say_plan(run)
+            _say_plan(run, self._device)
         scored = [*filter(None, [run.before]), *run.epochs]
         for scores in scored[self._shown :]:
             _say_scores(scores)
@@ -136,7 +144,7 @@ class _Log:
         sys.stdout.flush()  # A log file would otherwise stay empty for hours.
 
 
-def _say_plan(run: FineTuning) -> None:
+def _say_plan(run: FineTuning, device: str) -> None:
     counts, steps = run.counts, run.counts["steps_per_epoch"]
     trained, windows = counts["trained_windows"], counted(counts["windows"], "window")
     some = "" if trained == counts["windows"] else f"{trained:,} of the "
@@ -144,7 +152,7 @@ def _say_plan(run: FineTuning) -> None:
     say(f"Training on {some}{windows} of {questions}, and validating on {counted(held_out, 'question')}")
     rows = f"{counted(run.settings['batch_size'], 'row')} of {run.settings['max_length']} tokens"
     say(
-        f"{counted(run.settings['epochs'], 'epoch')} of {counted(steps, 'step')}; "
+        f"{counted(run.settings['epochs'], 'epoch')} of {counted(steps, 'step')} on {device}; "
         f"a step has {rows}, which hold about {counted(round(trained / steps), 'window')}"
     )
 

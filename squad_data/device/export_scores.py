@@ -15,10 +15,9 @@ from bridge.exports.results import ResultFiles
 
 from ..checkpoints.onnx_checks import named_outputs
 from ..evaluation import Rules, ScoreOptions
-from ..evaluation.answers import Predictions
+from ..evaluation.answers import Predictions, warn_of_long_answers
 from ..evaluation.grading import Grading
 from ..evaluation.report import ScoreReport
-from ..settings import DEFAULT_MAX_ANSWER_LENGTH
 from .acceptance import Agreement, Limits
 from .folder import SquadExport
 from .logits import LogitFiles
@@ -53,6 +52,7 @@ class ExportScores(ScoredRun):
         limits: The limits that `failures` checks.
         device_seconds: The time that the device computed for, if ais_bench's summary files came along.
         copies: The same for each further device that ran the same batches and got other results.
+        model: The name of the model's file, if the export was made for one.
     """
 
     reference: ScoredRun | None = None
@@ -60,11 +60,12 @@ class ExportScores(ScoredRun):
     limits: Limits = field(default_factory=Limits)
     device_seconds: float | None = None
     copies: Mapping[str, ExportScores] = field(default_factory=dict)
+    model: str | None = None
 
     @cached_property
     def report(self) -> ScoreReport:
         """A row for each question, and a page of the worst answers and of those that changed."""
-        return ScoreReport(self.grading, self.reference.grading if self.reference else None)
+        return ScoreReport(self.grading, self.reference.grading if self.reference else None, model=self.model)
 
     @property
     def retained(self) -> float | None:
@@ -117,8 +118,9 @@ def score_export(
     outputs: Sequence[int] | None = None,
     dtype: str | None = None,
     transposed: bool = False,
-    max_answer_length: int = DEFAULT_MAX_ANSWER_LENGTH,
+    max_answer_length: int | None = None,
     n_best: int = 1,
+    separate: bool = False,
     null_threshold: float | None = None,
     language: str | None = None,
     rules: Rules = "2.0",
@@ -139,10 +141,11 @@ def score_export(
         outputs: The numbers of the start and the end output, or of the one that holds both.
         dtype: What values of two bytes are: "float16", the default, or "bfloat16".
         transposed: Whether the one output is `(B, 2, L)`.
-        max_answer_length: The most tokens in an answer.
+        max_answer_length: The most tokens in an answer. The default is the model's own, or else 30.
         n_best: How many candidate spans to keep for each question.
+        separate: Whether those are separate places in the context, and not also variants of one.
         null_threshold: Odds above this mean no answer. The default is that of the model that the export was made for,
-            or else 0 if the data has unanswerable questions.
+            or else 0. Without either, labelled data with no unanswerable question always gets a span, as in SQuAD 1.1.
         language: A code such as "zh", to normalize answers as MLQA does.
         rules: Which official script's rules to follow.
         probabilities: Whether the answers get probabilities. Scores alone are quicker without them.
@@ -151,26 +154,30 @@ def score_export(
         max_changed: The largest share of answers that may differ from the reference's. Without this limit or the one
             before, a run that strays from its reference gets a warning, unless its F1 is clearly better.
     """
-    options = ScoreOptions(max_answer_length, null_threshold, language, rules, n_best, probabilities)
+    options = ScoreOptions(max_answer_length, null_threshold, language, rules, n_best, separate, probabilities)
     limits = Limits(min_retained, min_cosine, max_changed)
     limits.require(reference)
     opened = SquadExport.open(export)
-    options = options.with_default_threshold(opened.null_threshold)
+    options = options.for_model(opened.null_threshold, opened.max_answer_length)
     logits = LogitFiles.of(opened, ResultFiles.find(opened.folder, results), outputs, dtype, transposed)
+    scored = ExportScores(
+        *_scored(logits, options), limits=limits, device_seconds=logits.files.device_seconds, model=opened.model
+    )
+    warn_of_long_answers(opened.rows.features, options)
     if reference is None:
-        return ExportScores(*_scored(logits, options), device_seconds=logits.files.device_seconds)
+        return scored
     files = ResultFiles.find_reference(opened.folder, reference)
     # The options are for the device's files. A reference that `run_export` wrote says for itself what it holds.
     is_alike = files.outputs == logits.files.outputs
     chosen = named_outputs(files.own_record) or (outputs if is_alike else None)
     expected = LogitFiles.of(opened, files, chosen, dtype, transposed and is_alike and not files.own_record)
-    scored, before = _scored(logits, options), ScoredRun(*_scored(expected, replace(options, n_best=1)))
+    before = ScoredRun(*_scored(expected, replace(options, n_best=1)))
     others = {device: replace(logits, files=copy) for device, copy in logits.files.copies.items()}
     copies = {
         device: ExportScores(*_scored(one, options), before, _differences(one, expected), limits)
         for device, one in others.items()
     }
-    result = ExportScores(*scored, before, _differences(logits, expected), limits, logits.files.device_seconds, copies)
+    result = replace(scored, reference=before, differences=_differences(logits, expected), copies=copies)
     # A fault changes answers for the worse, or at random. A run that is better beyond chance is of a better model.
     if not (comparison := result.report.comparison) or comparison["f1_interval"][0] <= 0:
         result._agreement().warn_if_unchecked(limits)

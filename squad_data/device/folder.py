@@ -44,7 +44,8 @@ class SquadExport:
         with trusting_manifest(folder.path):
             description = folder.manifest["details"]["squad"]
             per_row = description["windows_per_row"]
-            names = [*(f"{SCORING}/{name}" for name in FILES), *(PLAN_FILES if per_row else ())]
+            files = FILES if folder.buckets[0].manifest["format_version"] >= 3 else FILES[:-1]
+            names = [*(f"{SCORING}/{name}" for name in files), *(PLAN_FILES if per_row else ())]
             require_intact(folder.path, folder.manifest, names)
             plan = Ragged(*(open_npy(folder.path / name) for name in PLAN_FILES)) if per_row else None
             rows = Rows(Features.open(folder.path / SCORING, description), plan, per_row)
@@ -52,6 +53,12 @@ class SquadExport:
                 raise ValueError("its row counts disagree")
             threshold = float(description["null_threshold"]) if "null_threshold" in description else None
         return cls(folder, rows, threshold, description.get("max_answer_length"))
+
+    @property
+    def model(self) -> str | None:
+        """The name of the model's file, if the export was made for one."""
+        name: str | None = self.folder.buckets[0].manifest.get("model", {}).get("file")
+        return name
 
     def length(self, bucket: ExportFolder) -> int:
         """Give the tokens in each of a bucket's rows."""

@@ -10,7 +10,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
-from bridge.arguments import check_choice, check_whole
+from bridge.arguments import check_choice, settle_whole
 from bridge.errors import SettingsError
 
 from ..normalization import check_language
@@ -24,20 +24,32 @@ Rules = Literal["2.0", "1.1"]
 class ScoreOptions:
     """How answers are chosen and scored. `score_export` documents each field."""
 
-    max_answer_length: int = DEFAULT_MAX_ANSWER_LENGTH
+    max_answer_length: int | None = None
     null_threshold: float | None = None
     language: str | None = None
     rules: Rules = "2.0"
     n_best: int = 1
+    separate: bool = False
     probabilities: bool = True
 
     def __post_init__(self) -> None:
-        check_whole("max_answer_length", self.max_answer_length)
+        if self.max_answer_length is not None:
+            settle_whole(self, "max_answer_length")
+        settle_whole(self, "n_best")
         check_language(self.language)
         check_choice("rules", self.rules, get_args(Rules))
         if self.null_threshold is not None and math.isnan(self.null_threshold):
             raise SettingsError("the no-answer threshold must be a number")
 
-    def with_default_threshold(self, default: float | None) -> ScoreOptions:
-        """Take this no-answer threshold, such as a model's own, unless the user chose one."""
-        return replace(self, null_threshold=default) if self.null_threshold is None else self
+    @property
+    def span_limit(self) -> int:
+        """The most tokens in an answer."""
+        return self.max_answer_length or DEFAULT_MAX_ANSWER_LENGTH
+
+    def for_model(self, null_threshold: float | None, max_answer_length: int | None) -> ScoreOptions:
+        """Take a model's own threshold and span limit where the user chose none. The rules of 1.1 always answer."""
+        if self.null_threshold is not None or self.rules == "1.1":
+            null_threshold = self.null_threshold
+        return replace(
+            self, null_threshold=null_threshold, max_answer_length=self.max_answer_length or max_answer_length
+        )

@@ -1,25 +1,26 @@
 """Logits to answers: the best span over all of a question's windows, within the context.
 
-The search is exact, not over the top twenty starts and ends, and takes the logits a block at a time.
+The search is exact, not over the top twenty starts and ends, and takes the logits a block at a time. Spans are
+ranked by their start plus end logit, which unlike a window's probabilities can be compared between windows.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from bridge.arguments import check_whole
 from bridge.errors import warn
 from bridge.ragged import Array, offsets_of, positions
 
 from ..batching.rows import Rows
 from ..features.columns import Features
-from ..settings import DEFAULT_MAX_ANSWER_LENGTH
+from . import ScoreOptions
+from .span_edges import whole_end, whole_start
 
 LogitBlock = tuple[Array, Array, Array]
 """Row numbers, and their start and end logits as `(rows, length)`. Rows in a length bucket are shorter than others."""
@@ -47,40 +48,40 @@ class Decoded:
     """Each question's candidates, the best first, as columns. A question whose context has no token has none."""
 
     features: Features
+    questions: range
+    """Those of the features' questions that were decoded."""
     offsets: Array
-    """Question `q` has the candidates from `offsets[q]` up to `offsets[q + 1]`."""
+    """The `q`th of them has the candidates from `offsets[q]` up to `offsets[q + 1]`."""
     spans: Array
     scores: Array
     null_odds: Array
     """Each question's lowest no-answer score over its windows, less its best span's score."""
     probabilities: Array | None
-    """`(questions, 2)`: the probability of the best span, and that of "no answer"."""
+    """`(questions, 2)`: the probability of the best span, and that of "no answer" in the same window."""
+    skipped_windows: Array
 
-    def best(self) -> tuple[list[str], Array]:
-        """Give each question's best text and its start in the context. Without a candidate they are "" and -1."""
+    def best(self) -> tuple[list[str], Array, Array]:
+        """Give each question's best text, its start in the context and its score, or else "", -1 and -inf."""
         has_any = np.diff(self.offsets) > 0
-        texts, starts = np.full(len(has_any), "", object), np.full(len(has_any), -1)
-        texts[has_any], starts[has_any] = self._passages(self.offsets[:-1][has_any])
-        return texts.tolist(), starts
+        firsts = self.offsets[:-1][has_any]
+        texts, starts, scores = (np.full(len(has_any), blank) for blank in (np.array("", object), -1, -np.inf))
+        texts[has_any] = self._texts(firsts)
+        starts[has_any], scores[has_any] = self.spans[firsts, 0], self.scores[firsts]
+        return texts.tolist(), starts, scores
 
     def candidates(self, first: int, stop: int) -> list[list[tuple[str, int, int, float]]]:
         """Give the fields of each `Span` of these questions. They are made on demand, since there may be millions."""
         bounds = self.offsets[first : stop + 1]
-        texts, starts = self._passages(np.arange(bounds[0], bounds[-1]))
-        ends = starts + np.fromiter(map(len, texts), np.int64, len(texts))
-        spans = list(
-            zip(texts, starts.tolist(), ends.tolist(), self.scores[bounds[0] : bounds[-1]].tolist(), strict=True)
-        )
+        own = np.arange(bounds[0], bounds[-1])
+        spans = list(zip(self._texts(own), *self.spans[own].T.tolist(), self.scores[own].tolist(), strict=True))
         return [spans[start:end] for start, end in pairwise((bounds - bounds[0]).tolist())]
 
-    def _passages(self, candidates: Array) -> tuple[list[str], Array]:
-        context_text = lru_cache(maxsize=1024)(self.features.ragged("context_text").text)
-        contexts = self.features.columns["context"][np.searchsorted(self.offsets, candidates, "right") - 1]
-        spans = self.spans[candidates]
-        places = zip(contexts.tolist(), *spans.T.tolist(), strict=True)
-        # Some tokenizers count the space before a word as part of it.
-        texts = [context_text(context)[start:end].lstrip() for context, start, end in places]
-        return list(map(str.rstrip, texts)), spans[:, 1] - np.fromiter(map(len, texts), np.int64, len(texts))
+    def _texts(self, candidates: Array) -> list[str]:
+        context_text = _context_texts(self.features)
+        questions = self.questions.start + np.searchsorted(self.offsets, candidates, "right") - 1
+        contexts = self.features.columns["context"][questions]
+        places = zip(contexts.tolist(), *self.spans[candidates].T.tolist(), strict=True)
+        return [context_text(context)[start:end] for context, start, end in places]
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,62 +89,100 @@ class WindowSpans:
     """Each window's best spans, before the windows of a question are compared."""
 
     features: Features
+    questions: range
 
     # One entry a span, in no order
     windows: Array
     characters: Array
     scores: Array
 
-    # One entry a window
+    # One entry a window that the model read, in order
+    read: Array
     null_scores: Array
     log_totals: Array | None
     """Taking this from a score gives the logarithm of its probability."""
 
 
-def decode(
-    rows: Rows,
-    blocks: Iterable[LogitBlock],
-    max_answer_length: int = DEFAULT_MAX_ANSWER_LENGTH,
-    n_best: int = 1,
-    *,
-    probabilities: bool = True,
-) -> Decoded:
-    """Find each question's best spans."""
-    return ranked(window_spans(rows, blocks, max_answer_length, n_best, probabilities), n_best)
-
-
-def window_spans(
-    rows: Rows, blocks: Iterable[LogitBlock], max_answer_length: int, n_best: int, probabilities: bool = True
-) -> WindowSpans:
+def window_spans(rows: Rows, blocks: Iterable[LogitBlock], options: ScoreOptions, whole: bool = True) -> WindowSpans:
     """Find each window's best spans. `blocks` must cover every row once, in any order, and hold no NaN.
 
+    The rows must hold some windows of each of a run of questions.
+
     A probability is that of the start times that of the end, each a softmax over one window's context and its
-    no-answer position. Scores alone do not need them.
+    no-answer position. Without `whole`, spans are the tokens' own, which may cut a word or be only spaces.
     """
-    max_answer_length, n_best = check_whole("max_answer_length", max_answer_length), check_whole("n_best", n_best)
-    features = rows.features
-    null_scores, log_totals = np.zeros((2, len(features)), np.float32)
-    found, flat_rows = [], 0
+    features, longest = rows.features, options.span_limit
+    read = np.arange(len(features)) if rows.windows is None else np.sort(rows.windows.values)
+    null_scores, log_totals = np.zeros((2, len(read)), np.float32)
+    context_text, flat_rows = _context_texts(features) if whole else None, 0
+    found: list[tuple[Array, Array, Array]] = []
     for numbers, *logits in blocks:
         length = logits[0].shape[1]
         flat_rows += int(np.count_nonzero(logits[0].max(axis=1) == logits[0].min(axis=1)))
         place = rows.placement(numbers, length)
         context_at, null_at = (place.row * length + place.column + at for at in features.landmarks(place.windows))
         null_start, null_end = (side.ravel()[null_at] for side in logits)
-        null_scores[place.windows] = null_start + null_end
+        among_read = np.searchsorted(read, place.windows)
+        null_scores[among_read] = null_start + null_end
         starts, ends = _context_logits(logits, context_at, features.columns["window_length"][place.windows])
-        if probabilities:
-            log_totals[place.windows] = _log_total(starts, null_start) + _log_total(ends, null_end)
-        first, last, scores = _best_spans(starts, ends, min(max_answer_length, starts.shape[1]), n_best)
-        window, rank = np.nonzero(scores > -np.inf)
-        base = features.first_tokens(place.windows)[window]
-        spans = features.columns["context_spans"]
-        characters = np.stack([spans[base + first[window, rank], 0], spans[base + last[window, rank], 1]], axis=1)
-        found.append((place.windows[window].astype(np.int32), characters, scores[window, rank]))
+        if options.probabilities:
+            log_totals[among_read] = _log_total(starts, null_start) + _log_total(ends, null_end)
+        if whole and features.settings.stride >= longest:
+            _leave_cut_edges(features, place.windows, starts, ends)
+        found += _distinct_spans(place.windows, starts, ends, options, partial(_characters, features, context_text))
     if flat_rows:
         warn(f"{flat_rows:,} of {len(rows):,} rows have the same start logit everywhere; check that the model ran")
     windows, characters, scores = map(np.concatenate, zip(*found, strict=True))
-    return WindowSpans(features, windows, characters, scores, null_scores, log_totals if probabilities else None)
+    totals = log_totals if options.probabilities else None
+    first, last = features.columns["window_question"][read[[0, -1]]].tolist()
+    return WindowSpans(features, range(first, last + 1), windows, characters, scores, read, null_scores, totals)
+
+
+def _context_texts(features: Features) -> Callable[[int], str]:
+    return lru_cache(maxsize=1024)(features.ragged("context_text").text)
+
+
+def _leave_cut_edges(features: Features, windows: Array, starts: Array, ends: Array) -> None:
+    """Rule out spans that touch an edge where the window cuts its context. The neighbouring window sees past it."""
+    cut_before, cut_after = features.cut_edges(windows)
+    starts[cut_before, 0] = -np.inf
+    ends[cut_after, features.columns["window_length"][windows[cut_after]] - 1] = -np.inf
+
+
+def _distinct_spans(
+    windows: Array, starts: Array, ends: Array, options: ScoreOptions, characters: Callable[..., Array]
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Yield the window, characters and score of each window's best spans.
+
+    Several spans of tokens may be one span of text, or none, so a window with too few is searched again for more.
+    """
+    longest, tried = min(options.span_limit, starts.shape[1]), 2 * options.n_best - 1
+    while len(windows):
+        first, last, scores = _best_spans(starts, ends, longest, tried)
+        at, rank = np.nonzero(scores > -np.inf)
+        spans, scores = characters(windows[at], first[at, rank], last[at, rank]), scores[at, rank]
+        kept = _best_of_each(at, spans, scores, options)
+        has_enough = np.bincount(at[kept], minlength=len(windows)) == options.n_best
+        again = ~has_enough & (np.bincount(at, minlength=len(windows)) == tried)
+        kept = kept[~again[at[kept]]]
+        yield windows[at[kept]].astype(np.int32), spans[kept], scores[kept]
+        windows, starts, ends, tried = windows[again], starts[again], ends[again], 4 * tried
+
+
+def _characters(
+    features: Features, context_text: Callable[[int], str] | None, windows: Array, first: Array, last: Array
+) -> Array:
+    """Turn spans of tokens into `(spans, 2)` characters. Given the contexts' texts, they are made whole."""
+    base, token_spans = features.first_tokens(windows), features.columns["context_spans"]
+    spans = np.stack([token_spans[base + first, 0], token_spans[base + last, 1]], axis=1)
+    for side, (tokens, whole) in enumerate(((first, whole_start), (last, whole_end)) if context_text else ()):
+        assert context_text
+        # Many of a window's best spans share their first or their last token.
+        _, one, copies = np.unique(base + tokens, return_index=True, return_inverse=True)
+        contexts = features.columns["context"][features.columns["window_question"][windows[one]]]
+        edges = map(whole, map(context_text, contexts.tolist()), spans[one, side].tolist())
+        spans[:, side] = np.fromiter(edges, np.int32, len(one))[copies]
+    return spans
 
 
 def _context_logits(sides: Iterable[Array], starts: Array, lengths: Array) -> Iterator[Array]:
@@ -197,32 +236,47 @@ def _log_total(context: Array, null: Array) -> Array:
     return log_total
 
 
-def ranked(found: WindowSpans, n_best: int) -> Decoded:
-    """Keep each question's `n_best` best candidates."""
-    features, windows, spans, scores = found.features, found.windows, found.characters, found.scores
-    null, log_totals = found.null_scores, found.log_totals
-    window_questions, count = features.columns["window_question"], features.account.questions
-    questions = window_questions[windows]
-    order = np.lexsort((-scores, spans[:, 1], spans[:, 0], questions))
-    # Overlapping windows find the same span; its best score stands.
-    repeated = np.zeros(len(order), bool)
-    repeated[1:] = (np.diff(questions[order]) == 0) & ~np.diff(spans[order], axis=0).any(axis=1)
-    order = order[~repeated]
+def _best_of_each(groups: Array, spans: Array, scores: Array, options: ScoreOptions) -> Array:
+    """Give the places of each group's `n_best` best spans, by group and the best first. None is empty or repeated."""
     # Ties go to the earlier span, so that packing, which reorders windows, changes no answer.
-    order = order[np.lexsort((-scores[order], questions[order]))]
-    counts = np.bincount(questions[order], minlength=count)
-    order = order[positions(counts) < n_best]
-    offsets = offsets_of(np.minimum(counts, n_best))
+    order = np.lexsort((-scores, spans[:, 1], spans[:, 0], groups))
+    is_new = spans[order, 0] < spans[order, 1]
+    is_new[1:] &= (np.diff(groups[order]) != 0) | np.diff(spans[order], axis=0).any(axis=1)
+    order = order[is_new]
+    order = order[np.lexsort((-scores[order], groups[order]))]
+    if not options.separate:
+        return np.asarray(order[positions(np.bincount(groups[order])) < options.n_best])
+    # Each round takes every group's best span, and drops those that overlap it.
+    rounds = [order[:0]]
+    while len(order) and len(rounds) <= options.n_best:
+        is_best = np.diff(groups[order], prepend=-1) != 0
+        rounds.append(order[is_best])
+        best = spans[rounds[-1]][np.cumsum(is_best) - 1]
+        order = order[(spans[order, 0] >= best[:, 1]) | (spans[order, 1] <= best[:, 0])]
+    order = np.concatenate(rounds)
+    return np.asarray(order[np.argsort(groups[order], kind="stable")])
 
-    best, best_scores = order[offsets[:-1][counts > 0]], np.full(count, -np.inf)
-    best_scores[counts > 0] = scores[best]
-    null_windows = np.lexsort((null, window_questions))[np.searchsorted(window_questions, np.arange(count))]
+
+def ranked(found: WindowSpans, options: ScoreOptions) -> Decoded:
+    """Keep each question's `n_best` best candidates."""
+    features, null, log_totals = found.features, found.null_scores, found.log_totals
+    questions, count = features.columns["window_question"][found.windows] - found.questions.start, len(found.questions)
+    order = _best_of_each(questions, found.characters, found.scores, options)
+    counts = np.bincount(questions[order], minlength=count)
+    offsets, bounds = offsets_of(counts), features.window_offsets(found.questions)
+    read_bounds = np.searchsorted(found.read, bounds)
+    first_windows, skipped = read_bounds[:-1], np.diff(bounds) - np.diff(read_bounds)
+
+    best, best_scores, best_windows = order[offsets[:-1][counts > 0]], np.full(count, -np.inf), first_windows.copy()
+    best_scores[counts > 0], best_windows[counts > 0] = found.scores[best], found.read.searchsorted(found.windows[best])
     with np.errstate(invalid="ignore", over="ignore"):
         limit = float(np.finfo(np.float32).max)
-        odds = np.nan_to_num(null[null_windows] - best_scores, nan=limit, posinf=limit, neginf=-limit)
+        odds = np.minimum.reduceat(null, first_windows) - best_scores
+        odds = np.nan_to_num(odds, nan=limit, posinf=limit, neginf=-limit)
         probabilities = None
         if log_totals is not None:
-            best_scores[counts > 0] -= log_totals[windows[best]]
-            logs = np.stack([best_scores, (null - log_totals)[null_windows]], axis=1)
+            # Any window that is about something else is sure that it has no answer, which says nothing of the text.
+            logs = np.stack([best_scores, null[best_windows]], axis=1) - log_totals[best_windows, None]
             probabilities = np.exp(np.fmin(logs, 0))
-    return Decoded(features, offsets, spans[order], scores[order], odds, probabilities)
+    spans, scores = found.characters[order], found.scores[order]
+    return Decoded(features, found.questions, offsets, spans, scores, odds, probabilities, skipped)

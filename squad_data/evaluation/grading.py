@@ -26,6 +26,8 @@ from . import Rules, ScoreOptions
 from .metrics import question_scores
 
 _RESAMPLES = 10_000
+# SQuAD 2.0 has no answer to half of its questions. A sheet with far more blanks has been labelled only in part.
+_MOSTLY_BLANK = 2 / 3
 
 
 class Passage(NamedTuple):
@@ -68,11 +70,20 @@ class AnswerKey:
         # A limit or a sample was asked for, and shows in the number of questions that are scored.
         expected = ("up_to_limit", "not_sampled", *(() if uses_ids else ["made_up_ids"]))
         unasked = {code: n for code, n in source.note_counts.items() if code not in expected}
+        states = np.concatenate(gold)
+        blanks = source.note_counts["taken_as_unanswerable"]
+        if blanks > _MOSTLY_BLANK * len(states) and blanks == np.count_nonzero(states == Gold.UNANSWERABLE):
+            states[states == Gold.UNANSWERABLE] = Gold.UNLABELLED
+            del unasked["taken_as_unanswerable"]
+            warn(
+                f"{source.name}: {blanks:,} of {len(states):,} answers are blank, so they are read as still to do; "
+                f"if they mean no answer, pass {argument('blank_answer', 'unanswerable')}"
+            )
         for phrase, count in sorted(phrased(unasked).items()):
             warn(f"{source.name}: {phrase}: {count:,}")
         files = [(file.name, file.questions) for file in source.file_counts]
         passages = partial(_reread_passages, source)
-        return cls(np.concatenate(gold), answers, ids.copy, questions.copy, passages, files)
+        return cls(states, answers, ids.copy, questions.copy, passages, files)
 
     def check_rules(self, rules: Rules) -> None:
         if rules == "1.1" and (unanswerable := int(np.count_nonzero(self.gold == Gold.UNANSWERABLE))):
@@ -123,6 +134,8 @@ class Submission:
     """Whether each question has no prediction at all."""
     starts: Array | None = None
     probabilities: Sequence[float | None] | None = None
+    scores: Array | None = None
+    """Each span's start plus end logit."""
 
     @cached_property
     def declined(self) -> Array:

@@ -25,6 +25,7 @@ _ENDINGS = (*TABLE_ENDINGS, ".html")
 _MAX_SHOWN = 100
 _MARGIN_CHARACTERS = 160
 _CURVE_POINTS = 200
+_KEPT_SHARES = (1, 0.9, 0.75, 0.5, 0.25, 0.1)
 # The page groups questions by the words in their gold answer. Each group has the most words that it takes.
 _LENGTHS = {"no answer": 0, "1 word": 1, "2 words": 2, "3 to 5 words": 5, "6 to 10 words": 10, "longer": np.inf}
 
@@ -36,6 +37,7 @@ class ScoreReport:
         grading: The answers, held against the gold. `SquadDataModule.report` makes it.
         reference: Another run's answers to the same questions, to show which ones changed.
         seed: Decides the draws behind the intervals of `comparison`.
+        model: The model's name, for the page.
 
     Example:
         report = dm.report(*model.predict(dm.predict_dataset()))
@@ -43,8 +45,10 @@ class ScoreReport:
         report.save("errors.html")
     """
 
-    def __init__(self, grading: Grading, reference: Grading | None = None, seed: int = 0) -> None:
-        self._grading, self._reference, self._seed = grading, reference, seed
+    def __init__(
+        self, grading: Grading, reference: Grading | None = None, seed: int = 0, model: str | None = None
+    ) -> None:
+        self._grading, self._reference, self._seed, self._model = grading, reference, seed, model
 
     def __repr__(self) -> str:
         scores = f"EM {self.scores['exact']:.2f}, F1 {self.scores['f1']:.2f}" if self.scores else "no labels"
@@ -80,8 +84,12 @@ class ScoreReport:
         return self.scores | {name: part for name, part in parts.items() if part}
 
     def best_threshold(self, name: str = "f1") -> float | None:
-        """Give the no-answer threshold with the fewest decimals that scores the best `f1` or `exact`, given labels."""
-        return self._grading.short_threshold(name) if f"best_{name}" in self.scores else None
+        """Give the no-answer threshold with the fewest decimals that scores the best `f1` or `exact`.
+
+        It is None without unanswerable questions, since nothing then speaks against always answering.
+        """
+        can_fit = f"best_{name}" in self.scores and "NoAns_total" in self.scores
+        return self._grading.short_threshold(name) if can_fit else None
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
@@ -140,15 +148,17 @@ class ScoreReport:
 
         return render(
             Path(__file__).with_name("report.html.jinja"),
+            model=self._model,
             questions=len(rows),
             options=grading.options,
-            threshold=grading.submission.threshold,
+            threshold=None if grading.submission.null_odds is None else grading.submission.threshold,
+            by_confidence=_scores_by_confidence(grading),
             scores=self.scores,
             comparison=self.comparison,
             best_threshold=self.best_threshold(),
             by_length=_scores_by_length(grading),
             by_file=self.scores_by_file,
-            curve=_threshold_plot(grading) if "best_f1" in self.scores else None,
+            curve=_threshold_plot(grading) if self.best_threshold() is not None else None,
             worst=[beside(None, at) for at in worst[:_MAX_SHOWN]],
             wrong_count=len(worst),
             changed=reference and [beside(reference, at) for at in changed[:_MAX_SHOWN]],
@@ -209,6 +219,18 @@ def _scores_by_length(grading: Grading) -> dict[str, dict[str, float]]:
     places = np.searchsorted(list(_LENGTHS.values()), words)
     groups = {label: grading.labelled & (places == place) for place, label in enumerate(_LENGTHS)}
     return {label: grading.scores_of(group) for label, group in groups.items() if group.any()}
+
+
+def _scores_by_confidence(grading: Grading) -> list[dict[str, float]]:
+    """Score the answers that are left when those with the lowest span scores go to a person instead."""
+    given = grading.submission
+    answered = grading.labelled & np.fromiter(map(bool, given.final_texts), bool, len(grading.labelled))
+    if given.scores is None or not answered.any():
+        return []
+    # A cut that is rounded down can be typed into a spreadsheet's filter, and keeps the same answers there.
+    cuts = np.unique(np.floor(100 * np.quantile(given.scores[answered], np.subtract(1, _KEPT_SHARES), method="higher")))
+    groups = [(cut, grading.scores_of(answered & (given.scores >= cut))) for cut in (cuts / 100).tolist()]
+    return [scores | {"cut": cut, "share": scores["total"] / answered.sum()} for cut, scores in groups]
 
 
 def _threshold_plot(grading: Grading) -> dict[str, Any] | None:

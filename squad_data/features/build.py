@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bridge.ragged import Array, Ragged, positions
+from bridge.ragged import Array, Ragged, owners, positions
 from bridge.storage.atomic import Stage
 from bridge.storage.checksums import FileRecord
 from bridge.storage.npy import joined_part, open_npy, part_path, write_parts
@@ -29,7 +29,7 @@ from ..tokenization import Tokens, tokenize
 from .account import Account
 from .columns import AUDIT_COLUMNS, COLUMNS, AuditColumns, Features
 from .pair_template import PairTemplate
-from .windows import NO_TOKEN, check_room, covering_tokens, cut_windows, holds_answer
+from .windows import NO_TOKEN, check_room, covering_tokens, cut_windows, held_answers
 
 _BY_POSITION = ("context", "window_question", "id_text", "id_text_lengths")
 """The columns that depend on what comes before a shard. Workers write them under `_LOCAL`, for the join to finish."""
@@ -68,6 +68,9 @@ def featurize(
     placed_tokens = covering_tokens(contexts, answer_contexts, alignment.starts, alignment.ends)
     # Index -1, for a question with no chosen answer, reads the appended row.
     answer_tokens = np.vstack([placed_tokens, [NO_TOKEN, NO_TOKEN]])[alignment.chosen]
+    placed, asked = answer_tokens[:, 0] != NO_TOKEN, owners(examples.answer_counts)
+    usable = alignment.usable & placed[asked]
+    window_answers = held_answers(windows, asked[usable], placed_tokens[usable])
 
     ragged = {
         "context_text": Ragged.from_texts(examples.contexts),
@@ -88,6 +91,7 @@ def featurize(
         "window_question": windows.question,
         "window_start": windows.start,
         "window_length": windows.length,
+        "window_answer": window_answers,
     }
     for_audit = AuditColumns(
         given_starts=examples.answer_starts,
@@ -104,8 +108,7 @@ def featurize(
         "outcome": alignment.outcomes.astype(np.int8),
     }
 
-    placed = answer_tokens[:, 0] != NO_TOKEN
-    held = windows.question[holds_answer(windows.start, windows.length, answer_tokens[windows.question])]
+    held = windows.question[window_answers[:, 0] != NO_TOKEN]
     labelled = _count((placed | (examples.gold == Gold.UNANSWERABLE))[windows.question])
     outcomes = np.bincount(alignment.outcomes[placed], minlength=max(Reason) + 1)
     account = Account(

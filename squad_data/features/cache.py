@@ -27,7 +27,7 @@ from .account import unknown_tokens
 from .columns import AUDIT_FILES, FILES, Features
 from .pair_template import check_order
 
-RECIPE_VERSION = 3
+RECIPE_VERSION = 4
 """Raise it whenever the same input would give other features or other unfinished shards, so that neither is reused."""
 
 _ENTRY = re.compile(rf"\.(?P<staged>[0-9a-f]{{32}}){re.escape(PARTIAL_SUFFIX)}|[0-9a-f]{{32}}")
@@ -132,7 +132,7 @@ def list_cache(cache_dir: str | os.PathLike[str] | None = None) -> list[CacheEnt
     Nothing that is not ours is listed.
     """
     entries = []
-    parents = [cache_folder(cache_dir) / name for name in ("features", "models")]
+    parents = [cache_folder(cache_dir) / name for name in ("features", "models", "answers")]
     for parent in parents if cache_dir else [*parents, resolved_tokenizers_folder()]:
         for path in sorted(parent.iterdir()) if parent.is_dir() else ():
             if (match := _ENTRY.fullmatch(path.name)) and not path.is_symlink():

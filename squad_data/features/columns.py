@@ -22,7 +22,7 @@ from ..examples import Gold
 from ..settings import FeatureSettings
 from .account import Account, stored_account
 from .pair_template import CONTEXT, QUESTION, PairTemplate
-from .windows import NO_TOKEN, holds_answer
+from .windows import NO_TOKEN, Windows, held_answers
 
 NO_LABEL = -1
 
@@ -35,10 +35,11 @@ COLUMNS = (
     "gold",  # per question: a `Gold`
     "outcome",  # per question: an alignment `Reason`
     "answer_counts",  # per question: how many gold texts it has
-    "answer_tokens",  # per question: the first and last context token of its answer, or `NO_TOKEN`
+    "answer_tokens",  # per question: the first and last context token of its first answer, or `NO_TOKEN`
     "window_question",
     "window_start",
     "window_length",
+    "window_answer",  # the same for the first answer that the window holds whole
 )
 FILES = tuple(f"{name}.npy" for name in COLUMNS)
 
@@ -63,7 +64,13 @@ class Features:
             settings, account = FeatureSettings(**description["settings"]), stored_account(description["account"])
             template = PairTemplate.from_json(description["template"])
             files = tuple((str(name), int(count)) for name, count in description.get("source_files", ()))
-            columns = {name: open_npy(folder / f"{name}.npy") for name in COLUMNS}
+            stored = COLUMNS if (folder / FILES[-1]).exists() else COLUMNS[:-1]
+            columns = {name: open_npy(folder / f"{name}.npy") for name in stored}
+            if "window_answer" not in columns:
+                # Exports before version 3 were labelled by each question's first answer alone.
+                windows = Windows(*(columns[f"window_{name}"] for name in ("question", "start", "length")))
+                firsts = columns["answer_tokens"]
+                columns["window_answer"] = held_answers(windows, np.arange(len(firsts)), firsts)
             return cls(columns, settings, template, account, description["key"], folder.absolute(), files)
 
     def description(self) -> dict[str, Any]:
@@ -101,6 +108,11 @@ class Features:
         texts, bounds = tuple(self.ragged("answer_text").texts()), offsets_of(self.columns["answer_counts"]).tolist()
         return [texts[start:stop] for start, stop in pairwise(bounds)]
 
+    def answer_lengths(self) -> Array:
+        """Count the tokens of each question's first placed answer, where it has one."""
+        first, last = self.columns["answer_tokens"].T
+        return np.asarray((last - first + 1)[first != NO_TOKEN])
+
     def part_lengths(self, windows: Array) -> Array:
         """Count the tokens in each of the template's parts, as `(windows, parts)`."""
         lengths = np.ones((len(windows), len(self.template.parts)), np.int64)
@@ -126,6 +138,18 @@ class Features:
         first: Array = self.ragged("context_ids").offsets[contexts] + self.columns["window_start"][windows]
         return first
 
+    def window_offsets(self, questions: range) -> Array:
+        """Give each question's first window, and then the window after the last question's."""
+        owners = self.columns["window_question"]
+        return np.searchsorted(owners, np.arange(questions.start, questions.stop + 1, dtype=owners.dtype))
+
+    def cut_edges(self, windows: Array) -> tuple[Array, Array]:
+        """Give whether the context goes on before each window, and whether it goes on after it."""
+        contexts = self.columns["context"][self.columns["window_question"][windows]]
+        start = self.columns["window_start"][windows]
+        end = start + self.columns["window_length"][windows]
+        return start > 0, end < self.columns["context_ids_lengths"][contexts]
+
     def place_texts(self, windows: Array, starts: Array, ids: Array) -> None:
         """Write the windows' question and context tokens into flat `ids`, each window at its place in `starts`."""
         lengths = self.part_lengths(windows)
@@ -144,14 +168,12 @@ class Features:
         return labelled
 
     def holds_answer(self, windows: Array) -> Array:
-        tokens = self.columns["answer_tokens"][self.columns["window_question"][windows]]
-        return holds_answer(self.columns["window_start"][windows], self.columns["window_length"][windows], tokens)
+        return np.asarray(self.columns["window_answer"][windows, 0] != NO_TOKEN)
 
     def labels(self, windows: Array) -> Array:
         """Give the start and end within each unpadded window, as `(windows, 2)`, or `NO_LABEL`."""
         context_at, null_at = self.landmarks(windows)
-        tokens = self.columns["answer_tokens"][self.columns["window_question"][windows]]
-        inside = tokens + (context_at - self.columns["window_start"][windows])[:, None]
+        inside = self.columns["window_answer"][windows] + (context_at - self.columns["window_start"][windows])[:, None]
         labels = np.where(self.holds_answer(windows)[:, None], inside, null_at[:, None])
         return np.where(self.has_label(windows)[:, None], labels, NO_LABEL)
 

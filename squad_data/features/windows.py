@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bridge.errors import SettingsError, argument
-from bridge.ragged import Array, offsets_of, owners, positions
+from bridge.ragged import Array, offsets_of, owners, positions, ranges
 
 from ..settings import FeatureSettings
 from ..tokenization import Tokens
@@ -67,10 +67,19 @@ def covering_tokens(contexts: Tokens, context: Array, starts: Array, ends: Array
     return np.where(((starts >= 0) & (first <= last))[:, None], tokens, NO_TOKEN)
 
 
-def holds_answer(start: Array, length: Array, answer_tokens: Array) -> Array:
-    """Whether each window holds the whole of its answer."""
-    holds: Array = (answer_tokens[:, 0] >= start) & (answer_tokens[:, 1] < start + length)
-    return holds
+def held_answers(windows: Windows, questions: Array, tokens: Array) -> Array:
+    """Give `(windows, 2)`: the first of its question's answers that each window holds whole, or `NO_TOKEN`.
+
+    `questions` and `tokens` have each answer's question, and its first and last token.
+    """
+    counts = np.bincount(windows.question)
+    tried, answers = ranges(offsets_of(counts)[questions], counts[questions]), owners(counts[questions])
+    start = windows.start[tried]
+    holds = (tokens[answers, 0] >= start) & (tokens[answers, 1] < start + windows.length[tried])
+    holders, firsts = np.unique(tried[holds], return_index=True)
+    held = np.full((len(windows.question), 2), NO_TOKEN, np.int32)
+    held[holders] = tokens[answers[holds][firsts]]
+    return held
 
 
 def with_sensible_step(usual: FeatureSettings, stride: int | None, question: int | None) -> FeatureSettings:

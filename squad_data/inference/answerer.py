@@ -5,16 +5,19 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 from bridge.arguments import as_path, check_choice, check_whole
 from bridge.errors import DataError, SettingsError, argument
 from bridge.models.runtimes import onnx_runtime
 from bridge.models.signature import read_signature
+from bridge.reading.inputs import InputFile
+from bridge.storage.checksums import fingerprint_of
 
 from ..evaluation import ScoreOptions
 from ..features.preprocessing import Choices, Preprocessing
-from ..loaded_model import AnswersQuestions, LoadedModel, Texts
+from ..loaded_model import AnswersQuestions, LoadedModel, Reading, Texts
 from ..settings import FeatureSettings, LineBreaks, Order
 from .model_cache import converted
 from .onnx_model import load_model
@@ -28,13 +31,14 @@ class Answerer(AnswersQuestions):
         model: A Hugging Face name with an optional `@REVISION`, a transformers folder or, with Keras installed, a
             .keras file. These are converted once, and kept in the cache. An ONNX file is used as it is.
         tokenizer: The model's tokenizer, where it does not carry one, as in an ONNX file from another tool.
-        quantize: "int8" is faster on a CPU, and changes some answers.
+        quantize: "int8" is faster on a CPU, and changes a few answers.
         provider: ONNX Runtime's execution provider, such as "cuda". The default is the CPU.
         max_length: The tokens in a window. This and the next four default to the model's own.
         stride: The tokens that neighbouring windows share.
         max_question_length: Longer questions are cut, and counted.
         order: Whether the model was trained with the question or the context first.
         line_breaks: "space" gives the model a single line break as a space, and "keep" gives it the text as it is.
+        workers: The cores to use. The default is all that the process's affinity and its container allow.
         cache_dir: Where converted models are kept. The default is $SQUAD_DATA_CACHE, ./data_cache or the user's cache.
 
     Example:
@@ -54,28 +58,43 @@ class Answerer(AnswersQuestions):
         max_question_length: int | None = None,
         order: Order | None = None,
         line_breaks: LineBreaks | None = None,
+        workers: int | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         if not isinstance(model, str | os.PathLike):
             raise SettingsError(f"{argument('model')} is a Hugging Face name or a path, not a {type(model).__name__}")
         if quantize is not None:
             check_choice("quantize", quantize, ["int8"])
-        self._name, path = os.fspath(model), as_path(model)
+        self.name, path = os.fspath(model), as_path(model)
         choices = Choices(tokenizer, max_length, stride, max_question_length, order, line_breaks)
         onnx_runtime()
         if path.is_file() and (path.suffix == ".safetensors" or path.name in ("config.json", "pytorch_model.bin")):
             raise DataError(f"{model} is one file of a checkpoint; give its folder, {path.parent}")
         if not (path.suffix == ".onnx" or (path.is_file() and path.suffix != ".keras")):
-            self._signature = converted(self._name, quantize, tokenizer, cache_dir, self)
+            self._signature = converted(self.name, quantize, tokenizer, cache_dir, self)
             choices = replace(choices, tokenizer=None)
         elif quantize:
             raise SettingsError(f"{argument('quantize')} needs the checkpoint that {model} was converted from")
         else:
             self._signature = read_signature(path)
-        self.loaded_model = load_model(self._signature, self._name, choices, provider)
+        file = InputFile.of(self._signature.path)
+        # A cluster's worker loads its own copy with this.
+        self.load = partial(load_model, replace(self._signature, path=file.path), self.name, choices, provider)
+        self.loaded_model = self.load(workers)
+        own = self.preprocessing
+        self.fingerprint = fingerprint_of(
+            [
+                str(file.path),
+                file.size,
+                file.stamp.modified_ns,
+                provider,
+                own.tokenizer.fingerprint,
+                own.stated_settings(),
+            ]
+        )
 
     def __repr__(self) -> str:
-        return f"Answerer({self._name!r})"
+        return f"Answerer({self.name!r})"
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -98,6 +117,9 @@ class Answerer(AnswersQuestions):
         doc_stride: int | None = None,
         max_question_len: int | None = None,
         batch_size: int | None = None,
+        topk: int | None = None,
+        truncation: Any = None,
+        padding: Any = None,
     ) -> Any:
         """Answer as the question-answering pipeline of transformers did, with dicts of score, start, end and answer.
 
@@ -114,6 +136,8 @@ class Answerer(AnswersQuestions):
             doc_stride: The `stride` for this call. With `max_seq_len`, the default is half of that, up to 128.
             max_question_len: The `max_question_length` for this call.
             batch_size: As for `answer`.
+            topk: The pipeline's earlier name for `top_k`.
+            truncation: This and `padding` change nothing, since the whole context is always read.
 
         Example:
             answerer(question="Where is the Louvre?", context="The Louvre is a museum in Paris.")["answer"]
@@ -126,13 +150,16 @@ class Answerer(AnswersQuestions):
         if (max_seq_len, doc_stride, max_question_len) != (None, None, None):
             chosen = Choices(None, max_seq_len, doc_stride, max_question_len)
             limits = {"fixed_length": self._signature.fixed_size(1), "positions": self._signature.positions}
-            model = replace(model, preprocessing=chosen.resolve(model.preprocessing, self._name, **limits))
-        count = spans_per_window(check_whole("top_k", top_k, 1), align_to_words)
+            model = replace(model, preprocessing=chosen.resolve(model.preprocessing, self.name, **limits))
+        top_k = check_whole("top_k", top_k if topk is None else topk, 1)
+        count = spans_per_window(top_k, align_to_words)
         options = ScoreOptions(check_whole("max_answer_len", max_answer_len, 1), n_best=count)
         backend = model.preprocessing.tokenizer.backend() if align_to_words else None
         found = [
             _unwrapped(results[:top_k])
-            for examples, spans in model.spans_of_texts(question, context, options, batch_size)
+            for examples, spans in model.spans_of_texts(
+                question, context, options, Reading(batch_size, whole_spans=False)
+            )
             for results in ranked_results(examples, spans, backend, handle_impossible_answer)
         ]
         return _unwrapped(found)

@@ -2,6 +2,8 @@
 
 It differs from `Answer` in three ways. Spans of different windows are compared by probability, not by logits. A span
 grows to whole words. Spans with the same text, in any letter case, become one result with the sum of their scores.
+
+Two of its faults are not copied: a window's edge cuts no number, and text with no spaces is not taken for one word.
 """
 
 from __future__ import annotations
@@ -11,13 +13,17 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import regex
 
 from bridge.ragged import Array, offsets_of
 
 from ..evaluation.decoding import WindowSpans
+from ..evaluation.span_edges import is_in_number, whole_end, whole_start
 from ..examples import Examples
 
 Result = dict[str, Any]
+
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]")
 
 
 def spans_per_window(top_k: int, align_to_words: bool) -> int:
@@ -30,37 +36,54 @@ def ranked_results(
 ) -> Iterator[list[Result]]:
     """Give each question's results, the best first. With a tokenizer's `backend`, spans grow to its words."""
     assert spans.log_totals is not None
-    window_questions = spans.features.columns["window_question"]
-    no_answer = np.ones(len(examples))
-    np.minimum.at(no_answer, window_questions, np.exp(spans.null_scores - spans.log_totals))
+    questions = spans.features.columns["window_question"][spans.windows] - spans.questions.start
+    first_windows = spans.features.window_offsets(spans.questions)[:-1] - spans.read[0]
+    no_answer = np.minimum.reduceat(np.exp(spans.null_scores - spans.log_totals), first_windows)
     order = np.lexsort((-spans.scores, spans.windows))
-    scores = np.exp(spans.scores - spans.log_totals[spans.windows])[order]
-    bounds = offsets_of(np.bincount(window_questions[spans.windows], minlength=len(examples)))
+    scores = np.exp(spans.scores - spans.log_totals[spans.windows - spans.read[0]])[order]
+    bounds = offsets_of(np.bincount(questions, minlength=len(spans.questions)))
+    places = np.column_stack([spans.characters, _touches_edges(spans)])[order]
 
     @lru_cache(1)
     def encoded(context: str) -> Any:
         # The tokenizer cannot take half of a surrogate pair. Its replacement keeps every offset.
         return backend and backend.encode(context.encode(errors="replace").decode(), add_special_tokens=False)
 
-    for question, index in enumerate(examples.context_index.tolist()):
+    for question, index in enumerate(examples.context_index[spans.questions].tolist()):
         own, context = slice(*bounds[question : question + 2]), examples.contexts[index]
-        results = _merged(context, spans.characters[order[own]], scores[own], encoded(context))
+        results = _merged(context, places[own], scores[own], encoded(context))
         if may_decline or not results:
             results.append({"score": float(no_answer[question]), "start": 0, "end": 0, "answer": ""})
         yield sorted(results, key=lambda result: -result["score"])
 
 
-def _merged(context: str, spans: Array, scores: Array, encoding: Any) -> list[Result]:
+def _touches_edges(spans: WindowSpans) -> Array:
+    """Give `(spans, 2)`: whether each begins with its window's first token, and whether it ends with the last."""
+    columns, first = spans.features.columns, spans.features.first_tokens(spans.windows)
+    last = first + columns["window_length"][spans.windows] - 1
+    return np.asarray(spans.characters == columns["context_spans"][np.column_stack([first, last]), [0, 1]])
+
+
+def _merged(context: str, places: Array, scores: Array, encoding: Any) -> list[Result]:
     by_text: dict[str, Result] = {}
-    for span, score in zip(spans.tolist(), scores.tolist(), strict=True):
-        start, end = _whole_words(encoding, *span) if encoding else span
+    for (start, end, opens_window, closes_window), score in zip(places.tolist(), scores.tolist(), strict=True):
+        if opens_window and is_in_number(context, start):
+            start = whole_start(context, start)
+        if closes_window and is_in_number(context, end):
+            end = whole_end(context, end)
+        if encoding:
+            start, end = _whole_words(context, encoding, start, end)
         text = context[start:end]
         by_text.setdefault(text.lower(), {"score": 0.0, "start": start, "end": end, "answer": text})["score"] += score
     return list(by_text.values())
 
 
-def _whole_words(encoding: Any, start: int, end: int) -> tuple[int, int]:
+def _whole_words(context: str, encoding: Any, start: int, end: int) -> tuple[int, int]:
     first, last = encoding.char_to_word(start), encoding.char_to_word(max(end - 1, start))
     if first is None or last is None:
         return start, end
-    return encoding.word_to_chars(first)[0], encoding.word_to_chars(last)[1]
+    opening, closing = encoding.word_to_chars(first), encoding.word_to_chars(last)
+    return (
+        whole_start(context, start) if _UNSPACED.search(context, *opening) else opening[0],
+        whole_end(context, end) if _UNSPACED.search(context, *closing) else closing[1],
+    )

@@ -1,34 +1,61 @@
-"""Answer every question of a source, and write the answers.
+"""Answer every question of a source in shards, here or on a cluster, and write the answers and the report.
 
-The source's `AnswerKey` is read first, which finds any fault before the model has spent time.
+The features and each shard's answers wait in a hidden folder, so that memory stays flat and a killed run picks up.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import json
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from bridge import progress
-from bridge.errors import SettingsError
+from bridge.errors import SettingsError, warn
+from bridge.ragged import Array
+from bridge.storage.atomic import Stage, atomic_files, staged
+from bridge.storage.checksums import fingerprint_of, write_file
+from bridge.workers.shards import Compute, ShardResult, run_shards
 
+from .. import __version__
 from ..display.tables import TABLE_ENDINGS
 from ..evaluation import ScoreOptions
 from ..evaluation.answer_files import write_by_id
-from ..evaluation.answers import Predictions
+from ..evaluation.answers import Predictions, warn_of_long_answers
 from ..evaluation.decoding import ranked
 from ..evaluation.grading import AnswerKey, Grading, Submission
 from ..evaluation.report import ScoreReport
-from ..examples import Gold
-from ..loaded_model import LoadedModel
+from ..evaluation.span_edges import evidence
+from ..features.cache import cache_folder, prepare
+from ..features.columns import Features
+from ..loaded_model import LoadedModel, Reading, parts_of, warn_of_cut_questions
 from ..sources import Source
+from ..sources.documents import DocumentQuestions
 from .answer_table import write_answer_table
+from .answerer import Answerer
+from .document_page import write_document_page
 
 _ENDINGS = (*TABLE_ENDINGS, ".json")
-_NEW_COLUMNS = ("prediction", "prediction_start", "prediction_end", "probability")
+
+_loading = threading.Lock()
+_worker_models: dict[str, LoadedModel] = {}
+
+
+class AnswerCells(NamedTuple):
+    """The columns that a table gains. The last four describe the best span, even where the model declined."""
+
+    prediction: str
+    prediction_start: int | None
+    prediction_end: int | None
+    probability: float | None
+    prediction_evidence: str
+    prediction_score: float | None
+    null_odds: float | None
+    best_span: str
 
 
 @dataclass(frozen=True)
@@ -36,9 +63,8 @@ class Predicted:
     """What `predict` found."""
 
     report: ScoreReport
-    questions: int
-    declined: int
-    """The questions whose answer is "no answer"."""
+    counts: dict[str, int]
+    """The `questions`, those with `no_answer`, their `windows`, and the `skipped_windows` among those."""
     null_threshold: float | None
     """The threshold that was used. With None, the best span was always the answer."""
 
@@ -49,35 +75,101 @@ def check_answers_path(path: Path) -> None:
 
 
 def predict(
-    source: Source, key: AnswerKey, model: LoadedModel, out: Path | None, options: ScoreOptions, batch_size: int | None
+    source: Source,
+    key: AnswerKey,
+    answerer: Answerer,
+    options: ScoreOptions,
+    reading: Reading,
+    compute: Compute,
+    *,
+    out: Path | None,
+    report: Path | None,
+    cache_dir: Path | None,
 ) -> Predicted:
-    """Write `out`, whole or not at all: a table of the source's rows with their answers, or the official .json file."""
-    # A model with no threshold of its own gets the one that `score` takes.
-    usual = 0.0 if (key.gold == Gold.UNANSWERABLE).any() else None
-    options = options.with_default_threshold(model.preprocessing.null_threshold).with_default_threshold(usual)
-    with progress.task("Answering", len(key.gold), "questions") as advance:
-        found = model.spans(source.shards(), source.name, options, batch_size, advance)
-        parts = [Predictions(ranked(spans, 1), options).submission for _, spans in found]
-    grading = Grading(key, _joined(parts), options)
-    texts, report = grading.submission.final_texts, ScoreReport(grading)
-    if out and out.suffix.lower() in TABLE_ENDINGS:
-        write_answer_table(out, source, _NEW_COLUMNS, _new_cells(grading.submission))
-    elif out:
-        write_by_id(out, key.ids(), texts)
-    threshold = None if options.null_threshold == np.inf else options.null_threshold
-    return Predicted(report, len(texts), texts.count(""), threshold)
+    """Write `out` and `report`, whole or not at all. Unfinished work is kept beside them, or else in the cache."""
+    model = answerer.loaded_model
+    options, preprocessing = model.scoring(options), model.preprocessing
+    run = fingerprint_of([__version__, source.fingerprint, answerer.fingerprint, repr(options), asdict(reading)])
+    first = out or report
+    scratch = first.with_name(f"{first.name}.shards") if first else cache_folder(cache_dir) / "answers" / run[:32]
+    with staged(scratch, "answers", fingerprint=run) as stage, atomic_files(filter(None, (out, report))):
+        features = prepare(source, preprocessing.tokenizer, preprocessing.settings, stage.work, compute)
+        warn_of_cut_questions(features.account.questions_cut, preprocessing.settings)
+        warn_of_long_answers(features, options)
+        if (empty := np.flatnonzero(features.columns["context_ids_lengths"][features.columns["context"]] == 0)).size:
+            example = features.ragged("id_text").text(empty[0])
+            warn(f"questions whose context has no text, such as {example}, which get no answer: {empty.size:,}")
+        load = partial(_worker_model, answerer.fingerprint, answerer.load) if compute.scheduler else lambda: model
+        work, parts = partial(_answer_shard, load, features, options, reading), parts_of(features, reading.max_windows)
+        # On this machine the model itself spreads a shard's windows over the cores.
+        where = Compute(1, compute.scheduler)
+        shards = run_shards(work, parts, stage, where, label="Answering", unit="questions", total=len(key.gold))
+
+        def answers() -> Iterator[tuple[int, AnswerCells]]:
+            for index in range(len(shards)):
+                yield from ((at, AnswerCells(*row)) for at, row in json.loads((stage.root / _file(index)).read_bytes()))
+
+        threshold = None if options.null_threshold == np.inf else options.null_threshold
+        grading = Grading(key, _submission(answers(), threshold), options)
+        texts, scored = grading.submission.final_texts, ScoreReport(grading, model=answerer.name)
+        if out and out.suffix.lower() in TABLE_ENDINGS:
+            write_answer_table(out, source, AnswerCells._fields, (cells for _, cells in answers()))
+        elif out:
+            write_by_id(out, key.ids(), texts)
+        if report and report.suffix.lower() == ".html" and isinstance(source, DocumentQuestions):
+            write_document_page(report, source, key.ids(), (cells for _, cells in answers()), answerer.name)
+        elif report:
+            scored.save(report)
+    counts = {"questions": len(texts), "no_answer": texts.count(""), "windows": features.account.rows}
+    return Predicted(scored, counts | {"skipped_windows": sum(shard.info["skipped"] for shard in shards)}, threshold)
 
 
-def _new_cells(given: Submission) -> Iterator[tuple[Any, ...]]:
-    assert given.starts is not None
-    assert given.probabilities is not None
-    for text, start, probability in zip(given.final_texts, given.starts.tolist(), given.probabilities, strict=True):
-        yield (text, start, start + len(text), probability) if text else ("", None, None, probability)
+def _worker_model(fingerprint: str, load: Callable[..., LoadedModel]) -> LoadedModel:
+    """A cluster's worker keeps the last model for all its threads, each of which has one core."""
+    with _loading:
+        if fingerprint not in _worker_models:
+            _worker_models.clear()
+            _worker_models[fingerprint] = load(workers=1)
+        return _worker_models[fingerprint]
 
 
-def _joined(parts: Sequence[Submission]) -> Submission:
-    def column(name: str) -> Any:
-        return None if getattr(parts[0], name) is None else np.concatenate([getattr(part, name) for part in parts])
+def _answer_shard(
+    load: Callable[[], LoadedModel],
+    features: Features,
+    options: ScoreOptions,
+    reading: Reading,
+    stage: Stage,
+    index: int,
+    questions: range,
+) -> ShardResult:
+    """Write each question's cells, with the start of its best span."""
+    found = Predictions(ranked(load().spans(features, questions, options, reading), options), options)
+    contexts = features.columns["context"][questions.start : questions.stop].tolist()
+    texts = {context: features.ragged("context_text").text(context) for context in set(contexts)}
+    rows = []
+    for answer, context in zip(found.answers(), contexts, strict=True):
+        cells = AnswerCells(answer.text, answer.start, answer.end, answer.probability, "", None, None, "")
+        for best in answer.candidates:
+            around = evidence(texts[context], best.start, best.end)
+            cells = AnswerCells(*cells[:4], around, best.score, answer.null_odds, best.text)
+        rows.append((answer.candidates[0].start if answer.candidates else -1, cells))
+    file = write_file(stage.root / _file(index), [json.dumps(rows).encode()])
+    return ShardResult({_file(index): file}, len(questions), {"skipped": int(found.decoded.skipped_windows.sum())})
 
-    texts, probabilities = [text for part in parts for text in part.texts], column("probabilities").tolist()
-    return Submission(texts, column("null_odds"), parts[0].threshold, None, None, column("starts"), probabilities)
+
+def _file(index: int) -> str:
+    return f"work/{index}.answers.json"
+
+
+def _submission(answers: Iterable[tuple[int, AnswerCells]], threshold: float | None) -> Submission:
+    """Keep what scores and reports need, which is not the evidence."""
+    rows = [(one.best_span, at, one.probability, one.prediction_score, one.null_odds) for at, one in answers]
+    texts, starts, probabilities, scores, odds = zip(*rows, strict=True)
+    null_odds = None if threshold is None else _filled(odds, float(np.finfo(np.float32).max))
+    return Submission(
+        texts, null_odds, threshold or 0.0, None, None, np.array(starts), probabilities, _filled(scores, -np.inf)
+    )
+
+
+def _filled(numbers: Sequence[float | None], blank: float) -> Array:
+    return np.asarray(np.nan_to_num(np.array(numbers, float), nan=blank))

@@ -8,14 +8,12 @@ from typing import Any
 
 import keras
 
-from bridge.arguments import check_whole
 from bridge.errors import DataError, argument, warn
 
 from ..batching.model_keys import has_fixed_length, model_inputs
 from ..batching.rows import LABELS
+from ..evaluation import ScoreOptions
 from ..module import SquadDataModule
-from ..normalization import check_language
-from ..settings import DEFAULT_MAX_ANSWER_LENGTH
 
 
 class SquadScores(keras.callbacks.Callback):  # type: ignore[misc]
@@ -27,7 +25,7 @@ class SquadScores(keras.callbacks.Callback):  # type: ignore[misc]
     Args:
         module: Its validation data is scored.
         name: Stands for `val` in the logs' keys, so that each of several validation sets has its own.
-        max_answer_length: The most tokens in an answer.
+        max_answer_length: The most tokens in an answer. The default is a `SpanModel`'s own, or else 30.
         null_threshold: No-answer odds above it mean "no answer". The default is that of `module.score`.
         language: The language whose rules compare answers, as in `module.score`.
 
@@ -40,20 +38,18 @@ class SquadScores(keras.callbacks.Callback):  # type: ignore[misc]
         module: SquadDataModule,
         *,
         name: str = "val",
-        max_answer_length: int = DEFAULT_MAX_ANSWER_LENGTH,
+        max_answer_length: int | None = None,
         null_threshold: float | None = None,
         language: str | None = None,
     ) -> None:
         super().__init__()
         # Whatever would stop the scoring is found now, not after an epoch of training.
-        max_answer_length = check_whole("max_answer_length", max_answer_length, 1)
-        check_language(language)
+        ScoreOptions(max_answer_length, null_threshold, language)
         check_scorable(module)
         self._module, self._name = module, name
         self._has_unanswerable = module.account("validation").unanswerable > 0
-        self._score = partial(
-            module.score, max_answer_length=max_answer_length, null_threshold=null_threshold, language=language
-        )
+        self._max_answer_length = max_answer_length
+        self._score = partial(module.score, null_threshold=null_threshold, language=language)
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         declared = set(model_inputs(self.model))
@@ -67,7 +63,8 @@ class SquadScores(keras.callbacks.Callback):  # type: ignore[misc]
             taken = self._name
             self._name = next(name for number in count(2) if f"{(name := f'{taken}_{number}')}_f1" not in logs)
             warn(f"{taken}_f1 is logged already, so this callback logs {self._name}_f1; choose with {argument('name')}")
-        scores = self._score(self._outputs())
+        own = getattr(getattr(self.model, "preprocessing", None), "max_answer_length", None)
+        scores = self._score(self._outputs(), max_answer_length=self._max_answer_length or own)
         names = ("exact", "f1", "best_f1", "best_f1_thresh") if self._has_unanswerable else ("exact", "f1")
         logs.update({f"{self._name}_{name}": scores[name] for name in names})
 

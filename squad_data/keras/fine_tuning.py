@@ -5,9 +5,11 @@ from __future__ import annotations
 import hashlib
 import math
 import os
+import subprocess
 import time
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -25,9 +27,11 @@ from bridge.storage.checksums import fingerprint_of
 from bridge.storage.npy import raw_bytes
 
 from ..batching.rows import LABELS
-from ..checkpoints.checkpoint import Checkpoint
+from ..checkpoints.checkpoint import Checkpoint, known
 from ..checkpoints.folders import CheckpointFiles, read_checkpoint
 from ..evaluation import ScoreOptions
+from ..evaluation.answers import Predictions, warn_of_long_answers
+from ..evaluation.model_outputs import array_blocks
 from ..evaluation.report import ScoreReport
 from ..features.columns import NO_LABEL
 from ..features.preprocessing import Choices
@@ -43,6 +47,8 @@ _WARMUP_SHARE, _WEIGHT_DECAY, _GRADIENT_NORM = 0.1, 0.01, 1.0
 _STEPS_THAT_REPAY_COMPILING = 10
 # With fewer validation questions, chance alone moves the F1 by more than about five points.
 _FEW_QUESTIONS = 50
+# A no-answer threshold is fitted only to this many questions that have an answer, and as many that have none.
+_ENOUGH_OF_A_KIND = 20
 
 
 def fine_tune(
@@ -57,7 +63,7 @@ def fine_tune(
     negative_rate: float = TrainingSettings.negative_rate,
     mixed_precision: Precision | None = None,
     seed: int = TrainingSettings.seed,
-    max_answer_length: int = DEFAULT_MAX_ANSWER_LENGTH,
+    max_answer_length: int | None = None,
     language: str | None = None,
     save_seconds: float = TrainingSettings.save_seconds,
     overwrite: bool = False,
@@ -79,7 +85,7 @@ def fine_tune(
         negative_rate: The share of the windows without an answer to train on. They are drawn once.
         mixed_precision: Compute in "bfloat16" or "float16". "auto" is float16 with a GPU, and otherwise bfloat16.
         seed: Decides the held-out data, the order of the rows, a new span head and dropout. It reseeds Keras.
-        max_answer_length: The longest answer when scoring, in tokens.
+        max_answer_length: The most tokens in an answer, which the model keeps. By default the training answers all fit.
         language: Score as MLQA does for this language, such as "zh".
         save_seconds: Save after this much training, and after each epoch.
         overwrite: Replace a run with other settings or data, which is otherwise refused.
@@ -103,13 +109,19 @@ def fine_tune(
         checkpoint = read_checkpoint(files := CheckpointFiles(name), data_options.pop("tokenizer", None))
         dm = _data_module(train, validation, checkpoint, name, settings, data_options)
         folder = TrainingFolder(claim, _digests(checkpoint, dm))
+        longest = max(
+            dm._span_limit or DEFAULT_MAX_ANSWER_LENGTH, known(checkpoint.preprocessing).max_answer_length or 0
+        )
+        scoring = scoring.for_model(None, longest)
+        warn_of_long_answers(dm._features("validation"), scoring)
         del checkpoint  # Keras is about to load its own copy of the weights.
         recorded = {"model": name, **asdict(settings), **asdict(dm.settings)}
-        recorded |= {"max_answer_length": int(max_answer_length), "language": language}
+        recorded |= {"max_answer_length": scoring.span_limit, "language": language}
         del recorded["save_seconds"]  # It changes no result, so a resumed run may have another.
         run = folder.saved_run(FineTuning(path, recorded, _counts(dm)), overwrite)
         on_progress(run)
         if not run.finished:
+            _warn_of_unused_gpu()
             span_model = _compiled_model(files.pinned, dm.preprocessing.tokenizer, settings, run.total_steps)
             try:
                 run = _Training(span_model, dm, folder, run, scoring, settings.save_seconds, on_progress).finish()
@@ -124,6 +136,22 @@ def fine_tune(
             f"{run.best.f1:.2f}; keep using {name}, or try a lower {argument('learning_rate')} or more data"
         )
     return run
+
+
+def training_device() -> str:
+    """Name the device that Keras trains on."""
+    return str(next(iter(keras.distribution.list_devices("gpu")), "cpu:0"))
+
+
+def _warn_of_unused_gpu() -> None:
+    if keras.distribution.list_devices("gpu") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return
+    with suppress(OSError, subprocess.SubprocessError):
+        if subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=10, check=True).stdout.startswith(b"GPU"):
+            warn(
+                "this machine has an NVIDIA GPU that TensorFlow cannot use, so training runs on the CPU; "
+                'for its CUDA libraries on Linux, run: pip install "tensorflow[and-cuda]"'
+            )
 
 
 def _data_module(
@@ -254,7 +282,9 @@ class _Training(keras.callbacks.Callback):  # type: ignore[misc]
             scores, report = self._validate()
             scores = replace(scores, epoch=epoch, loss=self._run.loss_sum / steps)
             self._run = replace(self._run, epochs=(*self._run.epochs, scores), loss_sum=0.0)
-            self.model.preprocessing = replace(self._dm.preprocessing, null_threshold=scores.null_threshold)
+            threshold = math.inf if scores.null_threshold is None else scores.null_threshold
+            rules: dict[str, Any] = {"null_threshold": threshold, "max_answer_length": self._scoring.span_limit}
+            self.model.preprocessing = replace(self._dm.preprocessing, **rules)
             self._save((checkpoint_of(self.model), report) if self._run.best is scores else None)
         return self._run
 
@@ -286,13 +316,17 @@ class _Training(keras.callbacks.Callback):  # type: ignore[misc]
                 if not np.isfinite(outputs[-1]).all():
                     raise self._diverged("the model's logits are not all numbers")
                 advance(1)
-        # Where only the training data has unanswerable questions, there is nothing to tune the usual threshold on.
-        threshold = 0.0 if dm.account("train").unanswerable else None
-        predictions = dm._predictions(outputs, None, self._scoring)
-        if dm.account("validation").unanswerable:
+        train, held_out = dm.account("train"), dm.account("validation")
+        # A model that has never met an unanswerable question is to answer every one.
+        threshold = 0.0 if train.unanswerable or held_out.unanswerable else None
+        options = replace(self._scoring, null_threshold=threshold)
+        predictions = Predictions.of(dm._rows, array_blocks(dm._rows, dm.batch_size, outputs), options)
+        kinds = held_out.unanswerable, held_out.questions - held_out.unlabelled - held_out.unanswerable
+        if min(kinds) >= _ENOUGH_OF_A_KIND:
             # `best_f1_thresh` would not do: it is one question's own odds, or 0 where it is best to answer nothing.
             threshold = predictions.graded().short_threshold("f1")
-        report = ScoreReport(replace(predictions, options=replace(self._scoring, null_threshold=threshold)).graded())
+        predictions = replace(predictions, options=replace(options, null_threshold=threshold))
+        report = ScoreReport(predictions.graded(), model=f"Epoch {len(self._run.epochs) + 1} of fine-tuning")
         return EpochScores(0, report.scores["exact"], report.scores["f1"], threshold), report
 
     def _diverged(self, finding: str) -> DataError:

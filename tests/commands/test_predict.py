@@ -12,14 +12,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bridge.tokenizers.definition import load_tokenizer
 from squad_data import Answerer
 from squad_data.settings import ReadOptions
 from squad_data.sources import open_source, sharding
-from tests.helpers import question, squad_file
+from tests.helpers import BERT, question, squad_file
+from tests.onnx_models import save_model, table
 from tests.squad_data.checkpoints.support import changed_checkpoint
 from tests.squad_data.inference.support import CONTEXTS, QUESTIONS, tiny, tiny_folder
 
 NEW = ["prediction", "prediction_start", "prediction_end", "probability"]
+NEW += ["prediction_evidence", "prediction_score", "null_odds", "best_span"]
+WORDS = ["river", "stone", "apple", "seven", "north", "paper", "glass", "music", "green", "horse", "night", "water"]
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +68,7 @@ def load(path):
 
 
 def assert_answered(row, answer, suffix=""):
-    text, start, end, probability = (row[name + suffix] for name in NEW)
+    text, start, end, probability = (row[name + suffix] for name in NEW[:4])
     assert (text, int(start), int(end)) == (answer.text, answer.start, answer.end)
     assert float(probability) == pytest.approx(answer.probability, rel=1e-4)
 
@@ -136,7 +140,7 @@ def test_a_workbooks_values_and_its_odd_columns_come_back(cli, tmp_path, model, 
     cli("predict", source, "--model", model, "--out", tmp_path / "out.xlsx")
     found = load(tmp_path / "out.xlsx")
     assert list(found[0]) == ["column_1", *header[1:4], "Note_5", *header[5:8], "column_9", *NEW]
-    assert [[(type(cell), cell) for cell in row.values()][:-4] for row in found] == [
+    assert [[(type(cell), cell) for cell in row.values()][: -len(NEW)] for row in found] == [
         [(type(cell), cell) for cell in row] for row in rows
     ]
     again = cli("predict", tmp_path / "out.xlsx", "--model", model, "--out", tmp_path / "again.csv")
@@ -155,7 +159,7 @@ def test_rows_that_are_one_question_each_get_its_answer(cli, tmp_path, model, an
     source = save(tmp_path / "in.csv", [["id", "question", "text", "answer", "annotator", "annotation_id"], *rows])
     assert cli("predict", source, "--model", model, "--out", tmp_path / "out.jsonl", "--json").json["total"] == 2
     found = load(tmp_path / "out.jsonl")
-    assert [list(row.values())[:-4] for row in found] == [list(map(str, row)) for row in rows]
+    assert [list(row.values())[: -len(NEW)] for row in found] == [list(map(str, row)) for row in rows]
     for row in found:
         assert_answered(row, answerer.answer(row["question"], row["text"]))
 
@@ -173,6 +177,7 @@ def test_squad_json_is_scored_as_export_run_and_score_do(cli, tmp_path, model, m
     answers = json.loads((tmp_path / "found.json").read_text())
     assert answers == json.loads((tmp_path / "expected.json").read_text())
     counts = {"questions": 10, "no_answer": list(answers.values()).count(""), "null_threshold": 0}
+    counts |= {"windows": json.loads((tmp_path / "inputs/manifest.json").read_text())["rows"], "skipped_windows": 0}
     assert found == pytest.approx(scores | counts, abs=1e-4)
     for ours, theirs in zip(load(tmp_path / "b.xlsx"), load(tmp_path / "a.xlsx"), strict=True):
         assert ours == pytest.approx(theirs, abs=1e-5)
@@ -183,6 +188,15 @@ def test_squad_json_is_scored_as_export_run_and_score_do(cli, tmp_path, model, m
     assert (always["null_threshold"], always["no_answer"]) == (None, 0)
     first = load(tmp_path / "flat.jsonl")[0]
     assert 0 < first.pop("probability") < 1
+    best = Answerer(model).answer(rows[0]["question"], rows[0]["context"])
+    assert (first.pop("best_span"), first.pop("prediction_score")) == (
+        best.candidates[0].text,
+        best.candidates[0].score,
+    )
+    assert (first.pop("null_odds"), best.candidates[0].text in first.pop("prediction_evidence")) == (
+        best.null_odds,
+        True,
+    )
     assert first == {"title": "T", **rows[0], "prediction": "", "prediction_start": None, "prediction_end": None}
 
 
@@ -195,7 +209,7 @@ def test_rows_that_repeat_a_long_context_do_not_fill_a_shard(monkeypatch):
 
 def test_text_that_the_model_cannot_read_whole_is_counted(cli, tmp_path, model):
     source = save(tmp_path / "in.csv", [["question", "context"], ["Who? " * 20, "東京は日本の首都です。"]])
-    cut, unknown = cli("predict", source, "--model", model, "--out", tmp_path / "out.csv").err.splitlines()
+    unknown, cut = cli("predict", source, "--model", model, "--out", tmp_path / "out.csv").err.splitlines()
     assert cut.startswith("warning: questions cut to") and cut.endswith(": 1")
     assert "of the tokens are unknown to letters" in unknown
 
@@ -214,7 +228,7 @@ def test_a_bad_model_gets_one_line_and_nothing_is_written(cli, tmp_path, model, 
         "my_model": "no such folder",
         "cut.onnx": "is damaged",
         "in.csv": "is not an ONNX model",
-        "cut": "cannot load the checkpoint",
+        "cut": "is damaged",
         "cut/model.safetensors": "give its folder, cut",
         "empty": "config.json",
         "t5": "'t5'",
@@ -248,3 +262,60 @@ def test_rows_with_no_id_warn_only_where_the_answers_are_saved_by_id(cli, tmp_pa
     arguments = ["predict", save(tmp_path / "a.csv", [["question", "context"], ["Who?", "Ada."]]), "--model", model]
     assert "no id" not in cli(*arguments, "--out", tmp_path / "b.csv", "--report", tmp_path / "b.html").err
     assert "no id" in cli(*arguments, "--out", tmp_path / "b.json").err
+
+
+@pytest.fixture
+def declining(tmp_path):
+    """A model that scores each token alone, with a word that is weaker than "no answer" and one that is stronger."""
+    logits = table()[:, 0] + table()[:, 1]
+    backend = load_tokenizer(BERT).backend()
+    words = sorted(WORDS, key=lambda word: logits[backend.token_to_id(word)])
+    assert logits[backend.token_to_id(words[0])] < logits[101] < logits[backend.token_to_id(words[-1])]
+    return ["--model", save_model(tmp_path / "model.onnx"), "--tokenizer", BERT], words[0], words[-1]
+
+
+def test_labels_and_other_rows_never_change_an_answer(cli, tmp_path, declining):
+    options, weak, strong = declining
+    labelled = [question(weak, weak, id="a"), question(strong, strong, id="b")]
+    unlabelled = [{name: row[name] for name in ("id", "context", "question")} for row in labelled]
+
+    def answers(rows, *more):
+        (tmp_path / "in.json").write_text(json.dumps(rows))
+        cli("predict", tmp_path / "in.json", *options, "--out", tmp_path / "out.json", "--overwrite", *more)
+        return list(json.loads((tmp_path / "out.json").read_text()).values())[:2]
+
+    assert answers(labelled) == answers(unlabelled) == answers([*labelled, question("x", id="c")]) == ["", strong]
+    assert answers(labelled, "--rules", "1.1") == answers(unlabelled, "--null-threshold", "inf") == [weak, strong]
+    assert Answerer(options[1], tokenizer=BERT).answer("What?", weak).text == ""
+
+
+def test_score_always_answers_only_labelled_data_and_says_so(cli, tmp_path, declining):
+    options, weak, _ = declining
+    for name, row in {"labelled": question(weak, weak), "bare": {"context": weak, "question": "What?"}}.items():
+        (tmp_path / "in.json").write_text(json.dumps([row]))
+        inputs, results, out = (tmp_path / f"{name}-{part}" for part in ("inputs", "results", "answers.json"))
+        cli("export", tmp_path / "in.json", *options, "--out", inputs)
+        cli("run", inputs, *options[:2], "--out", results)
+        printed = cli("score", inputs, results, "--predictions", out, "--report", out.with_suffix(".html")).out
+        assert ("as in SQuAD 1.1" in printed, weak in out.read_text()) == (name == "labelled",) * 2
+        page = out.with_suffix(".html").read_text()
+        assert ("<h1>Score report" in page, "model.onnx" in page) == (name == "labelled", True)
+
+
+def test_a_sheet_with_few_labels_is_scored_on_those(cli, tmp_path, model):
+    source = save(
+        tmp_path / "in.csv", [["question", "context", "answer"], ["Who?", "Ada", "Ada"], *[["Why?", "B.", ""]] * 5]
+    )
+    outcome = cli("predict", source, "--model", model, "--json")
+    assert (outcome.json["total"], "pass --blank-answer unanswerable" in outcome.err) == (1, True)
+    assert cli("predict", source, "--model", model, "--blank-answer", "unanswerable", "--json").json["total"] == 6
+
+
+def test_long_gold_answers_are_counted_and_no_output_replaces_the_model(cli, tmp_path, model):
+    source = squad_file(tmp_path / "dev.json", [question("Ada wrote", "wrote")])
+    assert "1 of 1; --max-answer-length 5" in cli("predict", source, "--model", model, "--max-answer-length", 4).err
+    config = tiny_folder(tmp_path / "model") / "config.json"
+    assert (
+        "also an input"
+        in cli("predict", source, "--model", config.parent, "--out", config, "--overwrite", status=2).err
+    )

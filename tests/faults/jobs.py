@@ -15,16 +15,16 @@ from squad_data.commands import run
 from tests.helpers import BERT, CHECKOUT, SMALL, question, squad_file, tree
 from tests.onnx_models import save_model
 
-SHARDED = ["prepare", "export", "export --buckets", "export --model", "export-records", "pack"]
+SHARDED = ["prepare", "export", "export --buckets", "export --model", "export-records", "pack", "predict"]
 """These keep their finished shards when they are interrupted."""
 FILE_SETS = ["split", "score", "convert", "predict"]
 """These write loose files, which belong together."""
-SLOW = ["export --buckets", "export --model", "graphcore", "score", "convert", "train", "predict"]
+SLOW = ["export --buckets", "export --model", "graphcore", "score", "convert", "train"]
 """These share their way of writing with a job that CI runs."""
 SCORE_FILES = {"--predictions": "a.json", "--null-odds": "odds.json", "--n-best-file": "n.json", "--report": "r.html"}
 
 
-def jobs(names=(*SHARDED, "run", "graphcore", "train", *FILE_SETS)):
+def jobs(names=(*SHARDED, "run", "graphcore", "train", *FILE_SETS[:-1])):
     return [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in names]
 
 

@@ -15,10 +15,15 @@ import sys
 SMALL_SHARDS = {
     "squad_data.sources.sharding.SHARD_QUESTIONS": 16,
     "bridge.exports.writer.MAX_SHARD_BATCHES": 4,
+    "squad_data.loaded_model._TOKENS_PER_PART": 500,
     "bridge.packing.writer.TOKENS_PER_FILE": 1024,
     "squad_data.graphcore.loader.GENERATED_EXAMPLES": 8,
 }
-ONLY_FOR = {"bridge.packing.writer": "pack", "squad_data.graphcore.loader": "graphcore"}
+ONLY_FOR = {
+    "squad_data.loaded_model": "predict",
+    "bridge.packing.writer": "pack",
+    "squad_data.graphcore.loader": "graphcore",
+}
 CHANGES = {"os.rename", "os.mkdir", "os.rmdir", "os.remove", "shutil.rmtree"}
 
 

@@ -23,7 +23,7 @@ from squad_data.settings import FeatureSettings, ReadOptions
 from squad_data.sources import open_source
 from tests.helpers import BERT, question, squad_file, tree
 
-sharded_jobs = pytest.mark.parametrize("job", ["prepare", "export", "pack"], indirect=True)
+sharded_jobs = pytest.mark.parametrize("job", ["prepare", "export", "pack", "predict"], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -79,8 +79,12 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bytes(job, cli, client, mo
     victim, killed, finished = min(client.run(os.getpid).values()), [], shards._finished
 
     def kill_midway(stage, index):
-        """Runs as each shard is handed out. An export's own shards come after those of its features."""
-        if index == 3 and not killed and (job.name != "export" or stage.kind == "export"):
+        """Runs as each shard is handed out. A job's own shards come after those of its features."""
+        if (
+            index == 3
+            and not killed
+            and stage.kind == {"prepare": "features", "predict": "answers"}.get(job.name, job.name)
+        ):
             os.kill(victim, signal.SIGKILL)
             killed.append(victim)
         return finished(stage, index)
@@ -93,8 +97,10 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bytes(job, cli, client, mo
 
 @pytest.mark.parametrize("job", ["prepare"], indirect=True)
 def test_a_workers_error_and_an_absent_scheduler_are_one_line(job, cli, client, monkeypatch):
-    tight = ["--max-length", 21, "--stride", 16, "--scheduler"]
-    assert "--stride" in cli(*job.arguments, *tight, client.scheduler.address, status=2).err
+    squad_file(job.source, [question("It is here.", "here", start=0)])
+    assert (
+        "'here'" in cli(*job.arguments, "--alignment", "strict", "--scheduler", client.scheduler.address, status=1).err
+    )
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

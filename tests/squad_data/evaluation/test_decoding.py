@@ -1,10 +1,13 @@
+import itertools
+
 import numpy as np
 import pytest
 
 from bridge import DataError, DataWarning
 from squad_data import SquadDataModule, Synthetic
 from squad_data.batching.rows import LABELS
-from tests.helpers import ROBERTA, XLMR, perfect_logits, question
+from squad_data.evaluation.span_edges import evidence, whole_end, whole_start
+from tests.helpers import BERT, ROBERTA, XLMR, perfect_logits, question
 
 
 def module(data=None, **options):
@@ -30,14 +33,18 @@ def every_span(dm, start, end, longest):
         places = np.flatnonzero(types[row])[:-1]
         characters = features.columns["context_spans"][features.first_tokens(np.array([row]))[0] :]
         nulls[number] = min(nulls.get(number, np.inf), start[row, 0] + end[row, 0])
-        for first in range(len(places)):
-            for last in range(first, min(first + longest, len(places))):
-                key, best = (characters[first, 0], characters[last, 1]), spans.setdefault(number, {})
+        text = features.ragged("context_text").text(features.columns["context"][number])
+        cut_before, cut_after = (int(cut[0] and longest <= 12) for cut in features.cut_edges(np.array([row])))
+        for first in range(cut_before, len(places)):
+            for last in range(first, min(first + longest, len(places) - cut_after)):
+                key = whole_start(text, characters[first, 0]), whole_end(text, characters[last, 1])
+                best = spans.setdefault(number, {})
                 best[key] = max(best.get(key, -np.inf), start[row, places[first]] + end[row, places[last]])
     return spans, nulls
 
 
 @pytest.mark.parametrize(("longest", "n_best"), [(1, 1), (5, 1), (30, 1), (7, 4), (500, 20)])
+@pytest.mark.filterwarnings("ignore:gold answers that are longer")
 def test_the_best_spans_are_those_of_an_exhaustive_search(longest, n_best):
     dm = module()
     start, end = noise(dm, longest)
@@ -67,11 +74,15 @@ def test_the_threshold_decides_between_a_span_and_no_answer():
     assert never["best_exact"] == 100
 
 
-def test_data_without_unanswerable_questions_always_gets_an_answer():
-    dm = module(Synthetic(count=9))
-    start, end = noise(dm)
+def test_only_labelled_data_without_unanswerable_questions_always_gets_an_answer():
+    labelled = [question("Paris is big.", "Paris")]
+    unlabelled = [{"id": "q", "context": "Paris is big.", "question": "What?"}]
+    start, end = noise(module(labelled))
     start[:, 0] = 50
-    assert all(answer.text for answer in dm.answers(start, end))
+    with pytest.warns(DataWarning, match="as in SQuAD 1.1.*would give no answer to 1 question"):
+        assert module(labelled).answers(start, end)[0].text
+    assert not module(labelled).answers(start, end, null_threshold=0)[0].text
+    assert not module(unlabelled).answers(start, end)[0].text
 
 
 def test_an_unplaced_answer_is_still_evaluated_and_an_empty_context_is_answered():
@@ -130,3 +141,101 @@ def test_repeated_ids_get_a_warning():
     dm = module([question("Paris is big.", "Paris"), question("Rome is old.", "Rome")])
     with pytest.warns(DataWarning, match="repeat an id, such as 'q': 1"):
         assert [answer.text for answer in dm.answers(*perfect(dm))] == ["Paris", "Rome"]
+
+
+def pointing(dm, *spans):
+    """Logits under which each `(row, first character, last character, score)` is a span of that score."""
+    features, logits = dm._rows.features, np.full((2, len(dm._rows), 48), -20, np.float32)
+    for row, *edges, score in spans:
+        one = np.array([row])
+        tokens = features.columns["context_spans"][features.first_tokens(one)[0] :]
+        for side, at in enumerate(edges):
+            logits[side, row, features.landmarks(one)[0][0] + np.argmax(tokens[:, 1] > at)] = score / 2
+    return logits
+
+
+@pytest.mark.parametrize(
+    ("marked", "expected"),
+    [
+        ("It costs [$2,000],000, or less.", "$2,000,000"),
+        ("It costs $2,[000].50.", "2,000.50"),
+        ("Zhu ([1249–13]14) did", "1249–1314"),
+        ("Pay 1\u202f[500]\u202f000 now", "1\u202f500\u202f000"),
+        ("On [May 5],2020", "May 5"),
+        ("In [1990]. 5 came", "1990"),
+        ("un[believ]ably so", "unbelievably"),
+        ("a caf[e]\u0301s b", "cafe\u0301s"),
+        ("[1990]년에", "1990"),
+        ("[서울]에서", "서울"),
+        ("و[القاهرة] هي", "القاهرة"),
+        ("在[北京]大学", "北京"),
+        ("a[ \r\n b\t]c", "b"),
+    ],
+)
+def test_a_span_is_made_whole(marked, expected):
+    start, end, text = marked.index("["), marked.index("]") - 1, marked.replace("[", "").replace("]", "")
+    assert text[whole_start(text, start) : whole_end(text, end)] == expected
+
+
+@pytest.mark.parametrize("tokenizer", [BERT, ROBERTA, XLMR])
+def test_candidates_are_whole_distinct_and_never_blank(tokenizer):
+    context = "Signed:\t\t\r\n\r\n\n\nUnbelievably cafe\u0301\r\n\r\n 12,345.60\r\n"
+    dm = module([question(context, id=str(number)) for number in range(12)], tokenizer=tokenizer)
+    edges = {0, 6, 7, 15, 27, 28, 33, 38, 47}
+    for answer in dm.answers(*noise(dm), n_best=50):
+        places = [(span.start, span.end) for span in answer.candidates]
+        assert len(places) == len(set(places)) == 15
+        assert set(np.ravel(places)) == edges
+    assert [one.candidates[0] for one in dm.answers(*noise(dm), n_best=50)] == [
+        one.candidates[0] for one in dm.answers(*noise(dm))
+    ]
+
+
+def test_the_window_that_sees_past_an_edge_decides_there():
+    context = "one " * 41 + "John Smith of Ghent " + "one " * 10
+    dm, at = module([question(context, "John Smith")], stride=12), context.find("John")
+    logits = pointing(dm, (0, at, at + 5, 9), (1, at, at + 14, 5))
+    assert dm.inspect(0).windows[0].context.endswith("John Smith")
+    assert dm.answers(*logits, max_answer_length=8)[0].text == "John Smith of Ghent"
+
+
+def test_separate_places_do_not_overlap_and_are_the_best_such():
+    dm = module()
+    logits = noise(dm)
+    every = dm.answers(*logits, n_best=10_000)
+    for answer, all_spans in zip(dm.answers(*logits, n_best=4, separate=True), every, strict=True):
+        spans, expected = answer.candidates, []
+        assert all(a.end <= b.start or b.end <= a.start for a, b in itertools.combinations(spans, 2))
+        for span in all_spans.candidates:
+            expected += [span] * all(span.end <= kept.start or kept.end <= span.start for kept in expected)
+        assert list(spans[:2]) == expected[:2]
+
+
+def test_the_probability_of_no_answer_is_that_of_the_best_spans_window():
+    dm = module([question("one " * 100)])
+    start, end = np.full((2, len(dm._rows), 48), -20, np.float32)
+    start[:, 0] = end[:, 0] = 2
+    start[1, [0, 9]] = end[1, [0, 9]] = 3
+    (answer,) = dm.answers(start, end, null_threshold=-9)
+    assert (answer.text, answer.probability) == ("", pytest.approx(0.25))
+
+
+def test_gold_answers_that_no_span_can_match_are_counted():
+    dm = module([question("one two three four", "two three four"), question("one", "one", id="r")])
+    with pytest.warns(DataWarning, match="limit of 2 tokens: 1 of 2; `max_answer_length=3` allows"):
+        assert dm.score(*perfect(dm), max_answer_length=2)["exact"] == 50
+    assert dm.score(*perfect(dm), max_answer_length=3)["exact"] == 100
+
+
+@pytest.mark.parametrize(
+    ("marked", "expected"),
+    [
+        ("It is old. Dr. R. Osei paid $2.50, e.g. in [May]. Then he\r\nleft.", "Dr. R. Osei paid $2.50, e.g. in May."),
+        ("Title\r\n\r\nIt is\r\n[here]\n\nNext", "It is here"),
+        ("One. [Two. Three]! Four.", "Two. Three!"),
+        ("第一句。他在[北京]工作。第三句。", "他在北京工作。"),
+        ("word " * 99 + "[x]" + " word" * 99, "…" + "word " * 40 + "x" + " word" * 40 + "…"),
+    ],
+)
+def test_the_evidence_is_the_sentence_around_the_span(marked, expected):
+    assert evidence(marked.replace("[", "").replace("]", ""), marked.index("["), marked.index("]") - 1) == expected

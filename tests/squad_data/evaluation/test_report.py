@@ -1,6 +1,7 @@
 import csv
 import html
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,6 @@ from squad_data import SquadDataModule
 from squad_data.batching.rows import LABELS
 from squad_data.evaluation import ScoreOptions
 from squad_data.evaluation.answers import Predictions
-from squad_data.evaluation.decoding import decode
 from squad_data.evaluation.report import ScoreReport
 from tests.helpers import perfect_logits, question, squad_file
 from tests.runners import run_device
@@ -34,7 +34,9 @@ def graded(extra_tokens, files=()):
     numbers = np.arange(len(rows))
     start, end = (labels.clip(0) for labels in rows.gather(numbers, LABELS).values())
     end[1] += extra_tokens
-    decoded = decode(rows, [(numbers, perfect_logits(start, 64), perfect_logits(end, 64))])
+    decoded = Predictions.of(
+        rows, [(numbers, perfect_logits(start, 64), perfect_logits(end, 64))], ScoreOptions()
+    ).decoded
     return Predictions(replace(decoded, features=replace(rows.features, files=files)), ScoreOptions()).graded()
 
 
@@ -97,3 +99,14 @@ def test_each_files_figures_come_from_the_module_and_from_its_export(cli, tmp_pa
         "a.json": (100, 1),
         "b.json": (100, 2),
     }
+
+
+def test_the_page_names_the_model_and_scores_the_surest_answers():
+    grading = graded(1)
+    scores = np.array([9.0, 2.345, 0.0, 5.0])
+    page = ScoreReport(replace(grading, submission=replace(grading.submission, scores=scores)), model="<b>m")._page()
+    assert "<bdi>&lt;b&gt;m</bdi>" in page
+    assert re.findall(r"<td>(\d+%) \(\d\)</td><td>([\d.]+)</td><td>([\d.]+)", page) == [
+        ("100%", "2.34", "50.00"),
+        ("50%", "9.00", "100.00"),
+    ]

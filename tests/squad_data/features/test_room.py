@@ -33,6 +33,7 @@ def test_a_long_question_does_not_change_the_windows_of_another(length):
     assert all((row["input_ids"] == beside[at]["input_ids"]).all() for at, row in enumerate(alone))
 
 
+@pytest.mark.filterwarnings("ignore:.*windows hold no answer")
 def test_only_what_the_user_left_alone_shrinks():
     def chosen(**options):
         dm = SquadDataModule(SHORT, max_length=64, **options)

@@ -158,3 +158,22 @@ def test_settings_that_cannot_work_are_refused(length, stride):
 def test_a_row_longer_than_the_model_takes_is_refused():
     with pytest.raises(SettingsError, match="at most `max_length=512`"):
         features_of([question("a", "a")], max_length=513)
+
+
+def test_each_window_is_labelled_with_the_first_answer_that_it_holds_whole():
+    context = "one " * 10 + "red fox " + "one " * 20 + "old oak and elm " + "one " * 20
+    answers = [{"text": text, "answer_start": context.find(text)} for text in ("red fox", "missing", "old oak", "elm")]
+    data = [question(context) | {"answers": answers, "is_impossible": False}, question("A hive.", "hive")]
+    features = features_of(data, max_length=24, stride=3, max_question_length=4)
+    decode = load_tokenizer(BERT).backend().decode
+    for rows in (Rows(features), Rows.of(features, windows_per_row=2)):
+        found = rows.gather(np.arange(len(rows)), ["input_ids", *LABELS])
+        labels = np.stack([found[name].reshape(len(rows), -1) for name in LABELS], axis=-1)
+        texts = [
+            decode(ids[a : b + 1])
+            for ids, own in zip(found["input_ids"], labels, strict=True)
+            for a, b in own
+            if a >= 0
+        ]
+        assert sorted(texts) == ["", "hive", "old oak", "old oak", "red fox"]
+    assert features.account.windows_without_answer == texts.count("")

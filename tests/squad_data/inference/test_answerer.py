@@ -123,14 +123,15 @@ def test_the_pipelines_call(tmp_path):
         assert sorted(results, key=lambda result: -result["score"]) == results
         assert len({result["answer"].lower() for result in results}) == len(results)
     assert {result["answer"] for result in lists[1]} == {"", "Because", ".", "Because."}
-    best = answerer.answer("Why not?", "Because.")
-    exact = answerer(question="Why not?", context="Because.", align_to_words=False, max_answer_len=30)
+    best = answerer.answer("Why not?", "B.", null_threshold=math.inf)
+    exact = answerer(question="Why not?", context="B.", align_to_words=False, max_answer_len=30)
     assert exact == {
         "score": pytest.approx(best.probability),
         "start": best.start,
         "end": best.end,
         "answer": best.text,
     }
+    assert answerer(pair, topk=3, truncation=True, padding="max_length") == answerer(pair, top_k=3)
     shorter = Answerer(tmp_path / "model.onnx", max_length=20, stride=2)
     assert answerer(pair, max_seq_len=20, doc_stride=2) == shorter(pair) != one
     assert answerer(pair, max_seq_len=30, top_k=9) == answerer(pair, max_seq_len=30, doc_stride=15, top_k=9)

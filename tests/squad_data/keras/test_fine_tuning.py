@@ -50,6 +50,13 @@ def train_and_copy(folder, **options):
     return train(folder / "out", save_seconds=0, on_progress=copy, **options)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def thresholds_fitted_to_tiny_data():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fine_tuning, "_ENOUGH_OF_A_KIND", 1)
+        yield
+
+
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     with warnings.catch_warnings():
@@ -91,8 +98,9 @@ def test_the_command_trains_a_model_that_the_other_commands_take(tmp_path, cli):
 
 def test_a_model_that_does_best_by_answering_nothing_gets_a_threshold_that_says_so(tmp_path):
     unanswerable = [row for row in ROWS if row["id"][0] == row["id"][1]]
-    run = train(tmp_path / "out", [row for row in ROWS if row not in unanswerable], unanswerable, epochs=1)
-    assert (run.best.f1, run.best.null_threshold < 0) == (100, True)
+    hopeless = question("a is b.", "z", start=0)
+    run = train(tmp_path / "out", [row for row in ROWS if row not in unanswerable], [*unanswerable, hopeless], epochs=1)
+    assert (run.best.f1, run.best.null_threshold < 0) == (80, True)
 
 
 def test_a_finished_folder_has_the_model_and_its_reports_and_no_optimizer(unbroken):
@@ -233,7 +241,7 @@ def test_the_example_spreadsheet_is_less_than_a_batch_and_trains(tmp_path, cli):
     save_checkpoint(tmp_path / "checkpoint")
     data = [CHECKOUT / "examples/help_desk.csv", "--column", "context=Article", "--batch-size", 16]
     done = cli("train", *data, "--model", tmp_path / "checkpoint", "--out", tmp_path / "out")
-    assert "26 of the 27 windows of 27 questions" in done.out and "2 epochs of 1 step;" in done.out
+    assert "26 of the 27 windows of 27 questions" in done.out and "2 epochs of 1 step on cpu:0;" in done.out
     assert "only 3 questions" in done.err and "leaves out" not in done.err
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from squad_data import Answerer, SquadDataModule, loaded_model
+from squad_data import Answerer, SquadDataModule
+from squad_data.inference import prediction
 from squad_data.settings import FeatureSettings
 from tests.helpers import question, squad_file
 from tests.squad_data.keras.support import save_checkpoint
@@ -25,8 +26,8 @@ def test_flags_are_kept_fitted_or_refused_alike(cli, tmp_path, monkeypatch, chos
     save_checkpoint(model := tmp_path / "checkpoint")
     data = squad_file(tmp_path / "data.json", [question("It is here. " * 30, "here", "Where?")])
     flags, used = [f"--{name.replace('_', '-')}={value}" for name, value in chosen.items()], []
-    featurize = loaded_model.featurize
-    monkeypatch.setattr(loaded_model, "featurize", lambda *given: used.append(given[3]) or featurize(*given))
+    prepare = prediction.prepare
+    monkeypatch.setattr(prediction, "prepare", lambda *given: used.append(given[2]) or prepare(*given))
     commands = [
         ["prepare", data, "--tokenizer", model],
         ["convert", model, "--out", tmp_path / "model.onnx"],
