@@ -26,7 +26,7 @@ from .workbooks import is_workbook, workbook_records
 
 HEAD_CHARACTERS = 1 << 18
 _ZIP = b"PK\x03\x04", b"PK\x05\x06"
-_DOCUMENT = re.compile(r"(?i)\.(pdf|docx?|odt|rtf)$")
+DOCUMENT = re.compile(r"(?i)\.(pdf|docx?|odt|rtf)$")
 _REFUSED = {
     rb"7z\xbc\xaf|Rar!|.{257}ustar[\0 ]": "an archive, but not a zip; unpack it",
     rb"\x1f\x8b": "an archive inside an archive; unpack it",
@@ -57,6 +57,12 @@ class FilePart:
         """The rows of a Parquet or Arrow part as record batches, for a caller that needs no Python values."""
         with _as_data_errors(self.name):
             yield from arrow_batches(self.content, list)
+
+    def text(self) -> str:
+        """The whole part as one text, with its line ends as they are."""
+        with _as_data_errors(self.name), self.content.text() as text:
+            _refuse_document(self.name, self.content.head())
+            return text.read()
 
     def records(self, fields: Vocabulary) -> Iterator[Record]:
         """The part's records, from its start at each call."""
@@ -98,7 +104,7 @@ def parts_of(
 
 def _records(content: Content, fields: Vocabulary) -> Iterator[Record]:
     head = content.head()
-    refuse_document(content.name, head)
+    _refuse_document(content.name, head)
     if head.startswith(ARROW_MAGIC):
         return arrow_records(content, fields)
     if head.startswith((*_ZIP, b"\xd0\xcf\x11\xe0")):
@@ -119,9 +125,9 @@ def _records(content: Content, fields: Vocabulary) -> Iterator[Record]:
     return csv_records(content, fields) if start.strip() or len(start) == HEAD_CHARACTERS else iter(())
 
 
-def refuse_document(name: str, head: bytes) -> None:
+def _refuse_document(name: str, head: bytes) -> None:
     """Refuse a PDF or Word file, given its first bytes. A Word file begins as a workbook does, so its name tells."""
-    if head.startswith(b"%PDF-") or _DOCUMENT.search(name):
+    if head.startswith(b"%PDF-") or DOCUMENT.search(name):
         raise DataError(f"{name} is a PDF or Word document; convert it to text first, as with pdftotext or pandoc")
 
 

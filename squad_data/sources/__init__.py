@@ -45,7 +45,7 @@ def open_source(source: Any, options: ReadOptions = _DEFAULT_OPTIONS) -> Source:
     fields_for(options.columns)  # A wrong column is refused before anything is read or downloaded.
     visits = Visits()
     try:
-        return Source([origin for one in _listed(source) for origin in _origins(one, options, visits)], options)
+        return Source([origin for one in _listed(source) for origin in origins_of(one, options, visits)], options)
     except UnnamedSplitError as error:
         raise SettingsError(f"{error} (SquadDataModule takes splits=)") from None
 
@@ -77,7 +77,7 @@ def _is_source(item: Any) -> bool:
     return isinstance(item, os.PathLike | Synthetic) or is_data_set(item)
 
 
-def _origins(source: Any, options: ReadOptions, visits: Visits) -> list[Origin]:
+def origins_of(source: Any, options: ReadOptions, visits: Visits) -> list[Origin]:
     if isinstance(source, str) and source.partition(":")[0] == "synthetic":
         source = parse_synthetic(source)
     if isinstance(source, Synthetic):

@@ -13,14 +13,13 @@ from typing import Any
 
 from bridge.errors import DataError, counted, warn
 from bridge.reading.inputs import InputFile, unchanged
-from bridge.reading.parts import _DOCUMENT as DOCUMENT
-from bridge.reading.parts import _as_data_errors, parts_of, refuse_document
+from bridge.reading.parts import DOCUMENT, parts_of
 from bridge.reading.paths import Visits, expand, input_file
 from bridge.reading.records import Malformed, OwnRow, Record, TableRow, decoded, shown
 from bridge.storage.checksums import fingerprint_of
 
 from ..settings import ReadOptions
-from . import _origins as origins_of
+from . import origins_of
 from .fields import Fields, Naming
 from .origins import Origin
 from .source import Source
@@ -123,10 +122,7 @@ def _questions(name: str, options: ReadOptions) -> list[str]:
 
 
 def _text_of(file: InputFile, options: ReadOptions) -> str:
-    content = parts_of(file, encoding=options.encoding)[0].content
-    with _as_data_errors(file.name), content.text() as text:
-        refuse_document(file.name, content.head())
-        return text.read()
+    return "".join(part.text() for part in parts_of(file, encoding=options.encoding))
 
 
 def _records(origin: Origin, field: str, options: ReadOptions) -> Iterator[tuple[str, dict[str, Any]]]:
