@@ -5,7 +5,6 @@ The file appears only after ONNX Runtime has run it.
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -16,8 +15,8 @@ import numpy as np
 
 from bridge.arguments import check_choice, check_whole
 from bridge.errors import DataError, SettingsError, require
-from bridge.models.runtimes import onnx_runtime
-from bridge.models.signature import Signature
+from bridge.models.runtimes import onnx_session
+from bridge.models.signature import Signature, read_signature
 from bridge.ragged import Array
 from bridge.storage.atomic import atomic_files
 from bridge.stream import Arrays
@@ -66,6 +65,7 @@ def write_onnx(
     preprocessing = checkpoint.preprocessing_with(Choices(max_length=max_length))
     onnx = require("onnx", "onnx")
     from .onnx_graph import span_graph
+    from .onnx_int8 import quantized
 
     proto = span_graph(checkpoint, packed, batch_size, max_length and preprocessing.settings.max_length)
     untrained = {} if checkpoint.head_trained else {_UNTRAINED_KEY: "true"}
@@ -76,13 +76,14 @@ def write_onnx(
     with atomic_files([path, weights] if is_large else [path]) as (draft, *weights_draft):
         # The drafts' folder is scratch space, which is deleted with whatever else is in it.
         full = draft.with_name(f"float32-{draft.name}") if quantize else draft
-        onnx.save_model(proto, full, "protobuf", save_as_external_data=is_large, location=f"{full.name}.data")
+        save = partial(onnx.save_model, format="protobuf", save_as_external_data=is_large)
+        save(proto, full, location=f"{full.name}.data")
         del proto
         onnx.checker.check_model(full)
         reference = reference or Reference("the unfused graph", partial(_run, full, batch_size, fused=False))
         difference = _compare(_run(full, batch_size, rows), reference, rows, path)
         if quantize:
-            _quantize(full, draft, is_large)
+            save(quantized(full, checkpoint), draft, location=f"{draft.name}.data")
             if not np.isfinite(_run(draft, batch_size, rows)).all():
                 raise DataError(f"{path} was not written, since the model gives NaN once it is quantized")
         if is_large:
@@ -114,11 +115,7 @@ def _trial_rows(config: ModelConfig, packed: bool, length: int) -> Arrays:
 
 def _run(path: Path, batch_size: int | None, rows: Arrays, fused: bool = True) -> Array:
     """Give the logits of the two trial rows. A fixed batch takes them one at a time, or is filled with copies."""
-    runtime = onnx_runtime()
-    options = runtime.SessionOptions()
-    if not fused:
-        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = onnx_session(read_signature(path), None, rewritten=None if fused else path)
     batches = [[0], [1]] if batch_size == 1 else [[row % 2 for row in range(batch_size or 2)]]
     found = [session.run(None, {name: values[batch] for name, values in rows.items()}) for batch in batches]
     return np.concatenate(found, axis=1)[:, :2]
@@ -135,18 +132,3 @@ def _compare(found: Array, reference: Reference, rows: Arrays, path: Path) -> fl
             "a model that has layers of its own cannot be converted"
         )
     return difference
-
-
-def _quantize(source: Path, target: Path, is_large: bool) -> None:
-    """Store the dense layers' weights in int8, with a scale for each output. Activations are quantized as they run."""
-    from onnxruntime.quantization import quantize_dynamic
-
-    # The quantizer logs advice that this graph does not need. With no handler, that would set up logging to print it.
-    logging.root.addHandler(silent := logging.NullHandler())
-    try:
-        # Weights keep to 7 bits. With all 8, sums saturate on a CPU without VNNI, and DistilBERT loses 8 F1 points.
-        quantize_dynamic(
-            source, target, ["MatMul"], per_channel=True, reduce_range=True, use_external_data_format=is_large
-        )
-    finally:
-        logging.root.removeHandler(silent)

@@ -29,7 +29,7 @@ from ..checkpoints.folders import CheckpointFiles
 from ..conversion import convert
 from ..features.cache import cache_folder
 
-_GRAPH_VERSION = 4
+_GRAPH_VERSION = 5
 """Raise it whenever the same checkpoint would give other logits or settings, so that old files are not reused."""
 _KIND, _FILE = "onnx", "model.onnx"
 # The signature is stored too, since reading it from the graph imports onnx, which would be most of a warm start.

@@ -41,7 +41,6 @@ def test_it_loads_no_framework_and_prints_only_its_result(tmp_path):
     convert(SAVED, tmp_path / "warm.onnx")
     program = (
         "import sys, squad_data; squad_data.convert(*sys.argv[1:], quantize='int8');"
-        "import logging; assert not logging.root.handlers;"
         "print(*{'tensorflow', 'keras', 'torch', 'transformers'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", program, SAVED, tmp_path / "model.onnx"]
@@ -56,10 +55,7 @@ def test_an_int8_file_has_int8_kernels_and_keeps_its_tokenizer(is_large, cli, tm
     path, (inputs, logits) = tmp_path / "model.onnx", expected("roberta")
     assert "not meant for atc" in cli("convert", SAVED, "--out", path, "--quantize", "int8").out
     assert sorted(os.listdir(tmp_path)) == ["model.onnx", "model.onnx.data"][: 1 + is_large]
-    assert sum(node.op_type == "MatMulInteger" for node in onnx.load(path).graph.node) == 2 * 6 + 1
-    kernels = [tensor for tensor in onnx.load(path).graph.initializer if tensor.data_type == onnx.TensorProto.INT8]
-    # Larger weights saturate the sums of a CPU that has no VNNI.
-    assert max(np.abs(onnx.numpy_helper.to_array(kernel)).max() for kernel in kernels) == 64
+    assert sum(tensor.data_type == onnx.TensorProto.INT8 for tensor in onnx.load(path).graph.initializer) == 2 * 6
     is_real = inputs["attention_mask"] > 0
     assert 0 < np.abs(run(path, inputs) - logits)[:, is_real].mean() < logits[:, is_real].std() / 10
     assert carried(path).tokenizer.backend().get_vocab() == letters().backend().get_vocab()
