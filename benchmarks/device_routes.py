@@ -44,7 +44,7 @@ def pytorch_model(work: Path) -> Path:
     path = work / "distilbert.onnx"
     if not path.exists():
         partial = work / "partial.onnx"
-        subprocess.run([torch_python(), CHECKOUT / "benchmarks/pytorch_to_onnx.py", CHECKPOINT, partial], check=True)
+        subprocess.run([torch_python(), CHECKOUT / "examples/pytorch_to_onnx.py", CHECKPOINT, partial], check=True)
         partial.rename(path)
     return path
 
