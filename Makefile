@@ -46,7 +46,8 @@ test-models: $(VENV)/dev
 	$(BIN)/python -m pytest -q -m slow tests/squad_data/checkpoints tests/squad_data/inference tests/squad_data/keras tests/test_docs.py
 
 test-pytorch: $(VENV)/dev $(VENV)-torch/installed
-	TORCH_PYTHON=$(abspath $(VENV))-torch/bin/python $(BIN)/python -m pytest -q -m slow tests/slow/test_pytorch_rows.py tests/squad_data/keras/test_saving.py tests/squad_data/keras/test_recipe.py \
+	TORCH_PYTHON=$(abspath $(VENV))-torch/bin/python $(BIN)/python -m pytest -q -m slow tests/slow/test_pytorch_rows.py tests/slow/test_pytorch_export.py \
+		tests/squad_data/checkpoints/test_deberta.py tests/squad_data/keras/test_saving.py tests/squad_data/keras/test_recipe.py \
 		tests/squad_data/keras/test_fine_tuning.py::test_packed_training_follows_pytorch_on_plain_rows_step_by_step \
 		tests/squad_data/inference/test_real_answers.py::test_the_call_gives_the_results_of_the_pipeline
 

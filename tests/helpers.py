@@ -17,6 +17,7 @@ DISTILBERT = "distilbert/distilbert-base-cased-distilled-squad"
 MULTILINGUAL = "google-bert/bert-base-multilingual-cased"
 ROBERTA = "FacebookAI/roberta-base"
 XLMR = "FacebookAI/xlm-roberta-base"
+DEBERTA = "cross-encoder/nli-deberta-v3-xsmall"
 GPT2 = "openai-community/gpt2"
 SMALL = ["--max-length", "64", "--stride", "16", "--batch-size", "4"]
 

@@ -210,8 +210,11 @@ class ModelConfig:
             if values.get(key) is not None and values[key] not in choices:
                 raise SettingsError(_refusal(name, key, values[key], choices))
         for key, (built, default) in family.variant.items():
-            if _terms(values.get(key, default)) != _terms(built):
-                raise SettingsError(_refusal(name, key, values.get(key, default), [built]))
+            value = values.get(key, default)
+            # A value of -1 stands for the number of positions.
+            spelled_out = built == -1 and value == values.get("max_position_embeddings")
+            if _terms(value) != _terms(built) and not spelled_out:
+                raise SettingsError(_refusal(name, key, value, [built]))
         config = cls({key: value for key, value in values.items() if family.reads_epsilon or key != "layer_norm_eps"})
         for size, key in family.sizes.items():
             if not isinstance(config.size(size), int) or config.size(size) < 0:

@@ -45,7 +45,9 @@ def test_every_family_has_a_checkpoint():
     ],
 )
 def test_what_cannot_be_matched_is_refused_by_name(key, value, tmp_path):
-    with pytest.raises(SettingsError, match=f"has the {key} {value!r}.* export the model from PyTorch to ONNX"):
+    with pytest.raises(
+        SettingsError, match=f"has the {key} {value!r}.*train it.* Trainer.* export the model from PyTorch to ONNX"
+    ):
         read_checkpoint(changed_checkpoint(tmp_path, **{key: value}))
 
 

@@ -12,11 +12,11 @@ from bridge.models.signature import read_signature
 from squad_data import SquadDataModule, convert
 from squad_data.checkpoints import onnx_graph
 from squad_data.checkpoints.onnx_file import carried_by
-from tests.helpers import BERT, CHECKOUT, DISTILBERT, MULTILINGUAL, XLMR
+from tests.helpers import BERT, CHECKOUT, DEBERTA, DISTILBERT, MULTILINGUAL, XLMR
 from tests.squad_data.checkpoints.support import questions_in, run
 
 TRAINED = (DISTILBERT, "deepset/roberta-base-squad2")
-ENCODERS = (BERT, MULTILINGUAL, XLMR, "albert/albert-base-v2")
+ENCODERS = (BERT, MULTILINGUAL, XLMR, "albert/albert-base-v2", DEBERTA)
 
 
 @pytest.fixture(scope="module")

@@ -29,7 +29,7 @@ def test_plain_and_packed_rows_have_the_logits_of_transformers(family):
     np.testing.assert_allclose(SpanModel(model.backbone, head=model.head, packed=True)(inputs), logits, atol=2e-5)
 
 
-@pytest.mark.parametrize("family", ["bert", "xlm-roberta", "albert"])
+@pytest.mark.parametrize("family", ["bert", "xlm-roberta", "albert", "deberta-v2"])
 def test_a_saved_model_keeps_what_the_config_chose(family, tmp_path):
     model, (inputs, logits) = stored_model(family), expected(family)
     SpanModel(model.backbone, head=model.head).save(tmp_path / "model.keras")
@@ -52,9 +52,10 @@ def test_stored_models_load_with_the_logits_that_they_had(name, tmp_path):
         )
 
 
-def test_a_roberta_refuses_a_tokenizer_with_two_token_types():
-    with pytest.raises(SettingsError, match="gives two token types"):
-        stored_model("camembert").set_tokenizer(BERT)
+@pytest.mark.parametrize(("family", "cause"), [("roberta", "has one$"), ("camembert", "with only its first; to train")])
+def test_a_roberta_refuses_a_tokenizer_with_two_token_types(family, cause):
+    with pytest.raises(SettingsError, match=f"gives two token types, and .*{cause}"):
+        SpanModel.from_checkpoint(STORED / "checkpoints" / family, tokenizer=BERT)
 
 
 def test_a_bare_encoder_under_old_names_loads_and_says_what_it_lacks(tmp_path):

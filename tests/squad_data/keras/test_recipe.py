@@ -12,12 +12,13 @@ import pytest
 import tensorflow as tf
 from safetensors.numpy import load_file
 
-from squad_data import SquadDataModule
-from squad_data.keras import SpanModel
+from squad_data import Answerer, SquadDataModule
+from squad_data.keras import SpanModel, fine_tune
 from tests.helpers import question
 from tests.squad_data.checkpoints.support import changed_checkpoint, expected, letters, packed_together
 from tests.squad_data.keras.support import compiled, module, tiny_backbone
 
+ROWS = [question(f"{a} is {b}.", b, "who?", id=a + b) for a in "abc" for b in "def"]
 NO_DROPOUT = dict.fromkeys(
     ("hidden_dropout_prob", "attention_probs_dropout_prob", "dropout", "attention_dropout", "qa_dropout"), 0
 )
@@ -44,18 +45,19 @@ def test_adams_first_step_moves_no_weight_further_than_its_rate(step, packed):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not os.environ.get("TORCH_PYTHON"), reason="`make test-pytorch` runs this")
-@pytest.mark.parametrize(("family", "packed"), [("bert", False), ("bert", True), ("distilbert", False)])
+@pytest.mark.parametrize(
+    ("family", "packed"), [("bert", False), ("bert", True), ("distilbert", False), ("deberta-v2", True)]
+)
 def test_a_plain_fit_follows_pytorch_step_by_step(family, packed, tmp_path):
     checkpoint, steps = changed_checkpoint(tmp_path / "checkpoint", family, **NO_DROPOUT), 20
-    rows = [question(f"{a} is {b}.", b, "who?", id=a + b) for a in "abc" for b in "def"]
     model = SpanModel.from_checkpoint(checkpoint, tokenizer=letters(), packed=packed)
     settings = {"tokenizer": letters(), "max_length": 32, "stride": 4, "batch_size": 9, "remainder": "pad"}
-    data = SquadDataModule(rows, pack=packed, keys=model, **settings).train_dataset()
+    data = SquadDataModule(ROWS, pack=packed, keys=model, **settings).train_dataset()
     # Keras adds epsilon before it corrects the moments' bias, and PyTorch after, so it has to be small.
     history = compiled(model, keras.optimizers.Adam(0.01, epsilon=1e-9)).fit(data, epochs=steps, verbose=0).history
     model.save_pretrained(tmp_path / "ours")
 
-    plain = SquadDataModule(rows, keys=list(expected(family)[0]), **settings)
+    plain = SquadDataModule(ROWS, keys=list(expected(family)[0]), **settings)
     np.savez(tmp_path / "rows.npz", **plain.train_stream().arrays())
     arguments = [checkpoint, tmp_path / "rows.npz", "0.01", str(steps), tmp_path / "theirs"]
     command = [os.environ["TORCH_PYTHON"], Path(__file__).with_name("pytorch_adam.py"), *arguments]
@@ -74,6 +76,11 @@ def test_a_plain_fit_follows_pytorch_step_by_step(family, packed, tmp_path):
         ("bert", {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0.3}, [0.3] * 2),
         ("bert", {"hidden_dropout_prob": 0.2, "attention_probs_dropout_prob": 0}, [0.2] * 5),
         ("albert", {"hidden_dropout_prob": 0.2, "attention_probs_dropout_prob": 0.3}, [0.2, *[0.3, 0.2] * 4]),
+        (
+            "deberta-v2",
+            {"hidden_dropout_prob": 0.2, "attention_probs_dropout_prob": 0.3},
+            [0.2, *[0.2, 0.3, 0.2, 0.2] * 2],
+        ),
         ("distilbert", {"dropout": 0.2, "attention_dropout": 0.3, "qa_dropout": 0.4}, [0.2, *[0.3, 0.2] * 2, 0.4]),
     ],
 )
@@ -111,3 +118,13 @@ def test_fit_keeps_the_models_longest_answer():
     model.preprocessing = replace(dm.preprocessing, max_answer_length=77)
     model.fit(dm.train_dataset(), verbose=0)
     assert model.preprocessing.max_answer_length == 77
+
+
+@pytest.mark.filterwarnings("ignore::bridge.DataWarning")
+def test_train_teaches_a_deberta_and_its_folder_answers(tmp_path):
+    checkpoint = changed_checkpoint(tmp_path / "checkpoint", "deberta-v2", **NO_DROPOUT)
+    run = fine_tune(
+        ROWS, ROWS, model=checkpoint, tokenizer=letters(), out=tmp_path / "out", epochs=9, learning_rate=0.05
+    )
+    assert run.before.f1 < run.best.f1 == 100
+    assert Answerer(run.folder).answer("who?", "b is e.").text == "e"
