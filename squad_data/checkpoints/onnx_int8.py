@@ -120,8 +120,10 @@ class _Rewrite:
         centre = None if len(kernels[0]) > kernels[0].shape[1] else values.mean(0)
         centred = values if centre is None else values - centre
         peaks, weights = abs(centred).max(0), np.hstack(kernels).std(1)
-        # A channel that is quiet in the sample may not be in other text, and pruning leaves weights that are all zero.
-        spread = np.sqrt((np.maximum(peaks, np.median(peaks)) + _TINY) / (weights + weights.mean() / 100 + _TINY))
+        # A channel that is quiet in the sample, as most are after ReLU, may not be in other text.
+        peaks = np.maximum(peaks, max(np.median(peaks), peaks.mean() / 3))
+        # Pruning leaves channels whose weights are all zero.
+        spread = np.sqrt((peaks + _TINY) / (weights + weights.mean() / 100 + _TINY))
         balanced = centred / spread
         zero = int(np.clip(np.median(255 * -balanced.min(1) / (np.ptp(balanced, axis=1) + _TINY)), 16, 239))
         for (kernel, bias), exact in zip(layers, kernels, strict=True):

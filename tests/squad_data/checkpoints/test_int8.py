@@ -11,13 +11,16 @@ import onnx
 import pytest
 
 from squad_data import convert
+from squad_data.checkpoints import onnx_int8
 from tests.squad_data.checkpoints.support import (
     FAMILIES,
     STORED,
+    carried,
     changed_checkpoint,
     expected,
     letters,
     packed_together,
+    questions_in,
     run,
 )
 
@@ -75,6 +78,29 @@ def test_layers_that_are_pruned_to_zero_give_numbers(tmp_path):
     folder, (inputs, _) = changed_checkpoint(tmp_path / "model", tensors=pruned), expected("bert")
     exact = convert(folder, tmp_path / "exact.onnx", tokenizer=letters()).path
     assert error(int8(folder, tmp_path / "model.onnx"), inputs, np.array(run(exact, inputs))) < 0.03
+
+
+def test_channels_that_the_sample_leaves_at_zero_still_count(tmp_path, monkeypatch):
+    def sparse(tensors):
+        return {name: values - name.endswith("intermediate.dense.bias") for name, values in tensors.items()}
+
+    monkeypatch.setattr(onnx_int8, "_SAMPLE", ("", ""))
+    folder, (inputs, _) = changed_checkpoint(tmp_path / "in", tensors=sparse, hidden_act="relu"), expected("bert")
+    exact = convert(folder, tmp_path / "exact.onnx", tokenizer=letters()).path
+    assert error(int8(folder, tmp_path / "model.onnx"), inputs, np.array(run(exact, inputs))) < 0.03
+
+
+@pytest.mark.slow
+def test_a_real_model_keeps_its_logits_on_full_windows_of_another_field(shared, tmp_path):
+    exact, ours = (
+        convert("deepset/roberta-base-squad2", tmp_path / f"{quantize}.onnx", quantize=quantize).path
+        for quantize in (None, "int8")
+    )
+    tokenizer, asked = carried(exact).tokenizer.backend(), list(questions_in(shared / "data/covidqa.json").values())
+    ids = [tokenizer.encode(one["question"], one["context"]).ids for one in asked[:: len(asked) // 4]]
+    inputs = {"input_ids": np.array([[*row[:383], row[-1]] for row in ids], np.int32)}
+    inputs["attention_mask"] = np.ones_like(inputs["input_ids"])
+    assert error(ours, inputs, np.array(run(exact, inputs))) < 0.05
 
 
 def kernels_of(model):
