@@ -1,14 +1,18 @@
-"""What every benchmark shares: whole-process timing, peak memory, and the public data folder."""
+"""What every benchmark shares: whole-process timing, peak memory, and the rows of the table."""
 
 from __future__ import annotations
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 SQUAD_DATA = [sys.executable, str(CHECKOUT / "cli.py")]
@@ -54,23 +58,83 @@ class Measurement:
     """The sum of all processes' peaks, which are looked up ten times a second on Linux."""
     cpu_seconds: float
 
+    @property
+    def json(self) -> Any:
+        return json.loads(self.output)
+
+    @property
+    def memory(self) -> str:
+        return f"{self.total_megabytes:,.0f} MB"
+
+
+@dataclass(frozen=True)
+class Row:
+    """A line of the table. Without a time it is a heading, which names the data."""
+
+    job: str
+    seconds: float | None = None
+    peer: str = ""
+    peer_seconds: float | None = None
+    note: str = ""
+
     def __str__(self) -> str:
-        memory = f"{self.megabytes:6.0f} MB ({self.total_megabytes:.0f} in all)"
-        return f"{self.seconds:7.2f} s {self.cpu_seconds / self.seconds:4.2f} cores {memory}"
+        if self.seconds is None:
+            return f"| **{self.job}** | | | | | {self.note} |"
+        times = (self.peer_seconds or 0) / self.seconds
+        ratio = f"{times:.{1 if times > 3 else 2}f}" if times else ""
+        cells = self.job, _time(self.seconds), self.peer, _time(self.peer_seconds), ratio, self.note
+        return f"| {' | '.join(cells)} |"
 
 
-def shared_folder() -> Path:
-    if not os.environ.get("SQUAD_DATA_SHARED"):
-        sys.exit("set SQUAD_DATA_SHARED to the folder of public data")
-    return Path(os.environ["SQUAD_DATA_SHARED"]).resolve()
+HEADER = "| Job | Time | Peer | Its time | Times as fast | Notes |\n|---|--:|---|--:|--:|---|"
 
 
-def torch_python() -> Path:
-    """Give the Python of the environment that has PyTorch."""
-    python = Path(os.environ.get("TORCH_PYTHON") or CHECKOUT / ".venv-torch/bin/python")
-    if not python.exists():
-        sys.exit("this needs PyTorch; run `make .venv-torch/installed`, or name a Python that has it in TORCH_PYTHON")
-    return python
+def _time(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    return f"{1000 * seconds:.0f} ms" if seconds < 0.1 else f"{seconds:.{2 if seconds < 1 else 1}f} s"
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What a benchmark gets: an empty folder, the user's folder of public files, and a factor for every size."""
+
+    folder: Path
+    data: Path | None
+    scale: float
+
+    def scaled(self, count: int) -> int:
+        return max(round(count * self.scale), 2)
+
+    @property
+    def scratch(self) -> Path:
+        """A folder for what a timed run writes."""
+        return self.folder / "scratch"
+
+    def empty_scratch(self) -> None:
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        self.scratch.mkdir()
+
+    def cold(self, command: Sequence[object], repeats: int = 1) -> Measurement:
+        """Measure a command that starts with an empty scratch folder each time."""
+        return measure(command, repeats=repeats, before=self.empty_scratch)
+
+
+def peer_python(name: str) -> Path | None:
+    """Give the Python of the environment that the Makefile makes for "torch" or "mindformers", if it is there."""
+    python = Path(os.environ.get(f"{name.upper()}_PYTHON") or CHECKOUT / f".venv-{name}/bin/python")
+    return python if python.exists() else None
+
+
+def timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    started = time.perf_counter()
+    return work(*arguments), time.perf_counter() - started
+
+
+def require(holds: bool, fault: str) -> None:
+    """A time means nothing if the two sides did different work."""
+    if not holds:
+        sys.exit(fault)
 
 
 def measure(
@@ -90,11 +154,3 @@ def measure(
             seconds, kilobytes, together, cpu = map(float, report.read().split())
             runs.append(Measurement(seconds, kilobytes / 1024, finished.stdout, together / 1024, cpu))
     return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
-
-
-def grown_corpus(folder: Path, questions: int) -> Path:
-    """SQuAD-like data of any size, whose vocabulary keeps growing."""
-    path, shared = folder / f"corpus-{questions}.json", shared_folder()
-    grow = [sys.executable, shared / "tools/grow_corpus.py", shared / "data/squad2_dev_half.json", path, questions]
-    subprocess.run(list(map(str, grow)), check=True)
-    return path

@@ -5,22 +5,23 @@ It prints the table of docs/repair.md, and exits with status 1 if a target is mi
 
 import argparse
 import html
-import json
 import random
 import re
 import string
 import sys
+import tempfile
 from collections import Counter
 from functools import cache
+from pathlib import Path
 
-from benchmarks.harness import shared_folder
+from benchmarks.corpus import SQUAD, XQUAD, paragraphs_of
+from benchmarks.harness import Bench
 from bridge.tokenizers.definition import load_tokenizer
 from squad_data.alignment import Reason, align
 from squad_data.normalization import normalize
 from squad_data.settings import DEFAULT_TOKENIZER
 from squad_data.sources import open_source
 
-FILES = ("xquad.en.json", "squad2_dev_half.json")
 # A file is damaged one part at a time, so that every answer is damaged once: a tenth at a time, and all at once.
 PARTS = (10, 1)
 MOST_WRONG = 0.002
@@ -117,16 +118,10 @@ DAMAGE = {
 }
 
 
-def clean_answers(name):
-    """Each answerable question's first answer, which is the one that is trained on."""
-    articles = json.loads((shared_folder() / "data" / name).read_text("utf-8"))["data"]
-    return [
-        (paragraph["context"], question["answers"][0]["text"], question["answers"][0]["answer_start"])
-        for article in articles
-        for paragraph in article["paragraphs"]
-        for question in paragraph["qas"]
-        if question["answers"]
-    ]
+def clean_answers(paragraphs):
+    """Each question's first answer."""
+    firsts = ((one["context"], question["answers"][0]) for one in paragraphs for question in one["qas"])
+    return [(context, answer["text"], answer["answer_start"]) for context, answer in firsts]
 
 
 def counts(files, damage, parts, seed):
@@ -161,8 +156,12 @@ def outcomes(answers, given):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    seed = parser.parse_args().seed
-    files, missed = list(map(clean_answers, FILES)), []
+    parser.add_argument("--data", type=Path, help="the folder with your copies of the public files")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        found = [paragraphs_of(Bench(Path(folder), options.data, 1), file) for file in (XQUAD, SQUAD)]
+    seed, files, missed = options.seed, [clean_answers(paragraphs) for _, paragraphs in found], []
+    print(f"Answers of {' and '.join(title for title, _ in found)}\n")
     print("| Damage | Answers | Recovered | Lost | Guessed | Wrong, no flag |\n|---|--:|--:|--:|--:|--:|")
     for name, damage in DAMAGE.items():
         runs = [counts(files, damage, parts, seed) for parts in PARTS]

@@ -45,7 +45,7 @@ def test_the_call_gives_the_results_of_the_pipeline(model, shared):
     one, shared_context = {name: texts[name][0] for name in texts}, texts | {"context": texts["context"][0]}
     calls = [*(texts | options for options in CALLS), one, one | {"top_k": 2}, shared_context]
     calls.append({name: [text] for name, text in one.items()})
-    peer = [os.environ["TORCH_PYTHON"], CHECKOUT / "benchmarks/pipeline_peer.py", model]
+    peer = [os.environ["TORCH_PYTHON"], CHECKOUT / "benchmarks/peers/pipeline.py", model]
     expected = json.loads(subprocess.run(peer, input=json.dumps(calls), stdout=-1, text=True, check=True).stdout)
 
     def roughly(results):

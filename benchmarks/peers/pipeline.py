@@ -2,7 +2,7 @@
 
 Standard input is a JSON list of each call's arguments. Standard output gets each call's results and times.
 
-python benchmarks/pipeline_peer.py CHECKPOINT < calls.json
+python benchmarks/peers/pipeline.py CHECKPOINT < calls.json
 """
 
 import json

@@ -1,6 +1,6 @@
 """The peer: question-answering features the usual Hugging Face way, with a batched `datasets.map` in two processes.
 
-python -m benchmarks.huggingface_recipe DATA TOKENIZER OUT
+python -m benchmarks.peers.recipe DATA TOKENIZER OUT
 """
 
 import json

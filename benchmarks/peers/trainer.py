@@ -1,6 +1,6 @@
 """The peer: an epoch in transformers' Trainer, on the recipe's features. It needs PyTorch, and prints its step times.
 
-python -m benchmarks.trainer_peer DATA CHECKPOINT OUT BATCH_SIZE LEARNING_RATE padded|by-batch
+python -m benchmarks.peers.trainer DATA CHECKPOINT OUT BATCH_SIZE LEARNING_RATE padded|by-batch
 """
 
 import json
@@ -9,7 +9,7 @@ import time
 
 import transformers
 
-from benchmarks.huggingface_recipe import features, read_columns
+from benchmarks.peers.recipe import features, read_columns
 
 
 class Clock(transformers.TrainerCallback):
@@ -17,7 +17,7 @@ class Clock(transformers.TrainerCallback):
         self.times = []
 
     def on_step_end(self, *_arguments, **_options):
-        self.times.append(time.perf_counter())
+        self.times.append(time.time())
 
     on_train_begin = on_step_end
 

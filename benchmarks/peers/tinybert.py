@@ -1,4 +1,4 @@
-"""The row-by-row MindSpore pipeline that `preprocess tinybert` replaces: `tinybert_peer.py RECORDS OUT`."""
+"""The row-by-row MindSpore pipeline that `preprocess tinybert` replaces: `tinybert.py RECORDS OUT`."""
 
 import sys
 from pathlib import Path
