@@ -68,9 +68,12 @@ def command(
 
     from ..audit.fixing import write_fixed
     from ..audit.survey import survey
+    from ..checkpoints.folders import model_files
     from ..sources import open_source
 
-    check_file_targets([fix, html], [*sources, *filter(None, [against])], overwrite=overwrite)
+    check_file_targets(
+        [fix, html], [*sources, *filter(None, [against]), *model_files(choices.tokenizer)], overwrite=overwrite
+    )
     source, other = open_source(sources, reading), None
     if against or against_split:
         other = open_source(against or sources, replace(reading, split=against_split))
