@@ -36,8 +36,7 @@ from .features.retrieval import best_windows
 from .settings import DEFAULT_MAX_WINDOWS_PER_ROW, FeatureSettings
 
 if TYPE_CHECKING:
-    from itertools import pairwise, starmap
-from typing_extensions import Unpack
+    from typing_extensions import Unpack
 
 Texts = str | Sequence[str]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from bridge.errors import counted
+from bridge.errors import DataError, counted, with_flags
 
 from ..display import plain
 from ..evaluation import ScoreOptions
@@ -98,7 +98,12 @@ def command(
     # An answers file may go into a folder of documents, which is read only for its text files.
     inputs = source.paths if isinstance(source, DocumentQuestions) else [*sources, *source.file_names]
     check_file_targets(targets, [*inputs, *model_files(model, loading["tokenizer"])], overwrite=overwrite)
-    key = AnswerKey.of_source(source, uses_ids=out is not None and out.suffix.lower() == ".json")
+    try:
+        key = AnswerKey.of_source(source, uses_ids=out is not None and out.suffix.lower() == ".json")
+    except DataError as error:
+        if "--column question=NAME" in with_flags(str(error)):
+            raise DataError(f"{error}; or if these are documents to ask of, pass --questions FILE") from None
+        raise
     key.check_rules(rules)
     if not (targets or key.gold.any()):
         raise click.UsageError(f"{plain(source.name)} has no labels to score against; --out FILE saves the answers")

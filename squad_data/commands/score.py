@@ -283,5 +283,10 @@ def say_scores(graded: ScoreReport, scores: dict[str, Any], report: Path | None)
             rows.append((label, f"{scores[f'best_{name}']:.2f} with --null-threshold={threshold}"))
     rows += _device_time(scores, "questions")
     say_table([*rows, *((name, both(figures)) for name, figures in scores.get("files", {}).items())])
+    if blanks := graded.doubtful_blanks:
+        say(
+            f"These scores take {counted(blanks, 'blank answer')} to mean that there is none. If those rows are still "
+            "to do, pass --blank-answer unlabelled, and else --blank-answer unanswerable, where the data is read."
+        )
     if report:
         say(f"Wrote the report to {report}")

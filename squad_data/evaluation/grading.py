@@ -20,14 +20,12 @@ from ..examples import NO_OFFSET, Gold
 from ..features.columns import Features
 from ..features.windows import NO_TOKEN
 from ..normalization import language_hint
-from ..notes import phrased
+from ..notes import NOTES, phrased
 from ..sources import Source
 from . import Rules, ScoreOptions
 from .metrics import question_scores
 
 _RESAMPLES = 10_000
-# SQuAD 2.0 has no answer to half of its questions. A sheet with far more blanks has been labelled only in part.
-_MOSTLY_BLANK = 2 / 3
 
 
 class Passage(NamedTuple):
@@ -48,12 +46,17 @@ class AnswerKey:
     passages: Callable[[Sequence[int]], dict[int, Passage]]
     files: Sequence[tuple[str, int]]
     """The name of each source file and its number of questions, in order."""
+    blanks: int = 0
+    """The questions that count as unanswerable only because their answer is blank."""
 
     @classmethod
     def of_features(cls, features: Features) -> AnswerKey:
         ids, questions = (features.ragged(name).texts for name in ("id_text", "question_text"))
-        passages = partial(_stored_passages, features)
-        return cls(features.columns["gold"], features.gold_answers(), ids, questions, passages, features.files)
+        passages, blanks = (
+            partial(_stored_passages, features),
+            features.account.notes.get(NOTES["taken_as_unanswerable"], 0),
+        )
+        return cls(features.columns["gold"], features.gold_answers(), ids, questions, passages, features.files, blanks)
 
     @classmethod
     def of_source(cls, source: Source, uses_ids: bool = True) -> AnswerKey:
@@ -70,20 +73,11 @@ class AnswerKey:
         # A limit or a sample was asked for, and shows in the number of questions that are scored.
         expected = ("up_to_limit", "not_sampled", *(() if uses_ids else ["made_up_ids"]))
         unasked = {code: n for code, n in source.note_counts.items() if code not in expected}
-        states = np.concatenate(gold)
-        blanks = source.note_counts["taken_as_unanswerable"]
-        if blanks > _MOSTLY_BLANK * len(states) and blanks == np.count_nonzero(states == Gold.UNANSWERABLE):
-            states[states == Gold.UNANSWERABLE] = Gold.UNLABELLED
-            del unasked["taken_as_unanswerable"]
-            warn(
-                f"{source.name}: {blanks:,} of {len(states):,} answers are blank, so they are read as still to do; "
-                f"if they mean no answer, pass {argument('blank_answer', 'unanswerable')}"
-            )
         for phrase, count in sorted(phrased(unasked).items()):
             warn(f"{source.name}: {phrase}: {count:,}")
         files = [(file.name, file.questions) for file in source.file_counts]
-        passages = partial(_reread_passages, source)
-        return cls(states, answers, ids.copy, questions.copy, passages, files)
+        passages, blanks = partial(_reread_passages, source), source.note_counts["taken_as_unanswerable"]
+        return cls(np.concatenate(gold), answers, ids.copy, questions.copy, passages, files, blanks)
 
     def check_rules(self, rules: Rules) -> None:
         if rules == "1.1" and (unanswerable := int(np.count_nonzero(self.gold == Gold.UNANSWERABLE))):

@@ -83,12 +83,18 @@ class ScoreReport:
         parts = {"files": self.scores_by_file, "reference": self.comparison}
         return self.scores | {name: part for name, part in parts.items() if part}
 
+    @property
+    def doubtful_blanks(self) -> int:
+        """The blank answers that count as unanswerable, if they outnumber the others, as in an unfinished sheet."""
+        blanks = self._grading.key.blanks
+        return blanks if blanks > np.count_nonzero(self._grading.answerable) else 0
+
     def best_threshold(self, name: str = "f1") -> float | None:
         """Give the no-answer threshold with the fewest decimals that scores the best `f1` or `exact`.
 
-        It is None without unanswerable questions, since nothing then speaks against always answering.
+        It is None without questions that are surely unanswerable, since there is then nothing to fit.
         """
-        can_fit = f"best_{name}" in self.scores and "NoAns_total" in self.scores
+        can_fit = f"best_{name}" in self.scores and "NoAns_total" in self.scores and not self.doubtful_blanks
         return self._grading.short_threshold(name) if can_fit else None
 
     @cached_property

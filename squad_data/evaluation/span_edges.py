@@ -9,11 +9,15 @@ from __future__ import annotations
 
 import regex
 
-# A comma before four or more digits parts a list. A narrow space or an apostrophe joins only groups of three.
-_SEPARATOR = r"(?:[.\u066b]\d|[,\u066c]\d{1,3}(?!\d)|['\u2019\u00a0\u2009\u202f]\d{3}(?!\d))"
-_IN_NUMBER = rf"(?<=\d)(?=\d|{_SEPARATOR})|(?<=\d(?={_SEPARATOR}).)"
-_IS_IN_NUMBER = regex.compile(_IN_NUMBER).match
-_IS_INSIDE = regex.compile(rf"(?<=[\p{{Latin}}0-9]\p{{M}}*)[\p{{Latin}}0-9]|(?<=\S)\p{{M}}|{_IN_NUMBER}").match
+_LATIN = r"[\p{Latin}0-9]"
+# A number straight after a small letter is a footnote's mark, and no part of the word.
+_IS_IN_WORD = regex.compile(rf"(?<={_LATIN}\p{{M}}*)(?<!\p{{Ll}}(?=\d)){_LATIN}|(?<=\S)\p{{M}}").match
+_MARK = r"[.,'\u2019\u00a0\u2009\u202f\u066b\u066c]"
+_DIGITS_AROUND = regex.compile(rf"(?<=(\d+(?:{_MARK}\d+){{0,9}}{_MARK}?))(?=({_MARK}?\d+(?:{_MARK}\d+){{0,9}}))").match
+# These are a decimal, a section such as 3.2.1, and thousands with Indian groups allowed. Any other run is a list.
+_IS_NUMBER = regex.compile(
+    rf"\d+(?:[,\u066b]\d{{1,3}}|(?:\.\d+)*)|\d{{1,3}}(?:,\d\d)*(?:{_MARK}\d{{3}})+(?:[.,\u066b]\d+)?"
+).fullmatch
 
 # A full stop ends a sentence before a space and anything but a small letter, unless it follows an initial.
 _SENTENCE_BREAK = regex.compile(
@@ -25,7 +29,7 @@ _EVIDENCE_MARGIN = 200
 def whole_start(text: str, at: int) -> int:
     while text[at : at + 1].isspace():
         at += 1
-    while text[at - 1 : at] != " " and _IS_INSIDE(text, at):
+    while text[at - 1 : at] != " " and (_IS_IN_WORD(text, at) or is_in_number(text, at)):
         at -= 1
     return at
 
@@ -33,20 +37,24 @@ def whole_start(text: str, at: int) -> int:
 def whole_end(text: str, at: int) -> int:
     while text[at - 1 : at].isspace():
         at -= 1
-    while text[at : at + 1] != " " and _IS_INSIDE(text, at):
+    while text[at : at + 1] != " " and (_IS_IN_WORD(text, at) or is_in_number(text, at)):
         at += 1
     return at
 
 
 def is_in_number(text: str, at: int) -> bool:
-    return _IS_IN_NUMBER(text, at) is not None
+    if not (around := _DIGITS_AROUND(text, at)):
+        return False
+    return (around[1][-1] + around[2][0]).isdigit() or _IS_NUMBER(around[1] + around[2]) is not None
 
 
-def evidence(text: str, start: int, end: int) -> str:
-    """Give the sentences that hold a span, on one line. A long one is cut at a word, with an ellipsis."""
+def evidence(text: str, start: int, end: int) -> tuple[str, int]:
+    """Give the sentences that hold a span, on one line, and where the span starts in them. Long ones are cut."""
     first, last = max(start - _EVIDENCE_MARGIN, 0), min(end + _EVIDENCE_MARGIN, len(text))
     breaks = [found.span() for found in _SENTENCE_BREAK.finditer(text, first, last)]
     opens = [after for _, after in breaks if after <= start] or ([] if first else [0])
     closes = [before for before, _ in breaks if before >= end] or ([] if last < len(text) else [last])
-    words = text[opens[-1] if opens else whole_start(text, first) : closes[0] if closes else whole_end(text, last)]
-    return ("" if opens else "…") + " ".join(words.split()) + ("" if closes else "…")
+    before = text[opens[-1] : start] if opens else f"…{text[whole_start(text, first) : start]}"
+    rest = text[start : closes[0]] if closes else f"{text[start : whole_end(text, last)]}…"
+    before = regex.sub(r"\s+", " ", before).lstrip()
+    return before + " ".join(rest.split()), len(before)

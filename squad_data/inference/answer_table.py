@@ -5,13 +5,34 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from bridge.errors import warn
 from bridge.reading.records import own_columns
 
 from ..display.tables import SpooledRows, write_table
 from ..sources import Source
+
+
+class AnswerCells(NamedTuple):
+    """The columns that a table gains. The last four describe the best span, even where the model declined."""
+
+    prediction: str
+    prediction_start: int | None
+    prediction_end: int | None
+    probability: float | None
+    prediction_evidence: str
+    prediction_score: float | None
+    null_odds: float | None
+    best_span: str
+
+
+class ShardAnswer(NamedTuple):
+    """What `predict` keeps of a question: its cells, and where its best span starts in the context and the evidence."""
+
+    cells: AnswerCells
+    in_context: int
+    in_evidence: int
 
 
 def write_answer_table(out: Path, source: Source, names: Sequence[str], cells: Iterable[Sequence[Any]]) -> None:

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -35,7 +34,7 @@ from ..features.columns import Features
 from ..loaded_model import LoadedModel, Reading, parts_of, warn_of_cut_questions
 from ..sources import Source
 from ..sources.documents import DocumentQuestions
-from .answer_table import write_answer_table
+from .answer_table import AnswerCells, ShardAnswer, write_answer_table
 from .answerer import Answerer
 from .document_page import write_document_page
 
@@ -43,19 +42,6 @@ _ENDINGS = (*TABLE_ENDINGS, ".json")
 
 _loading = threading.Lock()
 _worker_models: dict[str, LoadedModel] = {}
-
-
-class AnswerCells(NamedTuple):
-    """The columns that a table gains. The last four describe the best span, even where the model declined."""
-
-    prediction: str
-    prediction_start: int | None
-    prediction_end: int | None
-    probability: float | None
-    prediction_evidence: str
-    prediction_score: float | None
-    null_odds: float | None
-    best_span: str
 
 
 @dataclass(frozen=True)
@@ -105,19 +91,20 @@ def predict(
         where = Compute(1, compute.scheduler)
         shards = run_shards(work, parts, stage, where, label="Answering", unit="questions", total=len(key.gold))
 
-        def answers() -> Iterator[tuple[int, AnswerCells]]:
+        def answers() -> Iterator[ShardAnswer]:
             for index in range(len(shards)):
-                yield from ((at, AnswerCells(*row)) for at, row in json.loads((stage.root / _file(index)).read_bytes()))
+                rows = json.loads((stage.root / _file(index)).read_bytes())
+                yield from (ShardAnswer(AnswerCells(*cells), *places) for cells, *places in rows)
 
         threshold = None if options.null_threshold == np.inf else options.null_threshold
         grading = Grading(key, _submission(answers(), threshold), options)
         texts, scored = grading.submission.final_texts, ScoreReport(grading, model=answerer.name)
         if out and out.suffix.lower() in TABLE_ENDINGS:
-            write_answer_table(out, source, AnswerCells._fields, (cells for _, cells in answers()))
+            write_answer_table(out, source, AnswerCells._fields, (answer.cells for answer in answers()))
         elif out:
             write_by_id(out, key.ids(), texts)
         if report and report.suffix.lower() == ".html" and isinstance(source, DocumentQuestions):
-            write_document_page(report, source, key.ids(), (cells for _, cells in answers()), answerer.name)
+            write_document_page(report, source, key.ids(), answers(), answerer.name)
         elif report:
             scored.save(report)
     counts = {"questions": len(texts), "no_answer": texts.count(""), "windows": features.account.rows}
@@ -142,17 +129,19 @@ def _answer_shard(
     index: int,
     questions: range,
 ) -> ShardResult:
-    """Write each question's cells, with the start of its best span."""
+    """Write a `ShardAnswer` for each question."""
     found = Predictions(ranked(load().spans(features, questions, options, reading), options), options)
     contexts = features.columns["context"][questions.start : questions.stop].tolist()
     texts = {context: features.ragged("context_text").text(context) for context in set(contexts)}
     rows = []
     for answer, context in zip(found.answers(), contexts, strict=True):
-        cells = AnswerCells(answer.text, answer.start, answer.end, answer.probability, "", None, None, "")
-        for best in answer.candidates:
-            around = evidence(texts[context], best.start, best.end)
-            cells = AnswerCells(*cells[:4], around, best.score, answer.null_odds, best.text)
-        rows.append((answer.candidates[0].start if answer.candidates else -1, cells))
+        given = answer.text, answer.start, answer.end, answer.probability
+        if not answer.candidates:
+            rows.append(ShardAnswer(AnswerCells(*given, "", None, None, ""), -1, -1))
+            continue
+        (best,) = answer.candidates
+        around, at = evidence(texts[context], best.start, best.end)
+        rows.append(ShardAnswer(AnswerCells(*given, around, best.score, answer.null_odds, best.text), best.start, at))
     file = write_file(stage.root / _file(index), [json.dumps(rows).encode()])
     return ShardResult({_file(index): file}, len(questions), {"skipped": int(found.decoded.skipped_windows.sum())})
 
@@ -161,9 +150,9 @@ def _file(index: int) -> str:
     return f"work/{index}.answers.json"
 
 
-def _submission(answers: Iterable[tuple[int, AnswerCells]], threshold: float | None) -> Submission:
+def _submission(answers: Iterable[ShardAnswer], threshold: float | None) -> Submission:
     """Keep what scores and reports need, which is not the evidence."""
-    rows = [(one.best_span, at, one.probability, one.prediction_score, one.null_odds) for at, one in answers]
+    rows = [(one.best_span, at, one.probability, one.prediction_score, one.null_odds) for one, at, _ in answers]
     texts, starts, probabilities, scores, odds = zip(*rows, strict=True)
     null_odds = None if threshold is None else _filled(odds, float(np.finfo(np.float32).max))
     return Submission(

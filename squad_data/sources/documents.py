@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bridge.errors import DataError, counted, warn
+from bridge.errors import DataError, argument, counted, warn
+from bridge.reading.cells import CellError
 from bridge.reading.inputs import InputFile, unchanged
 from bridge.reading.parts import DOCUMENT, parts_of
 from bridge.reading.paths import Visits, expand, input_file
@@ -21,14 +23,15 @@ from bridge.storage.checksums import fingerprint_of
 from ..settings import ReadOptions
 from . import origins_of
 from .fields import Fields, Naming
-from .origins import Origin
+from .origins import Origin, Part
 from .source import Source
 from .values import label_of, listed, opened, plain
 
 _TEXT = re.compile(r"(?i)\.(txt|md)(\.(gz|bz2|xz|zst))?$")
-_NAMES = {"name": ("name", "filename", "file", "document")}
+_NAMES = {"name": ("name", "filename", "file", "id")}
 # A table of documents has no answers, so a column called `text` can only be its context.
 _HOLDERS = {"context": ("context", "text"), "question": ("question",)}
+_ABSENT = object()
 
 
 class DocumentQuestions(Source):
@@ -43,7 +46,9 @@ class DocumentQuestions(Source):
     def __init__(self, documents: Sequence[str], questions: str, options: ReadOptions) -> None:
         self.questions = _questions(questions, options)
         self._reading, visits = options, Visits()
-        self._documents = [one for name in documents for one in _documents(name, options, visits)]
+        found = (one for name in documents for one in _documents(name, options, visits))
+        # The file of questions may lie among the documents.
+        self._documents = [one for one in found if os.path.realpath(one.name) != os.path.realpath(questions)]
         files = [file for one in self._documents for file in ([one] if isinstance(one, InputFile) else one.files)]
         names = [one.name for one in self._documents]
         content = [self.questions, names, dict(options.columns), [file.digest() for file in files]]
@@ -71,21 +76,27 @@ class DocumentQuestions(Source):
                     own = OwnRow(document=document, question=question)
                     pair = TableRow(own, id=f"{document}:{number}", context=text)
                     pair.stored = own
-                    yield document, "", pair
+                    place = document.removeprefix(f"{self.name}: ")
+                    yield place, "", Malformed(str(text), own) if isinstance(text, Malformed) else pair
 
     def _texts(self) -> Iterator[tuple[str, Any]]:
-        seen = set()
+        """Give each document's name, with its text or with what is wrong with its record."""
+        seen, columns = set(), self._reading.columns
         for one in self._documents:
             if isinstance(one, InputFile):
                 yield one.name, _text_of(one, self._reading)
                 continue
-            for name, found in _records(one, "context", self._reading):
-                # A table of questions repeats its contexts. In a table of documents, each row counts.
-                if "question" in found or "qas" in found:
-                    if (digest := fingerprint_of(found["context"])) in seen:
-                        continue
-                    seen.add(digest)
-                yield name, found["context"]
+            for part in one.parts:
+                if part.files and _TEXT.search(part.name):
+                    yield part.name, part.files[0].text()
+                    continue
+                for name, text, is_question in _cells(part, "context", columns):
+                    # A table of questions repeats its contexts. In a table of documents, each row counts.
+                    if is_question:
+                        if (digest := fingerprint_of(str(text))) in seen:
+                            continue
+                        seen.add(digest)
+                    yield name, text
 
 
 def _documents(name: str, options: ReadOptions, visits: Visits) -> Iterator[InputFile | Origin]:
@@ -114,8 +125,13 @@ def _questions(name: str, options: ReadOptions) -> list[str]:
         lines = [line for path in expand(name) for line in _text_of(input_file(path), options).splitlines()]
     else:
         origins = origins_of(name, replace(options, sheet=None, split=None), Visits())
-        cells = [plain(found["question"]) for one in origins for _, found in _records(one, "question", options)]
-        lines = [str(cell) for cell in cells if cell is not None]
+        columns, lines = {field: name for field, name in options.columns.items() if field == "question"}, []
+        for place, cell, _ in (
+            cell for one in origins for part in one.parts for cell in _cells(part, "question", columns)
+        ):
+            if isinstance(cell, Malformed):
+                raise DataError(f"{place}: {cell}")
+            lines += [] if plain(cell) is None else [str(plain(cell))]
     if not (questions := list(filter(None, map(str.strip, lines)))):
         raise DataError(f"{name} holds no questions")
     return questions
@@ -125,29 +141,35 @@ def _text_of(file: InputFile, options: ReadOptions) -> str:
     return "".join(part.text() for part in parts_of(file, encoding=options.encoding))
 
 
-def _records(origin: Origin, field: str, options: ReadOptions) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Give each record that has the field, under our field names, with a name for it."""
-    fields = Fields(options.columns, [Naming(_NAMES, header=frozenset({holder})) for holder in _HOLDERS[field]])
+def _cells(part: Part, field: str, columns: Mapping[str, str]) -> Iterator[tuple[str, Any, bool]]:
+    """Give each record's name, its value of the field or else a `Malformed`, and whether it has questions."""
+    tools = [Naming(_NAMES, header=frozenset({holder})) for holder in _HOLDERS[field]]
+    # The output's `document` is a name, so a column that is called so is taken for one, and not for the context.
+    fields = Fields({"id": "document", **columns}, tools)
     fields.required = (field,)
+    naming = sorted(("id", "title", "name"), key=lambda key: key not in columns) if field == "context" else []
 
-    def inside(record: Any, place: str, title: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        if not isinstance(record, Mapping):
-            raise record if isinstance(record, Malformed) else Malformed(f"found {shown(record)}, and not a record")
-        found = fields.of(record)
-        names = [found.get(key) for key in ("title", "name", "id") if found.get(key) is not found.get("context")]
-        title = next(filter(None, (label_of(name, "name") for name in names)), title)
-        if holder := next((holder for holder in _HOLDERS[field] if holder in found), None):
-            yield title or place, found | {field: found[holder]}
-        elif inner := [key for key in ("data", "paragraphs", "qas") if key in found]:
-            for child in listed(opened(found[inner[0]])):
-                yield from inside(child, place, title)
-        else:
-            raise Malformed(fields.missing(field, record))
-
-    for part in origin.parts:
-        place = ""
+    def inside(record: Any, place: str, title: str) -> Iterator[tuple[str, Any, bool]]:
         try:
-            for place, title, record in decoded(part.records(fields), fields):
-                yield from inside(record, f"{part.name}: {place}", title)
+            if not isinstance(record, Mapping):
+                raise record if isinstance(record, Malformed) else Malformed(f"{shown(record)} is not a record")
+            found = fields.of(record)
+            text = next((found[holder] for holder in _HOLDERS[field] if holder in found), _ABSENT)
+            names = [found.get(key) for key in naming if found.get(key) is not text]
+            title = next(filter(None, (label_of(name, "name") for name in names)), title)
+            if type(text) is CellError:
+                raise Malformed(f"the {field} is the error {text}")
+            if text is not _ABSENT:
+                yield title or place, text, "question" in found or "qas" in found
+            elif inner := [key for key in ("data", "paragraphs", "qas") if key in found]:
+                for child in listed(opened(found[inner[0]])):
+                    yield from inside(child, place, title)
+            else:
+                raise Malformed(fields.missing(field, record))
         except Malformed as fault:
-            raise DataError(": ".join(filter(None, [part.name, place, str(fault)]))) from None
+            yield place, fault, False
+
+    for place, title, record in decoded(part.records(fields), fields):
+        yield from inside(record, f"{part.name}: {place}", title)
+    for unseen in sorted(fields.unseen & columns.keys() & {field, "title", "id"}):
+        raise DataError(f"{part.name}: {argument('columns', {unseen: columns[unseen]})} matches no column")

@@ -154,7 +154,8 @@ class Fields:
                 found[field] = _Dotted(chosen)
         # A column called `document` or `paragraph` often holds a name or a number, with the context in `text`.
         is_in_doubt = "context" not in self.columns and plain_key(found.get("context", "context")) != "context"
-        if is_in_doubt and "text" in found and not _text_is_answer(found):
+        is_answer = _text_is_answer(found) and plain_key(found["answer_start"]) != "start"
+        if is_in_doubt and "text" in found and not is_answer:
             _only([found["context"], found["text"]], "context", "context")
         # The column that the user points at is the answer, whatever else is called one.
         if "answer_text" in self.columns and "answers" not in self.columns and "answer_text" in found:

@@ -58,8 +58,11 @@ def count_file_names(examples: Examples, part_names: Mapping[int, str]) -> int:
     """Count the questions whose context is the name of a file, and refuse a part in which most are."""
     is_name = np.array([len(text) < 320 and bool(_FILE_NAME.fullmatch(text)) for text in examples.contexts], bool)
     named = is_name[examples.context_index]
-    for part in np.flatnonzero(2 * np.bincount(examples.parts, named) > np.bincount(examples.parts)).tolist():
-        first = examples.contexts[examples.context_index[named & (examples.parts == part)][0]]
+    # A short text may just end in a file's name, so those with the words of a sentence are only counted.
+    sure = named.copy()
+    sure[named] = [len(examples.contexts[at].split()) <= 4 for at in examples.context_index[named].tolist()]
+    for part in np.flatnonzero(2 * np.bincount(examples.parts, sure) > np.bincount(examples.parts)).tolist():
+        first = examples.contexts[examples.context_index[sure & (examples.parts == part)][0]]
         raise DataError(
             f"{part_names[part]}: the contexts are names of files, such as {first[:60]!r}, and not their text; "
             f"give predict the files themselves with {argument('questions')}, or name the column that has the text "

@@ -1,11 +1,17 @@
 """`predict --questions` and `--max-windows`: the same questions of many long documents."""
 
 import re
+import zipfile
+from types import SimpleNamespace
 
 import pytest
 
 from squad_data import Answerer, loaded_model
+from squad_data.evaluation.span_edges import evidence
 from squad_data.features import build
+from squad_data.inference.answer_table import AnswerCells, ShardAnswer
+from squad_data.inference.document_page import write_document_page
+from squad_data.sources.documents import DocumentQuestions
 from tests.commands.test_predict import NEW, assert_answered, load, save
 from tests.helpers import BERT, question, squad_file
 from tests.onnx_models import save_model
@@ -80,13 +86,13 @@ def test_what_cannot_be_read_gets_one_line(predict, tmp_path):
     (tmp_path / "pdfs").mkdir()
     for name, content in {"pdfs/a.pdf": b"%PDF-", "b.docx": b"PK", "latin.txt": b"caf\xe9", "empty.txt": b"\n"}.items():
         (tmp_path / name).write_bytes(content)
-    save(tmp_path / "both.csv", [["Document", "Text"], ["a.txt", "Tea."]])
+    save(tmp_path / "both.csv", [["Document", "Content"], ["Lease A", "Tea."]])
     causes = {"pdfs": "convert it to text", "b.docx": "convert it to text", "latin.txt": "--encoding cp1252"}
     for name, cause in (causes | {"both.csv": "--column context=NAME"}).items():
         (line,) = predict(name, status=1).err.splitlines()
         assert name in line and cause in line
     assert "holds no questions" in predict("docs", questions="empty.txt", status=1).err
-    assert predict("both.csv", "--column", "context=Text").rows[0]["document"] == "a.txt"
+    assert predict("both.csv", "--column", "context=Content").rows[0]["document"] == "Lease A"
     rows = (outcome := predict("empty.txt", "latin.txt", "--encoding", "cp1252")).rows
     assert "has no text, such as empty.txt:1, which get no answer: 2" in outcome.err
     assert [(row["document"], row["prediction"]) for row in rows[::2]] == [("empty.txt", ""), ("latin.txt", "café")]
@@ -116,3 +122,31 @@ def test_many_questions_of_one_context_go_through_the_model_in_small_parts(tmp_p
     assert max(sizes) < sum(sizes) / 2
     assert [answer.id for answer in answers] == list(map(str, range(12)))
     assert answers[-1].candidates == answerer.answer(f"Why {'so ' * 11}?", context).candidates
+
+
+def test_a_zips_files_are_whole_documents_and_the_questions_file_is_none(predict, tmp_path):
+    with zipfile.ZipFile(tmp_path / "docs.zip", "w") as archive:
+        archive.writestr("lease.txt", "One.\nTwo.\nThree.")
+    assert [row["document"] for row in predict("docs.zip").rows] == ["docs.zip/lease.txt"] * 2
+    inside = (tmp_path / "q.txt").rename(tmp_path / "docs/q.txt")
+    assert len(predict("docs", questions=inside).rows) == len(TEXTS) * len(ASKED)
+
+
+def test_a_bad_row_of_documents_stops_the_run_or_comes_back_unanswered(predict, cli, tmp_path):
+    save(tmp_path / "d.xlsx", [["Document", "Text"], ["A", "#N/A"], ["B", "Tea"]])
+    assert "#N/A" in predict("d.xlsx", status=1).err
+    assert [row["prediction"] for row in predict("d.xlsx", "--on-error", "skip").rows] == [None, None, "Tea", "Tea"]
+    assert (
+        "title=nope"
+        in predict("d.xlsx", "--on-error", "skip", "--column", "title=nope", "--column", "context=Text", status=1).err
+    )
+    assert "pass --questions FILE" in cli("predict", "docs", "--model", "model.onnx", "--out", "a.csv", status=1).err
+
+
+def test_the_page_marks_the_answer_itself_and_not_an_earlier_copy(tmp_path):
+    text = "In 2015 the fee was 5 euros."
+    around, at = evidence(text, 20, 21)
+    answer = ShardAnswer(AnswerCells("5", 20, 21, 0.5, around, 1.0, -1.0, "5"), 20, at)
+    source = SimpleNamespace(questions=["Fee?"], pair_of=DocumentQuestions.pair_of)
+    write_document_page(tmp_path / "page.html", source, ["a:1"], [answer], "model")
+    assert "In 2015 the fee was <mark>5</mark> euros." in (tmp_path / "page.html").read_text()

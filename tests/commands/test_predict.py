@@ -302,13 +302,14 @@ def test_score_always_answers_only_labelled_data_and_says_so(cli, tmp_path, decl
         assert ("<h1>Score report" in page, "model.onnx" in page) == (name == "labelled", True)
 
 
-def test_a_sheet_with_few_labels_is_scored_on_those(cli, tmp_path, model):
+def test_a_sheet_with_few_labels_gets_the_option_that_decides_and_no_threshold(cli, tmp_path, model):
     source = save(
         tmp_path / "in.csv", [["question", "context", "answer"], ["Who?", "Ada", "Ada"], *[["Why?", "B.", ""]] * 5]
     )
-    outcome = cli("predict", source, "--model", model, "--json")
-    assert (outcome.json["total"], "pass --blank-answer unanswerable" in outcome.err) == (1, True)
-    assert cli("predict", source, "--model", model, "--blank-answer", "unanswerable", "--json").json["total"] == 6
+    printed = cli("predict", source, "--model", model).out
+    assert ("pass --blank-answer unlabelled" in printed, "best F1" in printed) == (True, False)
+    assert cli("predict", source, "--model", model, "--blank-answer", "unlabelled", "--json").json["total"] == 1
+    assert "best F1" in cli("predict", source, "--model", model, "--blank-answer", "unanswerable").out
 
 
 def test_long_gold_answers_are_counted_and_no_output_replaces_the_model(cli, tmp_path, model):

@@ -59,7 +59,9 @@ class Replacement:
 
 def complaints(err):
     """The lines of standard error, but for what `score` and `train` rightly say of a model with random weights."""
-    return [line for line in err.splitlines() if not re.search("seem to be swapped|largely chance|model worse", line)]
+    # On some processors, TensorFlow prints two lines about oneDNN before it reads its log level.
+    expected = "seem to be swapped|largely chance|model worse|oneDNN custom operations|absl::InitializeLog"
+    return [line for line in err.splitlines() if not re.search(expected, line)]
 
 
 @pytest.fixture

@@ -162,6 +162,13 @@ def pointing(dm, *spans):
         ("Zhu ([1249–13]14) did", "1249–1314"),
         ("Pay 1\u202f[500]\u202f000 now", "1\u202f500\u202f000"),
         ("On [May 5],2020", "May 5"),
+        ("Bob,2020,[35],180", "35"),
+        ("3,[5],7", "5"),
+        ("Rs 12,[34],567 and", "12,34,567"),
+        ("See 3.[2].1 or", "3.2.1"),
+        ("Es sind [1.234],50 Euro", "1.234,50"),
+        ("in [5 days]12,13", "5 days"),
+        ("the [19]th", "19th"),
         ("In [1990]. 5 came", "1990"),
         ("un[believ]ably so", "unbelievably"),
         ("a caf[e]\u0301s b", "cafe\u0301s"),
@@ -238,4 +245,6 @@ def test_gold_answers_that_no_span_can_match_are_counted():
     ],
 )
 def test_the_evidence_is_the_sentence_around_the_span(marked, expected):
-    assert evidence(marked.replace("[", "").replace("]", ""), marked.index("["), marked.index("]") - 1) == expected
+    text, start, end = marked.replace("[", "").replace("]", ""), marked.index("["), marked.index("]") - 1
+    found, at = evidence(text, start, end)
+    assert (found, found[at : at + end - start]) == (expected, text[start:end])

@@ -84,6 +84,9 @@ def test_contexts_that_are_names_of_files_are_refused_or_counted(name):
     with pytest.raises(DataError, match=r"the list: the contexts are names of files.*`questions=`"):
         read([named, named, ASKED])
     assert notes([named, ASKED, ASKED | {"context": "It is in Ghent. See kiln.pdf"}])["file_names"] == 1
+    assert notes([ASKED | {"context": "The data is in the file report.pdf"}])["file_names"] == 1
+    with pytest.raises(DataError, match="both 'Document' and 'Text'"):
+        read([{"Question": "Who?", "Document": "Lease A", "Text": "Ann signed it.", "Start": 2020}])
 
 
 @pytest.mark.parametrize(
