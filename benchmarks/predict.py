@@ -29,10 +29,13 @@ def main() -> None:
         first.write_text(json.dumps(rows[:1]))
         questions.write_text(json.dumps(rows))
         calls.write_text(json.dumps([{name: [row[name] for row in rows] for name in rows[0]}]))
-        predict = [*SQUAD_DATA, "predict", "--model", options.model, "--out", Path(folder, "out.jsonl"), "--overwrite"]
+        # A bare encoder or a classifier gets a span head here, without which the pipeline would fail.
+        model = Path(folder, "model")
+        measure([*SQUAD_DATA, "convert", options.model, "--format", "transformers", "--out", model])
+        predict = [*SQUAD_DATA, "predict", "--model", model, "--out", Path(folder, "out.jsonl"), "--overwrite"]
         measure([*predict, first])
         ours = measure([*predict, questions])
-        peer = [torch_python(), CHECKOUT / "benchmarks/pipeline_peer.py", options.model]
+        peer = [torch_python(), CHECKOUT / "benchmarks/pipeline_peer.py", model]
         theirs = measure(["sh", "-c", 'exec "$@" < "$0"', calls, *peer])
     (loaded,) = json.loads(theirs.output)
     print(f"{len(rows):,} questions")
