@@ -92,9 +92,8 @@ class _Graph:
         total = self.op("Gather", self._weight(f"{WORDS}.weight"), "input_ids")
         if not self._config.family.relative_attention:
             table = self._checkpoint.position_embeddings
-            total = self.op(
-                "Add", total, self.op("Gather", table, "position_ids") if packed else self._first_rows(table)
-            )
+            positions = self.op("Gather", table, "position_ids") if packed else self._first_rows(table)
+            total = self.op("Add", total, positions)
         if self._config.takes_token_types:
             total = self.op("Add", total, self.op("Gather", self._weight(f"{TOKEN_TYPES}.weight"), "token_type_ids"))
         # Embeddings are small already. Scaled down, their squares would vanish in float16.
@@ -125,8 +124,8 @@ class _Graph:
             split = self.op("Reshape", values, [self._batch_size, self._length, heads, width])
             return self.op("Transpose", split, perm=order)
 
-        # Scaling the query's weights saves a pass over the scores, and keeps them inside float16.
         is_relative = self._config.family.relative_attention
+        # Scaling the query's weights saves a pass over the scores, and keeps them inside float16.
         scale = (3 * width if is_relative else width) ** -0.5
         queries = by_head("query", [0, 2, 1, 3], scale)
         if is_relative:
@@ -135,9 +134,8 @@ class _Graph:
             of_keys = self.op("MatMul", queries, self.op("Transpose", keys, perm=[0, 1, 3, 2]))
             of_distances = self._by_distance(queries, self._distances_through(block["key"]), behind)
             reverse = self._by_distance(keys, self._distances_through(block["query"]) * scale, ahead)
-            scores = self.op(
-                "Add", self.op("Add", of_keys, of_distances), self.op("Transpose", reverse, perm=[0, 1, 3, 2])
-            )
+            reverse = self.op("Transpose", reverse, perm=[0, 1, 3, 2])
+            scores = self.op("Add", self.op("Add", of_keys, of_distances), reverse)
         else:
             scores = self.op("MatMul", queries, by_head("key", [0, 2, 3, 1]))
         shares = self.op("Softmax", self.op("Add", scores, bias), axis=3)

@@ -62,15 +62,10 @@ def config_of(backbone: Any, model_type: str, pad_id: int | None = None) -> Mode
     """Describe a backbone as transformers would. `pad_id` is the id of its tokenizer's padding token."""
     family, layers = FAMILIES[model_type], BackboneLayers.of(backbone)
     values = {key: getattr(backbone, argument) for argument, key in family.sizes.items()}
-    values |= {
-        "model_type": model_type,
-        family.activation_key: layers.activation,
-        "layer_norm_eps": layers.norm.epsilon,
-    }
-    values |= {
-        family.dropouts[place]: rate for place, rate in dropouts_of(backbone).items() if place in family.dropouts
-    }
-    values |= {key: built for key, (built, _) in family.variant.items()}
+    values |= {"model_type": model_type, family.activation_key: layers.activation}
+    values |= {"layer_norm_eps": layers.norm.epsilon} | {key: built for key, (built, _) in family.variant.items()}
+    rates = dropouts_of(backbone)
+    values |= {key: rates[place] for place, key in family.dropouts.items()}
     if pad_id is not None:
         values["pad_token_id"] = pad_id
     if family.positions_follow_padding:
