@@ -13,7 +13,7 @@ PARALLEL = -q -n 2 --dist loadfile --no-loadscope-reorder
 # Tests start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-keras lint test-seeds test-faults test-models test-pytorch test-installs test-lowest test-mindformers test-graphcore benchmark-training clean
+.PHONY: demo test test-keras lint test-seeds test-faults test-models test-pytorch test-installs test-lowest test-mindformers test-graphcore benchmark clean
 
 # A word-overlap baseline stands in for the device, so the demo needs no model and no extra.
 demo: $(VENV)/base
@@ -64,9 +64,10 @@ test-mindformers: $(VENV)/dev $(VENV)-mindformers/installed $(VENV)-mindformers2
 test-graphcore: $(VENV)/dev $(VENV)-graphcore/installed
 	GRAPHCORE_PYTHON=$(abspath $(VENV))-graphcore/bin/python $(BIN)/python -m pytest -q -m slow tests/slow/test_graphcore.py
 
-# For a longer run: make benchmark-training OPTIONS='--questions 2000'
-benchmark-training: $(VENV)/dev $(VENV)-torch/installed
-	TORCH_PYTHON=$(abspath $(VENV))-torch/bin/python $(BIN)/python -m benchmarks.fine_tuning $(OPTIONS)
+# For example: make benchmark OPTIONS='--data ~/squad-files --only answering'
+benchmark: $(VENV)/dev $(VENV)-torch/installed $(VENV)-mindformers/installed
+	TORCH_PYTHON=$(abspath $(VENV))-torch/bin/python MINDFORMERS_PYTHON=$(abspath $(VENV))-mindformers/bin/python \
+		$(BIN)/python -m benchmarks $(OPTIONS)
 
 clean:
 	rm -rf $(VENV) $(VENV)-mindformers $(VENV)-mindformers2 $(VENV)-graphcore $(VENV)-torch $(VENV)-lowest demo build dist *.egg-info
@@ -93,7 +94,7 @@ build/lowest.txt: setup.cfg
 $(VENV)-lowest/installed: build/lowest.txt
 	$(PYTHON310) -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet -c $< -e '.[onnx,dask]' \
-		hypothesis kaldi-native-io matplotlib openpyxl pytest pytest-xdist scikit-learn sentencepiece==0.2.0
+		hypothesis kaldi-native-io openpyxl pytest pytest-xdist scikit-learn sentencepiece==0.2.0
 	touch $@
 
 $(VENV)-mindformers/installed:

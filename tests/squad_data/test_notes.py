@@ -1,6 +1,7 @@
 """Counts are stored by code, and users see the same phrases whichever release stored them."""
 
 import re
+from dataclasses import asdict
 
 from bridge.storage.manifest import read_manifest
 from bridge.tokenizers.definition import load_tokenizer
@@ -38,7 +39,7 @@ def test_a_cache_stores_codes_and_one_that_has_phrases_still_opens(tmp_path):
     stored = manifest["account"]
     assert (stored["notes"], stored["repairs"]) == ({"made_up_ids": 2, "maybe_marker:N/A": 1}, {"found": 1})
     stored |= {"notes": PHRASED, "repairs": {Reason.FOUND.label: 1}}
-    assert storable(Features.open(features.folder, manifest).account) == storable(features.account)
+    assert asdict(Features.open(features.folder, manifest).account) == storable(features.account)
     assert features.description()["account"] == stored
 
 
