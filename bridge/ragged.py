@@ -76,7 +76,7 @@ class Ragged:
         return self.values[self.offsets[row] : self.offsets[row + 1]]
 
     def text(self, row: int) -> str:
-        return self[row].tobytes().decode("utf-8", "surrogatepass")
+        return str(self.values.data[self.offsets.item(row) : self.offsets.item(row + 1)], "utf-8", "surrogatepass")
 
     def texts(self) -> list[str]:
         joined = self.values.tobytes().decode("utf-8", "surrogatepass")

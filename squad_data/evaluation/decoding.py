@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import pairwise
+from operator import getitem
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -20,7 +21,7 @@ from bridge.ragged import Array, offsets_of, positions
 from ..batching.rows import Rows
 from ..features.columns import Features
 from . import ScoreOptions
-from .span_edges import whole_end, whole_start
+from .span_edges import whole_spans
 
 LogitBlock = tuple[Array, Array, Array]
 """Row numbers, and their start and end logits as `(rows, length)`. Rows in a length bucket are shorter than others."""
@@ -77,11 +78,9 @@ class Decoded:
         return [spans[start:end] for start, end in pairwise((bounds - bounds[0]).tolist())]
 
     def _texts(self, candidates: Array) -> list[str]:
-        context_text = _context_texts(self.features)
         questions = self.questions.start + np.searchsorted(self.offsets, candidates, "right") - 1
-        contexts = self.features.columns["context"][questions]
-        places = zip(contexts.tolist(), *self.spans[candidates].T.tolist(), strict=True)
-        return [context_text(context)[start:end] for context, start, end in places]
+        texts = map(_context_texts(self.features), self.features.columns["context"][questions].tolist())
+        return list(map(getitem, texts, map(slice, *self.spans[candidates].T.tolist())))
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,14 +174,8 @@ def _characters(
     """Turn spans of tokens into `(spans, 2)` characters. Given the contexts' texts, they are made whole."""
     base, token_spans = features.first_tokens(windows), features.columns["context_spans"]
     spans = np.stack([token_spans[base + first, 0], token_spans[base + last, 1]], axis=1)
-    for side, (tokens, whole) in enumerate(((first, whole_start), (last, whole_end)) if context_text else ()):
-        assert context_text
-        # Many of a window's best spans share their first or their last token.
-        _, one, copies = np.unique(base + tokens, return_index=True, return_inverse=True)
-        contexts = features.columns["context"][features.columns["window_question"][windows[one]]]
-        edges = map(whole, map(context_text, contexts.tolist()), spans[one, side].tolist())
-        spans[:, side] = np.fromiter(edges, np.int32, len(one))[copies]
-    return spans
+    contexts = features.columns["context"][features.columns["window_question"][windows]]
+    return whole_spans(list(map(context_text, contexts.tolist())), spans) if context_text else spans
 
 
 def _context_logits(sides: Iterable[Array], starts: Array, lengths: Array) -> Iterator[Array]:
@@ -238,12 +231,17 @@ def _log_total(context: Array, null: Array) -> Array:
 
 def _best_of_each(groups: Array, spans: Array, scores: Array, options: ScoreOptions) -> Array:
     """Give the places of each group's `n_best` best spans, by group and the best first. None is empty or repeated."""
+    order = np.flatnonzero(spans[:, 0] < spans[:, 1])
+    if (groups[1:] > groups[:-1]).all():
+        return order
     # Ties go to the earlier span, so that packing, which reorders windows, changes no answer.
-    order = np.lexsort((-scores, spans[:, 1], spans[:, 0], groups))
-    is_new = spans[order, 0] < spans[order, 1]
-    is_new[1:] &= (np.diff(groups[order]) != 0) | np.diff(spans[order], axis=0).any(axis=1)
-    order = order[is_new]
-    order = order[np.lexsort((-scores[order], groups[order]))]
+    places = spans[:, 0].astype(np.int64) << 32 | spans[:, 1]
+    order = order[np.lexsort((places[order], -scores[order], groups[order]))]
+    if options.n_best > 1:
+        # Of the copies of a span, the first in this order has the best score.
+        alike = np.lexsort((places[order], groups[order]))
+        is_new = (np.diff(groups[order[alike]], prepend=-1) != 0) | (np.diff(places[order[alike]], prepend=-1) != 0)
+        order = order[np.sort(alike[is_new])]
     if not options.separate:
         return np.asarray(order[positions(np.bincount(groups[order])) < options.n_best])
     # Each round takes every group's best span, and drops those that overlap it.

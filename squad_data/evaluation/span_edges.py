@@ -7,7 +7,13 @@ Arabic answers rightly end inside them.
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
+
+import numpy as np
 import regex
+
+from bridge.ragged import Array
 
 _LATIN = r"[\p{Latin}0-9]"
 # A number straight after a small letter is a footnote's mark, and no part of the word.
@@ -19,6 +25,10 @@ _IS_NUMBER = regex.compile(
     rf"\d+(?:[,\u066b]\d{{1,3}}|(?:\.\d+)*)|\d{{1,3}}(?:,\d\d)*(?:{_MARK}\d{{3}})+(?:[.,\u066b]\d+)?"
 ).fullmatch
 
+# Most edges lie at a space or a comma. These see that quickly, and leave the others to the full rules.
+_PLAINLY_STARTS = re.compile(r"(?<![^ (])\S").match
+_PLAINLY_ENDS = re.compile(r"(?<=\S)(?![^ ,.;:)]|[,.]\d)").match
+
 # A full stop ends a sentence before a space and anything but a small letter, unless it follows an initial.
 _SENTENCE_BREAK = regex.compile(
     r"(?<=(?<!\b\p{Lu}\p{Ll}?)[.!?\u061f\u0964][\"')\]\u2019\u201d]?)\s+(?![\s\p{Ll}])|(?<=[。！？])|\n\s*\n"
@@ -26,10 +36,20 @@ _SENTENCE_BREAK = regex.compile(
 _EVIDENCE_MARGIN = 200
 
 
+def whole_spans(texts: Sequence[str], spans: Array) -> Array:
+    """Make each of `(spans, 2)` whole within its own text. One that held only whitespace then ends before it starts."""
+    spans = spans.copy()
+    for edges, is_plain, whole in zip(spans.T, (_PLAINLY_STARTS, _PLAINLY_ENDS), (whole_start, whole_end), strict=True):
+        places = edges.tolist()
+        doubtful = np.flatnonzero(~np.fromiter(map(bool, map(is_plain, texts, places)), bool, len(places))).tolist()
+        edges[doubtful] = [whole(texts[at], places[at]) for at in doubtful]
+    return spans
+
+
 def whole_start(text: str, at: int) -> int:
     while text[at : at + 1].isspace():
         at += 1
-    while text[at - 1 : at] != " " and (_IS_IN_WORD(text, at) or is_in_number(text, at)):
+    while _IS_IN_WORD(text, at) or is_in_number(text, at):
         at -= 1
     return at
 
@@ -37,7 +57,7 @@ def whole_start(text: str, at: int) -> int:
 def whole_end(text: str, at: int) -> int:
     while text[at - 1 : at].isspace():
         at -= 1
-    while text[at : at + 1] != " " and (_IS_IN_WORD(text, at) or is_in_number(text, at)):
+    while _IS_IN_WORD(text, at) or is_in_number(text, at):
         at += 1
     return at
 

@@ -1,4 +1,4 @@
-"""Counts are stored by code, and users see the same phrases whichever release stored them."""
+"""Counts are stored by code, and users see the same phrases wherever they were stored."""
 
 import re
 from dataclasses import asdict
@@ -6,7 +6,6 @@ from dataclasses import asdict
 from bridge.storage.manifest import read_manifest
 from bridge.tokenizers.definition import load_tokenizer
 from squad_data.alignment import Reason
-from squad_data.features.account import storable
 from squad_data.features.cache import prepare
 from squad_data.features.columns import Features
 from squad_data.notes import NOTES
@@ -32,14 +31,14 @@ def test_every_code_that_is_counted_has_a_phrase():
     assert [code for code in NOTES if not re.search(rf'"{code}[":]|\({code}=', source)] == []
 
 
-def test_a_cache_stores_codes_and_one_that_has_phrases_still_opens(tmp_path):
+def test_a_cache_stores_codes_and_an_export_has_phrases(tmp_path):
     features = prepare(open_source(RECORDS), load_tokenizer(BERT), FeatureSettings(), tmp_path)
     assert (features.account.notes, features.account.repairs) == (PHRASED, {Reason.FOUND.label: 1})
     manifest = read_manifest(features.folder)
     stored = manifest["account"]
     assert (stored["notes"], stored["repairs"]) == ({"made_up_ids": 2, "maybe_marker:N/A": 1}, {"found": 1})
     stored |= {"notes": PHRASED, "repairs": {Reason.FOUND.label: 1}}
-    assert asdict(Features.open(features.folder, manifest).account) == storable(features.account)
+    assert asdict(Features.open(features.folder, manifest).account) == asdict(features.account)
     assert features.description()["account"] == stored
 
 
