@@ -58,8 +58,12 @@ def beside_the_pipeline(
         gold = [[answer["text"] for answer in one["qas"][0]["answers"]] for one in paragraphs]
         f1 = 100 * question_scores(gold, [result["answer"] for result in run["results"]])[1].mean()
         peer, peer_seconds = f"The pipeline{f', F1 {f1:.1f}' * scored}", run["seconds"]
+    out, first = ["--out", bench.folder / "answers.json", "--overwrite"], None
     for way in ways:
         Answerer(model, quantize="int8" if INT8 in way else None)
-        ours = measure([*SQUAD_DATA, "predict", data, "--model", model, *way.split(), "--json"])
-        note = f"F1 {ours.json['f1']:.1f}, " * scored + ours.memory
+        ours = measure([*SQUAD_DATA, "predict", data, "--model", model, *way.split(), *out, "--json"])
+        answers = json.loads((bench.folder / "answers.json").read_bytes())
+        first = first or answers
+        changed = f"{sum(answers[key] != first[key] for key in first)} answers changed, " * bool(way)
+        note = f"F1 {ours.json['f1']:.1f}, " * scored + changed + ours.memory
         yield Row(f"`{f'predict {way}'.strip()}`", ours.seconds, peer, peer_seconds, note)

@@ -4,6 +4,7 @@ A new format version gets a folder of its own beside them.
 """
 
 import json
+import math
 import shutil
 
 import datasets
@@ -12,11 +13,13 @@ import pytest
 import bridge
 from bridge.exports.reader import ExportFolder
 from bridge.storage.manifest import FORMAT_VERSIONS, read_manifest
+from squad_data import Answerer
 from tests.helpers import CHECKOUT
 
 STORED = CHECKOUT / "tests/stored/v1"
 FOLDERS = sorted(path.parent for path in STORED.parent.rglob("manifest.json"))
 SHAPED = STORED.parent / "shaped-by-model"
+CARRYING = STORED.parent / "carrying-rules"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 
 
@@ -73,3 +76,14 @@ def test_the_packed_folder_opens(cli):
     assert as_lists(bridge.from_packed(STORED / "pack").arrays()) == EXPECTED["pack"]
     assert datasets.load_from_disk(str(STORED / "pack")).to_dict()["labels"] == EXPECTED["pack"]["labels"]
     cli("inspect", STORED / "pack")
+
+
+def test_a_model_and_an_export_that_carry_rules_open(cli, tmp_path):
+    """The model states no order, reads line breaks as spaces, always answers, and has a span limit of its own."""
+    own = Answerer(CARRYING / "model-v2").preprocessing
+    assert (own.knows_order, own.settings.line_breaks) == (False, "space")
+    assert (own.null_threshold, own.max_answer_length) == (math.inf, 40)
+    assert "a later gold answer" in cli("inspect", CARRYING / "export-v3", "--row", 2).out
+    printed = cli("score", CARRYING / "export-v3", CARRYING / "results", "--predictions", tmp_path / "answers.json").out
+    assert "own --null-threshold=inf" in printed
+    assert (tmp_path / "answers.json").read_text() == (CARRYING / "answers.json").read_text()

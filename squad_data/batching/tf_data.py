@@ -210,4 +210,6 @@ def _with_options(dataset: Any, steps: int, already_sharded: bool = False) -> An
     options.experimental_optimization.inject_prefetch = False
     options.experimental_optimization.map_parallelization = False
     options.experimental_warm_start = False
+    # There is nothing to tune, and the end of a pass would wait for the tuner's next round, up to a minute away.
+    options.autotune.enabled = False
     return dataset.apply(tf.data.experimental.assert_cardinality(steps)).with_options(options)

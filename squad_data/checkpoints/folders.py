@@ -190,7 +190,13 @@ def read_checkpoint(source: str | os.PathLike[str], tokenizer: Any = None) -> Ch
 def _check_saved(files: CheckpointFiles, names: list[str]) -> None:
     """Hold some files of a folder that we saved to its manifest. Users may edit the configs, so those are left out."""
     # Only transformers writes this entry. It has then saved a model over ours, and left our manifest behind.
-    recorded = {} if "transformers_version" in files.config else _recorded(Path(files.place))
+    if _OUR_ENTRY not in files.config or "transformers_version" in files.config:
+        return
+    try:
+        manifest = files.fetch(MANIFEST)
+    except Exception:  # the hub client raises its own for a file that is not there
+        return
+    recorded = read_manifest(manifest.parent if files.is_on_hub else files.place)["files"]
     for name in names:
         if name in recorded and record_of(files.fetch(name)) != recorded[name]:
             raise DataError(

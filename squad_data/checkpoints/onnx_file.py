@@ -76,19 +76,28 @@ def write_onnx(
     with atomic_files([path, weights] if is_large else [path]) as (draft, *weights_draft):
         # The drafts' folder is scratch space, which is deleted with whatever else is in it.
         full = draft.with_name(f"float32-{draft.name}") if quantize else draft
-        save = partial(onnx.save_model, format="protobuf", save_as_external_data=is_large)
-        save(proto, full, location=f"{full.name}.data")
+        _save(proto, full, is_large)
         del proto
         onnx.checker.check_model(full)
         reference = reference or Reference("the unfused graph", partial(_run, full, batch_size, fused=False))
         difference = _compare(_run(full, batch_size, rows), reference, rows, path)
         if quantize:
-            save(quantized(full, checkpoint), draft, location=f"{draft.name}.data")
+            _save(quantized(full, checkpoint), draft, is_large)
             if not np.isfinite(_run(draft, batch_size, rows)).all():
                 raise DataError(f"{path} was not written, since the model gives NaN once it is quantized")
         if is_large:
             draft.with_name(f"{draft.name}.data").replace(*weights_draft)
     return difference
+
+
+def _save(model: Any, path: Path, is_large: bool) -> None:
+    import onnx
+
+    # onnx's own option for this fails if the working folder has a file of that name, as it does after one conversion.
+    for tensor in model.graph.initializer if is_large else ():
+        if len(tensor.dims) > 1:
+            onnx.external_data_helper.set_external_data(tensor, f"{path.name}.data")
+    onnx.save_model(model, path, "protobuf")
 
 
 def carried_by(model: Signature) -> Preprocessing | None:

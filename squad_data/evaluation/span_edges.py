@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import regex
@@ -42,7 +43,9 @@ def whole_spans(texts: Sequence[str], spans: Array) -> Array:
     for edges, is_plain, whole in zip(spans.T, (_PLAINLY_STARTS, _PLAINLY_ENDS), (whole_start, whole_end), strict=True):
         places = edges.tolist()
         doubtful = np.flatnonzero(~np.fromiter(map(bool, map(is_plain, texts, places)), bool, len(places))).tolist()
-        edges[doubtful] = [whole(texts[at], places[at]) for at in doubtful]
+        # Many of a window's best spans share an edge.
+        moved = cache(whole)
+        edges[doubtful] = [moved(texts[at], places[at]) for at in doubtful]
     return spans
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -46,9 +45,7 @@ class DocumentQuestions(Source):
     def __init__(self, documents: Sequence[str], questions: str, options: ReadOptions) -> None:
         self.questions = _questions(questions, options)
         self._reading, visits = options, Visits()
-        found = (one for name in documents for one in _documents(name, options, visits))
-        # The file of questions may lie among the documents.
-        self._documents = [one for one in found if os.path.realpath(one.name) != os.path.realpath(questions)]
+        self._documents = [one for name in documents for one in _documents(name, questions, options, visits)]
         files = [file for one in self._documents for file in ([one] if isinstance(one, InputFile) else one.files)]
         names = [one.name for one in self._documents]
         content = [self.questions, names, dict(options.columns), [file.digest() for file in files]]
@@ -99,17 +96,21 @@ class DocumentQuestions(Source):
                     yield name, text
 
 
-def _documents(name: str, options: ReadOptions, visits: Visits) -> Iterator[InputFile | Origin]:
+def _documents(name: str, questions: str, options: ReadOptions, visits: Visits) -> Iterator[InputFile | Origin]:
     """Give the text files that a name stands for, and whatever else it holds as tables."""
     if name.partition(":")[0] in ("synthetic", "tfds", "hf"):
         yield from origins_of(name, options, visits)
         return
     for path in expand(name):
         inside = [one for one in expand(f"{glob.escape(str(path))}/**/*") if one.is_file()] if path.is_dir() else [path]
+        # The file of questions may lie in a folder of documents, and is none of them.
+        has_questions = path.is_dir() and (asked := Path(questions).resolve()) in map(Path.resolve, inside)
+        inside = [one for one in inside if not has_questions or one.resolve() != asked]
         texts = [one for one in inside if _TEXT.search(one.name)]
         unread = [one for one in inside if DOCUMENT.search(one.name)]
         if not texts:
-            yield from origins_of(unread[0] if unread else path, options, visits)
+            for one in unread[:1] or (inside if has_questions else [path]):
+                yield from origins_of(one, options, visits)
             continue
         if unread:
             warn(

@@ -150,3 +150,12 @@ def test_the_page_marks_the_answer_itself_and_not_an_earlier_copy(tmp_path):
     source = SimpleNamespace(questions=["Fee?"], pair_of=DocumentQuestions.pair_of)
     write_document_page(tmp_path / "page.html", source, ["a:1"], [answer], "model")
     assert "In 2015 the fee was <mark>5</mark> euros." in (tmp_path / "page.html").read_text()
+
+
+def test_a_table_of_questions_may_be_a_source_too_or_lie_beside_one(predict, tmp_path):
+    both = save(tmp_path / "both.csv", [["question", "context"], ["Who?", "Ada left."], ["When?", "At noon."]])
+    assert len(predict(both, questions=both).rows) == 4
+    (tmp_path / "tables").mkdir()
+    save(tmp_path / "tables/d.csv", [["id", "text"], ["A", "Tea."]])
+    asked = save(tmp_path / "tables/q.csv", [["question", "topic"], ["What?", "any"]])
+    assert [row["document"] for row in predict("tables", questions=asked).rows] == ["A"]

@@ -314,3 +314,9 @@ def test_buckets_that_fill_no_short_batch_keep_each_rows_logits_its_own():
     paris = dm.preprocessing.tokenizer.backend().token_to_id("paris")
     logits = [9.0 * (batch["input_ids"] == paris) for batch in dm.predict_dataset(buckets=True).as_numpy_iterator()]
     assert dm.score(logits, logits)["f1"] == 100
+
+
+def test_no_data_set_starts_the_tuner_that_holds_up_the_end_of_a_pass():
+    dm = SquadDataModule("synthetic:count=40", "synthetic:count=8,seed=1", batch_size=4)
+    for dataset in (dm.train_dataset(), dm.validation_dataset(), dm.predict_dataset()):
+        assert dataset.options().autotune.enabled is False

@@ -64,3 +64,20 @@ def test_no_output_replaces_a_file_of_the_model(folder, tmp_path):
     assert tree(folder) == before
     for _ in range(2):
         convert(folder, folder / "model.onnx", overwrite=True)
+
+
+def test_a_cut_manifest_does_not_switch_the_check_off(folder):
+    (folder / "manifest.json").write_bytes((folder / "manifest.json").read_bytes()[:100])
+    with pytest.raises(DataError, match=r"manifest\.json"):
+        read_checkpoint(folder)
+
+
+def test_a_saved_folder_is_checked_on_the_hub_too(tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    weights = tiny_folder(tmp_path / "models--team--model/snapshots" / ("a" * 40)) / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-900] + bytes(900))
+    with pytest.raises(DataError, match=r"model\.safetensors is damaged"):
+        read_checkpoint(f"team/model@{'a' * 40}")

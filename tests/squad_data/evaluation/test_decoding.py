@@ -7,7 +7,7 @@ from bridge import DataError, DataWarning
 from squad_data import SquadDataModule, Synthetic
 from squad_data.batching.rows import LABELS
 from squad_data.evaluation.span_edges import evidence, whole_end, whole_start
-from tests.helpers import BERT, ROBERTA, XLMR, perfect_logits, question
+from tests.helpers import BERT, DEBERTA, ROBERTA, XLMR, perfect_logits, question
 
 
 def module(data=None, **options):
@@ -58,7 +58,14 @@ def test_the_best_spans_are_those_of_an_exhaustive_search(longest, n_best):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"pack": True}, {"order": "context-first"}, {"tokenizer": ROBERTA}, {"tokenizer": XLMR, "pack": True}],
+    [
+        {},
+        {"pack": True},
+        {"order": "context-first"},
+        {"tokenizer": ROBERTA},
+        {"tokenizer": DEBERTA},
+        {"tokenizer": XLMR, "pack": True},
+    ],
 )
 def test_a_perfect_model_scores_100(options):
     dm = module(**options)
@@ -184,7 +191,7 @@ def test_a_span_is_made_whole(marked, expected):
     assert text[whole_start(text, start) : whole_end(text, end)] == expected
 
 
-@pytest.mark.parametrize("tokenizer", [BERT, ROBERTA, XLMR])
+@pytest.mark.parametrize("tokenizer", [BERT, ROBERTA, XLMR, DEBERTA])
 def test_candidates_are_whole_distinct_and_never_blank(tokenizer):
     context = "Signed:\t\t\r\n\r\n\n\nUnbelievably cafe\u0301\r\n\r\n 12,345.60\r\n"
     dm = module([question(context, id=str(number)) for number in range(12)], tokenizer=tokenizer)

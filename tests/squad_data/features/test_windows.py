@@ -15,7 +15,7 @@ from squad_data.batching.rows import INPUTS, LABELS, PACKED_INPUTS, Rows
 from squad_data.features.build import featurize, template_for, tokenize_examples
 from squad_data.features.preprocessing import Choices
 from squad_data.sources import open_source
-from tests.helpers import BERT, DISTILBERT, GPT2, MULTILINGUAL, ROBERTA, XLMR, question
+from tests.helpers import BERT, DEBERTA, DISTILBERT, GPT2, MULTILINGUAL, ROBERTA, XLMR, question
 
 WORDS = ["the", "Unbelievably", "cat's", "3.14", "naïve", "中文字", "مرحبا", "Привет", "हिंदी", "😀", "(x)", "e\u0301"]
 words = st.lists(
@@ -65,7 +65,7 @@ def expected_label(row, encoded, window, context_side, null):
 @pytest.mark.parametrize(
     ("name", "side"),
     [(name, side) for name in (BERT, DISTILBERT, MULTILINGUAL, ROBERTA, XLMR) for side in ("right", "left")]
-    + [(GPT2, "right")],
+    + [(GPT2, "right"), (DEBERTA, "right")],
 )
 @settings(max_examples=25)
 @given(

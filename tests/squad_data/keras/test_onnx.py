@@ -66,7 +66,9 @@ def test_onnx_runtime_fuses_every_layer_norm_and_gelu(tmp_path):
 
 def test_large_weights_go_beside_the_file(tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_file, "_MOST_BYTES_INSIDE", 1000)
-    stored_model("roberta").to_onnx(tmp_path / "model.onnx")
+    monkeypatch.chdir(tmp_path)
+    for _ in ("new", "replaced"):
+        stored_model("roberta").to_onnx("model.onnx")
     assert (tmp_path / "model.onnx.data").stat().st_size > 1000
     inputs, logits = stored_rows(STORED / "checkpoints/roberta/expected.npz")
     np.testing.assert_allclose(run(tmp_path / "model.onnx", inputs), logits, atol=5e-5)
