@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from squad_data.commands import options, program
+from squad_data.commands import export_report, options, program
 
 PAGE = Path(__file__).with_name("commands.md")
 INTRODUCTION = """\
@@ -22,6 +22,7 @@ SHARED: dict[str, list[options.Decorator]] = {
     "reading": [options.read_options],
     "window": [options.window_options],
     "preparing": [options.alignment_option, options.trust_flag],
+    "row": [export_report.row_selection_options],
     "worker": [options.compute_options],
     "cache": [options.cache_dir_option],
     "output": [options.overwrite_flag, options.json_flag],

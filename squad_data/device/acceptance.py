@@ -18,7 +18,7 @@ from ..settings import check_share
 if TYPE_CHECKING:
     from bridge.exports.comparison import Difference
 
-# Right float16 results rarely reach either, as docs/devices.md shows. In a small sample, a close call or two may flip.
+# Right float16 results rarely reach either, as docs/ascend.md shows. In a small sample, a close call or two may flip.
 _FAR_OFF_LOGIT = 1.0
 _MANY_CHANGED_SHARE, _MANY_CHANGED = 0.03, 3
 

@@ -27,7 +27,7 @@ from tests.squad_data.checkpoints.support import (
 )
 from tests.squad_data.keras.support import own_model, scrambled, stored_model, tiny_backbone
 
-# A graph of fixed shape has no others, and docs/keras.md lists them.
+# A graph of fixed shape has no others, and docs/models.md lists them.
 OPERATORS = (
     "Add Cast Div Equal Erf Gather MatMul Mul Pow ReduceMean Relu Reshape Sigmoid Slice Softmax Sqrt Squeeze Sub Tanh "
     "Transpose Unsqueeze"
