@@ -33,7 +33,7 @@ _LITTER = re.compile(r"\.DS_Store|\._.+|\.directory|Thumbs\.db|desktop\.ini")
 _drafts: ContextVar[Mapping[Path, Path]] = ContextVar("drafts")
 """The draft of each target of the enclosing `atomic_files`."""
 _not_to_replace: ContextVar[set[Path]] = ContextVar("not_to_replace")
-"""The files that the last `check_file_targets` found free. `atomic_files` looks again once it holds their locks."""
+"""The files that `check_file_targets` found free. `atomic_files` looks again once it holds their locks."""
 
 
 @dataclass(frozen=True)
@@ -251,14 +251,17 @@ def check_file_targets(targets: Iterable[Path | None], inputs: Iterable[str | Pa
 
     The last also holds for a file that another run writes before this one does.
     """
-    taken, free = {as_path(source).resolve() for source in inputs}, set()
+    # Earlier checks still hold, since a run may write other files, as into a cache, before its own.
+    taken, free = {as_path(source).resolve() for source in inputs}, set(_not_to_replace.get(set()))
     for target in map(as_path, filter(None, targets)):
         exists, real = target.exists(), target.resolve()
         if exists and not target.is_file():
             continue
         if not taken.isdisjoint([real, *real.parents]):
             raise SettingsError(f"{target} is also an input or another output, or inside one; name a new file")
-        if not overwrite:
+        if overwrite:
+            free.discard(real)
+        else:
             _refuse_existing(target)
             free.add(real)
         taken.add(real)

@@ -108,6 +108,7 @@ def test_of_two_runs_that_find_a_file_free_the_second_replaces_it_only_if_asked(
 
     def run(content):
         check_file_targets([tmp_path / "a"], [], overwrite=overwrite)
+        check_file_targets([tmp_path / content.decode()], [], overwrite=False)  # as converting a model does
         both_checked.wait()
         with atomic_file(tmp_path / "a") as file:
             file.write(content)
@@ -252,3 +253,12 @@ def test_a_run_that_picks_up_never_finds_the_replaced_output_in_its_stage(tmp_pa
         stage.write("c.bin", [b"new"])
         stage.publish({})
     assert (verify(target), os.listdir(tmp_path)) == ([], ["out"])
+
+
+def test_a_run_that_may_overwrite_is_not_bound_by_an_earlier_check(tmp_path):
+    check_file_targets([tmp_path / "a"], [], overwrite=False)
+    (tmp_path / "a").write_bytes(b"old")
+    check_file_targets([tmp_path / "a"], [], overwrite=True)
+    with atomic_file(tmp_path / "a") as file:
+        file.write(b"new")
+    assert (tmp_path / "a").read_bytes() == b"new"
