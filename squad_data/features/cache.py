@@ -1,20 +1,23 @@
 """The feature cache: one checked folder for each combination of data, tokenizer and settings.
 
-`prepare` finds or builds an entry. `list_cache` and `clear_cache` show and free them.
+`prepare` finds or builds an entry. Converted models are kept in the same way, through `cached`. `list_cache` and
+`clear_cache` show and free both.
 """
 
 from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from bridge.arguments import as_path
 from bridge.errors import DataError, OutputError, argument, counted, warn
-from bridge.storage.atomic import PARTIAL_SUFFIX, claimed
+from bridge.storage.atomic import PARTIAL_SUFFIX, Claim, claimed
 from bridge.storage.checksums import fingerprint_of
 from bridge.storage.holds import hold, require_unheld
 from bridge.storage.manifest import Manifest, NewerFormatError, read_manifest, require_intact
@@ -29,6 +32,8 @@ from .pair_template import check_order
 
 RECIPE_VERSION = 4
 """Raise it whenever the same input would give other features or other unfinished shards, so that neither is reused."""
+
+Opened = TypeVar("Opened")
 
 _ENTRY = re.compile(rf"\.(?P<staged>[0-9a-f]{{32}}){re.escape(PARTIAL_SUFFIX)}|[0-9a-f]{{32}}")
 
@@ -55,66 +60,65 @@ def prepare(
     A high share of unknown tokens gets a warning.
     """
     check_order(tokenizer, settings.order)
-    features = _cached_or_built(source, tokenizer, settings, cache_dir, compute)
+    key = fingerprint_of([RECIPE_VERSION, source.fingerprint, tokenizer.fingerprint, asdict(settings)])
+    folder = cache_folder(cache_dir) / "features" / key[:32]
+
+    def build(claim: Claim) -> Manifest:
+        from .build import build_features
+
+        names = {"source": os.path.basename(source.name), "tokenizer": tokenizer.name}
+        with claim.stage("features", fingerprint=key) as stage:
+            built = build_features(source, tokenizer, settings, stage, compute or Compute())
+            details = {**names, "tokenizer_revision": tokenizer.revision, "settings": asdict(settings), **built}
+            return stage.publish({"key": key, **details})
+
+    def opened(manifest: Manifest) -> Features:
+        # The key knows only the content, so the same files may have had other names. A limit may not reach them all.
+        files = zip(source.file_names, manifest.get("file_questions", ()), strict=False)
+        features = Features.open(folder, {**manifest, "source_files": files})
+        hold(folder, features)  # Exports and workers open its files again by name.
+        return features
+
+    features = cached(folder, "features", key, FILES + AUDIT_FILES, build, opened)
     unknown_tokens(features.account).warn_if_high(source.name, tokenizer.name)
     return features
 
 
-def _cached_or_built(
-    source: Source,
-    tokenizer: TokenizerDefinition,
-    settings: FeatureSettings,
-    cache_dir: str | os.PathLike[str] | None,
-    compute: Compute | None,
-) -> Features:
-    key = fingerprint_of([RECIPE_VERSION, source.fingerprint, tokenizer.fingerprint, asdict(settings)])
-    folder = cache_folder(cache_dir) / "features" / key[:32]
-    # Without the lock, so that a read-only cache serves what it has.
-    if (features := _intact(folder, key, source)) is not None:
-        return features
-    from .build import build_features
+def cached(
+    folder: Path,
+    kind: str,
+    key: str,
+    files: tuple[str, ...],
+    build: Callable[[Claim], Manifest],
+    opened: Callable[[Manifest], Opened],
+) -> Opened:
+    """Open an entry, after building it if it is missing, damaged, or has another key. It must have these `files`."""
 
+    def found(warns: bool) -> Opened | None:
+        try:
+            if folder.exists() and (manifest := read_manifest(folder, kind)).get("key") == key:
+                with ThreadPoolExecutor(Compute().threads) as pool:
+                    list(pool.map(lambda name: require_intact(folder, manifest, [name]), {*files, *manifest["files"]}))
+                return opened(manifest)
+        except NewerFormatError:
+            raise
+        except DataError:
+            if warns:
+                warn(f"the cache is damaged, and is being rebuilt: {folder}")
+        return None
+
+    # The first look takes no lock, so that a read-only cache serves what it has.
+    if (entry := found(warns=False)) is not None:
+        return entry
     try:
         with claimed(folder, wait=True) as claim:
             # Another run may have built it while this one waited.
-            if (features := _intact(folder, key, source)) is not None:
-                return features
-            if folder.exists():
-                warn(f"the cache is damaged, and is being rebuilt: {folder}")
-                claim.remove_target()
-            with claim.stage("features", fingerprint=key) as stage:
-                built = build_features(source, tokenizer, settings, stage, compute or Compute())
-                names = {
-                    "source": os.path.basename(source.name),
-                    "tokenizer": tokenizer.name,
-                    "tokenizer_revision": tokenizer.revision,
-                }
-                manifest = stage.publish({"key": key, **names, "settings": asdict(settings), **built})
-            return _opened(folder, manifest, source)
+            if (entry := found(warns=True)) is not None:
+                return entry
+            claim.remove_target()
+            return opened(build(claim))
     except OutputError as error:
         raise OutputError(f"{error}; {argument('cache_dir')} chooses another place for the cache") from error
-
-
-def _opened(folder: Path, manifest: Manifest, source: Source) -> Features:
-    """Open an entry and hold it against `clear_cache`, since exports and workers open its files again by name."""
-    # The key knows only the content, so the same files may have had other names. A limit may not reach them all.
-    files = zip(source.file_names, manifest.get("file_questions", ()), strict=False)
-    features = Features.open(folder, {**manifest, "source_files": files})
-    hold(folder, features)
-    return features
-
-
-def _intact(folder: Path, key: str, source: Source) -> Features | None:
-    """Open the entry, unless it is missing or damaged."""
-    try:
-        manifest = read_manifest(folder, "features")
-        with ThreadPoolExecutor(Compute().threads) as pool:
-            list(pool.map(lambda name: require_intact(folder, manifest, [name]), FILES + AUDIT_FILES))
-        return _opened(folder, manifest, source) if manifest.get("key") == key else None
-    except NewerFormatError:
-        raise
-    except DataError:
-        return None
 
 
 @dataclass(frozen=True)

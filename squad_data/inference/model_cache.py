@@ -15,19 +15,19 @@ from typing import Any
 import msgspec
 
 from bridge.arguments import as_path
-from bridge.errors import DataError, DataWarning, OutputError, argument, warn
+from bridge.errors import DataError, DataWarning
 from bridge.models.signature import Signature, read_signature
 from bridge.reading.inputs import InputFile
-from bridge.storage.atomic import claimed
-from bridge.storage.checksums import fingerprint_of, record_of
+from bridge.storage.atomic import Claim
+from bridge.storage.checksums import file_blocks, fingerprint_of, record_of
 from bridge.storage.holds import hold
-from bridge.storage.manifest import NewerFormatError, read_manifest, require_intact
+from bridge.storage.manifest import Manifest
 from bridge.tokenizers.definition import load_tokenizer
 from bridge.tokenizers.names import TokenizerName
 
 from ..checkpoints.folders import CheckpointFiles
 from ..conversion import convert
-from ..features.cache import cache_folder
+from ..features.cache import cache_folder, cached
 
 _GRAPH_VERSION = 5
 """Raise it whenever the same checkpoint would give other logits or settings, so that old files are not reused."""
@@ -48,52 +48,25 @@ def converted(
     place = str(as_path(model).resolve()) if as_path(model).exists() else model
     slot = fingerprint_of([place, quantize, tokenizer and tokenizer.fingerprint])
     folder = cache_folder(cache_dir) / "models" / slot[:32]
-    # The first look takes no lock, so that a read-only cache serves what it has.
-    if _state(folder, key, reader) != "ready":
-        try:
-            _build(source, quantize, tokenizer, folder, key, reader)
-        except OutputError as error:
-            raise OutputError(f"{error}; {argument('cache_dir')} chooses another place for the cache") from error
-    stored = (folder / _SIGNATURE).read_bytes()
-    return msgspec.json.decode(stored, type=Signature, dec_hook=lambda _path_type, name: folder / name)
 
-
-def _build(model: CheckpointFiles | str, quantize: Any, tokenizer: Any, folder: Path, key: str, reader: object) -> None:
-    name = os.fspath(model)
-    with claimed(folder, wait=True) as claim:
-        # Another run may have converted it while this one waited.
-        if (state := _state(folder, key, reader)) == "ready":
-            return
-        if state == "damaged":
-            warn(f"the cache is damaged, and is being rebuilt: {folder}")
-        claim.remove_target()
+    def build(claim: Claim) -> Manifest:
         with claim.stage(_KIND) as stage, warnings.catch_warnings():
             # The file says so itself, each time that it is loaded.
             warnings.filterwarnings("ignore", ".* span head ", DataWarning)
-            convert(model, stage.out / _FILE, quantize=quantize, pack=False, tokenizer=tokenizer)
-            if _content_key(model) != key:
-                raise DataError(f"{name} changed while it was being converted; run again once it is complete")
+            convert(source, stage.out / _FILE, quantize=quantize, pack=False, tokenizer=tokenizer)
+            if _content_key(source) != key:
+                raise DataError(f"{model} changed while it was being converted; run again once it is complete")
             stage.note({path.name: record_of(path) for path in sorted(stage.out.iterdir())})
             signature = read_signature(stage.out / _FILE)
             stage.write(_SIGNATURE, [msgspec.json.encode(signature, enc_hook=lambda path: path.name)])
-            stage.publish({"key": key, "name": name, "quantize": quantize})
-        hold(folder, reader)
+            return stage.publish({"key": key, "name": model, "quantize": quantize})
 
-
-def _state(folder: Path, key: str, reader: object) -> str:
-    if not folder.exists():
-        return "missing"
-    try:
-        manifest = read_manifest(folder, _KIND)
-        if manifest.get("key") != key:
-            return "stale"
+    def opened(_manifest: Manifest) -> Signature:
         hold(folder, reader)
-        require_intact(folder, manifest, {_FILE, _SIGNATURE, *manifest["files"]})
-    except NewerFormatError:
-        raise
-    except DataError:
-        return "damaged"
-    return "ready"
+        stored = b"".join(file_blocks(folder / _SIGNATURE))
+        return msgspec.json.decode(stored, type=Signature, dec_hook=lambda _path_type, name: folder / name)
+
+    return cached(folder, _KIND, key, (_FILE, _SIGNATURE), build, opened)
 
 
 def _content_key(model: CheckpointFiles | str) -> str:
