@@ -10,6 +10,7 @@ import string
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cache
 from itertools import islice
 
 from bridge.errors import SettingsError, argument
@@ -53,6 +54,8 @@ _UNSPACED = {
 }
 UNSPACED_CHARACTERS = "".join(_UNSPACED.values())
 """The inside of a regular expression's character class."""
+# Korean has spaces, but joins particles to the words that answers name.
+_NO_WORD_EDGES = re.compile(f"[{UNSPACED_CHARACTERS}\uac00-\ud7a3]")
 
 # By the first word of a letter's Unicode name: what to call the script, and the code of its most common language.
 _SCRIPTS = {
@@ -115,6 +118,12 @@ def normalize(texts: Sequence[str], language: str | None = None) -> list[str]:
 
 def is_punctuation(character: str) -> bool:
     return unicodedata.category(character)[0] == "P"
+
+
+@cache
+def is_word_character(character: str) -> bool:
+    """Whether it is a letter, digit or mark of a script whose answers are whole words."""
+    return unicodedata.category(character)[0] in "LNM" and not _NO_WORD_EDGES.match(character)
 
 
 def language_hint(texts: Iterable[str]) -> str | None:

@@ -10,14 +10,14 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice, takewhile
 
 import numpy as np
 
 from bridge.ragged import Array, offsets_of
 
-from ..normalization import UNSPACED_CHARACTERS, is_punctuation
+from ..normalization import is_punctuation, is_word_character
 from .reasons import Placement, Reason
 from .search import Finder, code_points
 
@@ -57,8 +57,6 @@ def without_emphasis(text: str) -> str:
 
 Span = tuple[int, int]
 
-# Korean has spaces, but joins particles to the words that answers name.
-_NO_WORD_EDGES = re.compile(f"[{UNSPACED_CHARACTERS}\uac00-\ud7a3]")
 # Arabic and Hebrew join "and", "in", "to" and the like to the next word, at times with a stretching stroke between.
 _PARTICLES = "\u0648\u0641\u0628\u0644\u0643\u05d5\u05d1\u05dc\u05db\u05de\u05d4\u05e9"
 _AFTER_PARTICLE = re.compile(rf"(?<=\b[{_PARTICLES}])|(?<=\u0640)")
@@ -141,7 +139,10 @@ class Context:
     def _is_inside_word(self, edge: int) -> bool:
         if not 0 < edge < len(self.text):
             return False
-        return all(map(_in_word, self.text[edge - 1 : edge + 1])) or _INSIDE_NUMBER.match(self.text, edge) is not None
+        return (
+            all(map(is_word_character, self.text[edge - 1 : edge + 1]))
+            or _INSIDE_NUMBER.match(self.text, edge) is not None
+        )
 
     def folded_from(self, start: int, length: int) -> tuple[int, str]:
         """Give a character's place in the folded text, and up to `length` folded characters from there."""
@@ -244,8 +245,3 @@ def _agreeing(marks: str, beside: str) -> int:
     """Count how far two strings start alike, ending on a mark rather than on whitespace."""
     alike = takewhile(lambda pair: fold(pair[0]) == fold(pair[1]), zip(marks, beside, strict=False))
     return len("".join(character for _, character in alike).rstrip())
-
-
-@cache
-def _in_word(character: str) -> bool:
-    return unicodedata.category(character)[0] in "LNM" and not _NO_WORD_EDGES.match(character)

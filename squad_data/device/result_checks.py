@@ -20,6 +20,7 @@ from bridge.ragged import Array
 from ..batching.rows import Rows
 from ..evaluation.decoding import LogitBlock
 from ..evaluation.model_outputs import split_sides
+from ..normalization import is_word_character
 from .logits import LogitFiles, ResultBlock
 
 _SAMPLED_VALUES = 1 << 18
@@ -32,8 +33,6 @@ _SIGNIFICANT = 2
 _MISREAD_BFLOAT16 = (0.5, 3.2)
 # No answer begins with one of these.
 _NEVER_FIRST = ",.;:)]?!，。、；：）？！"
-# Thai and the scripts after it in Unicode mostly put no space between words.
-_FIRST_UNSPACED = "\u0e00"
 
 
 def checked(logits: LogitFiles) -> Iterator[LogitBlock]:
@@ -132,7 +131,8 @@ class _Sample:
         texts = {context: features.ragged("context_text").text(context) for context in set(contexts)}
         for context, at in zip(contexts, characters.tolist(), strict=True):
             pair = texts[context][max(at - 1, 0) : at + 1]
-            count += len(pair) == 2 and (pair[1] in _NEVER_FIRST or (pair.isalpha() and max(pair) < _FIRST_UNSPACED))
+            is_in_word = pair.isalpha() and all(map(is_word_character, pair))
+            count += len(pair) == 2 and (pair[1] in _NEVER_FIRST or is_in_word)
         return count
 
     def reshaped(self, transposed: bool) -> _Sample:
@@ -150,7 +150,7 @@ def _fault(logits: LogitFiles, sample: _Sample, block: ResultBlock) -> str | Non
     checked_windows = f"of {len(sample):,} windows checked"
     flat_start, flat_end = sample.flat()
     if 2 * flat_start.sum() > len(sample):
-        return None  # `decode` warns of these.
+        return None  # `window_spans` warns of these.
     if block.source.dtype == "float16" and _is_bfloat16(np.concatenate(sample.values())):
         return f"the logits look like bfloat16 that was read as float16; pass {argument('dtype', BFLOAT16)}"
     if blank := np.count_nonzero(flat_end & ~flat_start):

@@ -8,22 +8,24 @@ Two of its faults are not copied: a window's edge cuts no number, and text with 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import regex
 
 from bridge.ragged import Array, offsets_of
 
 from ..evaluation.decoding import WindowSpans
 from ..evaluation.span_edges import is_in_number, whole_end, whole_start
 from ..examples import Examples
+from ..normalization import UNSPACED_CHARACTERS
 
 Result = dict[str, Any]
 
-_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]")
+# Tibetan marks its syllables, so it is scored as it is, but a tokenizer may take a whole phrase for a word.
+_UNSPACED = re.compile(f"[{UNSPACED_CHARACTERS}\u0f00-\u0fff]")
 
 
 def spans_per_window(top_k: int, align_to_words: bool) -> int:

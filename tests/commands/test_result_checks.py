@@ -151,3 +151,16 @@ def test_a_run_is_compared_with_its_reference_over_real_tokens(cli, case, tmp_pa
     cli("score", out, reference, "--reference", reference, "--min-retained", 1)
     cli("score", out, results, "--min-retained", 0.99, status=2)
     cli("score", out, results, "--reference", reference, "--min-retained", 99, status=2)
+
+
+@pytest.mark.parametrize(("word", "is_fault"), [("საქართველო", True), ("ประเทศ", False), ("대한민국", False)])
+def test_a_start_inside_a_word_is_a_fault_only_where_answers_are_whole_words(cli, tmp_path, word, is_fault):
+    letters = sorted(set(word))
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
+    (tmp_path / "vocab.txt").write_text("\n".join(tokens), "utf-8")
+    rows = [question(word, word, word[0], id=str(number)) for number in range(8)]
+    source, out = squad_file(tmp_path / "data.json", rows), tmp_path / "out"
+    cli("export", source, "--out", out, "--tokenizer", f"{tmp_path / 'vocab.txt'}:cased", *SMALL)
+    start, end = trained_logits(out)
+    scored = cli("score", out, write(out, tmp_path / "results", [np.roll(start, 1, axis=1), end]))
+    assert ("within a word" in scored.err) == is_fault
