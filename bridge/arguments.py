@@ -46,8 +46,9 @@ def check_whole(name: str, value: Any, least: int = 1, most: int | None = None) 
 
 
 def settle_whole(settings: object, name: str, least: int = 1, most: int | None = None) -> None:
-    """Apply `check_whole` to a field of a frozen dataclass."""
-    object.__setattr__(settings, name, check_whole(name, getattr(settings, name), least, most))
+    """Apply `check_whole` to a field of a frozen dataclass. One whose default is None may be None."""
+    if (value := getattr(settings, name)) is not None or getattr(type(settings), name, least) is not None:
+        object.__setattr__(settings, name, check_whole(name, value, least, most))
 
 
 def check_fields(columns: Mapping[str, str], fields: Collection[str]) -> None:

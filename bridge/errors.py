@@ -13,7 +13,7 @@ import re
 import shlex
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .progress import clear_bars
@@ -113,6 +113,11 @@ def counted(count: int, noun: str) -> str:
     """A number with its noun, for a message: "1 batch", "1,200 batches"."""
     ending = "" if count == 1 else "es" if noun.endswith(("tch", "sh", "s", "x")) else "s"
     return f"{count:,} {noun}{ending}"
+
+
+def name_list(names: Sequence[str]) -> str:
+    """Several names, for a message: "a, b", or "a and 9 more"."""
+    return ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1:,} more"
 
 
 def first_line(error: BaseException) -> str:

@@ -48,7 +48,7 @@ _FEW_UNKNOWN_TOKENS = 10
 
 
 @dataclass(frozen=True)
-class Reading:
+class RunOptions:
     """How a model goes through the windows. `answer` documents the first two fields, and `window_spans` the last."""
 
     batch_size: int | None = None
@@ -56,9 +56,8 @@ class Reading:
     whole_spans: bool = True
 
     def __post_init__(self) -> None:
-        for name in ("batch_size", "max_windows"):
-            if getattr(self, name) is not None:
-                settle_whole(self, name)
+        settle_whole(self, "batch_size")
+        settle_whole(self, "max_windows")
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +92,7 @@ class LoadedModel:
         return options.for_model(0.0 if own.null_threshold is None else own.null_threshold, own.max_answer_length)
 
     def spans_of_texts(
-        self, question: Texts, context: Texts, options: ScoreOptions, reading: Reading
+        self, question: Texts, context: Texts, options: ScoreOptions, running: RunOptions
     ) -> Iterator[tuple[Examples, WindowSpans]]:
         """Pair the texts, and give each part's best spans with its shard. Then warn of text that was not read."""
         pairs, cut, unknown = _paired(question, context), 0, UnknownTokens()
@@ -102,26 +101,26 @@ class LoadedModel:
             examples = _examples(pairs[first : first + _QUESTIONS_PER_SHARD], first)
             tokens = tokenize_examples(examples, tokenizer, settings)
             features = featurize(examples, align(examples), tokens, settings, self.template)
-            for questions in parts_of(features, reading.max_windows):
-                yield examples, self.spans(features, questions, options, reading)
+            for questions in parts_of(features, running.max_windows):
+                yield examples, self.spans(features, questions, options, running)
             cut += features.account.questions_cut
             unknown += count_unknown(features, tokenizer)
         warn_of_cut_questions(cut, settings)
         if unknown.count > _FEW_UNKNOWN_TOKENS:
             unknown.warn_if_high("the questions and contexts", tokenizer.name)
 
-    def spans(self, features: Features, questions: range, options: ScoreOptions, reading: Reading) -> WindowSpans:
+    def spans(self, features: Features, questions: range, options: ScoreOptions, running: RunOptions) -> WindowSpans:
         """Run the model on these questions' windows, and give each window's best spans."""
-        windows = best_windows(features, questions, reading.max_windows)
+        windows = best_windows(features, questions, running.max_windows)
         # Attention costs the square of a row's length, so windows share a row only where it cannot be cut short.
         is_packed = "sequence_ids" in self.inputs
         rows = Rows.of(features, windows, DEFAULT_MAX_WINDOWS_PER_ROW if is_packed and self.fixed_length else None)
         if is_packed and not self.fixed_length:
             rows = replace(rows, windows_per_row=1)
         lengths = np.full(len(rows), rows.length) if self.fixed_length else features.lengths(windows)
-        size = self.batch_size if self.fixed_batch else reading.batch_size or self.batch_size
+        size = self.batch_size if self.fixed_batch else running.batch_size or self.batch_size
         with closing(self._logits(rows, lengths, size)) as blocks:
-            return window_spans(rows, blocks, options, reading.whole_spans)
+            return window_spans(rows, blocks, options, running.whole_spans)
 
     def _logits(self, rows: Rows, lengths: Array, size: int) -> Generator[LogitBlock, None, None]:
         # The longest go first, so that the runtime's memory is allocated once and no thread ends long after another.
@@ -208,7 +207,7 @@ class AnswersQuestions:
         """
         model, answers = self._loaded(), list[Answer]()
         options = model.scoring(ScoreOptions(max_answer_length, null_threshold, n_best=n_best, separate=separate))
-        for _, spans in model.spans_of_texts(question, context, options, Reading(batch_size, max_windows)):
+        for _, spans in model.spans_of_texts(question, context, options, RunOptions(batch_size, max_windows)):
             answers += Predictions(ranked(spans, options), options).answers()
         return answers[0] if isinstance(question, str) and isinstance(context, str) else answers
 

@@ -67,8 +67,7 @@ class ReadOptions:
                 raise SettingsError(f"{argument(name)} takes one name or text, not {value!r}")
         if self.blank_answer is not None:
             check_choice("blank_answer", self.blank_answer, get_args(BlankAnswer))
-        if self.limit is not None:
-            settle_whole(self, "limit", 1)
+        settle_whole(self, "limit", 1)
         if self.sample is not None:
             object.__setattr__(self, "sample", check_share(argument("sample"), self.sample))
         settle_whole(self, "seed", 0)

@@ -75,8 +75,7 @@ class Intake:
     """The dtype of every column. A cast here is quicker than one a batch, and its error names the record."""
 
     def __post_init__(self) -> None:
-        if self.limit is not None:
-            settle_whole(self, "limit")
+        settle_whole(self, "limit")
         names = self.columns is None or (isinstance(self.columns, Iterable) and not isinstance(self.columns, str))
         if not names or not isinstance(self.pad_to, Mapping | None):
             raise SettingsError("columns is a list of names, and pad_to a dict such as {'input_ids': 128}")

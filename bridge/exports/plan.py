@@ -35,8 +35,7 @@ class ExportOptions:
     def __post_init__(self) -> None:
         check_choice("format", self.format, ("bin", "npy"))
         check_choice("remainder", self.remainder, ("pad", "drop"))
-        if self.batch_size is not None:
-            settle_whole(self, "batch_size")
+        settle_whole(self, "batch_size")
 
     @cached_property
     def named_layout(self) -> Layout | None:

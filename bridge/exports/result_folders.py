@@ -58,15 +58,11 @@ def find_run(bucket: ExportFolder, results: Path) -> tuple[ResultPaths, dict[str
             f"{bucket.path} was run {len(left_out) + 1} times; using {latest}, and not {', '.join(map(str, left_out))}"
         )
     paths = {key: path for own in reversed(runs[latest].values()) for key, path in own.items()}
-    copies = {
-        device: {
-            key: copy
-            for key, copy in own.items()
-            if copy != paths[key] and copy.read_bytes() != paths[key].read_bytes()
-        }
-        for device, own in runs[latest].items()
-    }
-    copies = {device: own for device, own in copies.items() if own}
+    copies: dict[str, ResultPaths] = {}
+    for device, own in runs[latest].items():
+        for key, copy in own.items():
+            if copy != paths[key] and copy.read_bytes() != paths[key].read_bytes():
+                copies.setdefault(device, {})[key] = copy
     for key, copy in (next(iter(own.items())) for own in copies.values()):
         warn(
             f"{copy} differs from {paths[key]}, and each must meet the limits; a device is faulty, or the folder "
@@ -126,11 +122,8 @@ def _runs_in(bucket: ExportFolder, folder: Path) -> dict[Path, dict[str, ResultP
         devices = [child for child in _folders_in(place) if _DEVICE.fullmatch(child.name)]
         if shared := {device.name: own for device in devices if (own := _files_in(bucket, device))}:
             # Each device reads the clock for itself, so one run's devices may stand under two timestamps.
-            if (
-                runs
-                and _started_together(last := list(runs)[-1], place)
-                and runs[last].keys().isdisjoint([*shared, ""])
-            ):
+            last = next(reversed(runs), None)
+            if last and _started_together(last, place) and runs[last].keys().isdisjoint([*shared, ""]):
                 shared = runs.pop(last) | shared
             runs[devices[0] if paths else place] = shared
     return runs

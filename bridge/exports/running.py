@@ -54,7 +54,7 @@ class Run:
 
 
 def run_export(
-    export: str | os.PathLike[str],
+    export: Export | str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
     model: Any,
@@ -76,7 +76,7 @@ def run_export(
     """
     if precision is not None:
         check_choice(argument("precision"), precision, ["float16"])
-    whole = Export.open(export)
+    whole = export if isinstance(export, Export) else Export.open(export)
     if as_path(out).resolve().is_relative_to(whole.path.resolve()):
         raise SettingsError(f"{out} is inside the export, which would then not verify; name a folder beside it")
     with staged(out, "results", overwrite=overwrite) as stage:

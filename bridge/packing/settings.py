@@ -42,8 +42,7 @@ class PackSettings:
         check_choice("overlong", self.overlong, OVERLONG)
         settle_whole(self, "seq_length", 1, MAX_CAPACITY)
         check_whole("the sequence length", self.longest, 2)
-        if self.max_per_row is not None:
-            settle_whole(self, "max_per_row")
+        settle_whole(self, "max_per_row")
         settle_whole(self, "seed", 0)
         settle_whole(self, "pad_token", 0, MAX_ID)
         if not -MAX_ID <= self.ignore_token < 0:

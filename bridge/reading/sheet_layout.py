@@ -166,17 +166,13 @@ def _count(element: ElementTree.Element, what: str) -> int:
 
 def _ods_merges(archive: ZipFile) -> dict[str, list[Merge]]:
     """calamine opens all the sheets of an .ods at once, so each is checked."""
+    if not _ODS_NEEDS_A_WALK.search(archive.read("content.xml")):
+        return {}
     merges: dict[str, list[Merge]] = {}
     filled: dict[str, list[Cell]] = {}
-    for sheet, rows, columns, cell in (
-        ods_cells(archive) if _ODS_NEEDS_A_WALK.search(archive.read("content.xml")) else ()
-    ):
-        top, left, down, across = (
-            rows.start,
-            columns.start,
-            _count(cell, "rows-spanned"),
-            _count(cell, "columns-spanned"),
-        )
+    for sheet, rows, columns, cell in ods_cells(archive):
+        top, left = rows.start, columns.start
+        down, across = _count(cell, "rows-spanned"), _count(cell, "columns-spanned")
         if down * across > 1:
             merges.setdefault(sheet, []).append(((top, left), (top + down - 1, left + across - 1)))
         if ODS_VALUE in cell.attrib:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..arguments import check_choice
-from ..errors import DataError, SettingsError, argument, suggest, warn
+from ..errors import DataError, SettingsError, argument, name_list, suggest, warn
 from ..packing.settings import COMPRESSED_MASK_BOUNDARIES, IGNORE
 from ..reading.records import lookup
 from ..reading.yaml_files import read_yaml
@@ -54,9 +54,10 @@ def recipe_for(data: Sequence[str], template: str | None, split: str | None, opt
     if template:
         check_choice("the template", template, options.templates)
     steps = (Step(template, {}, f"the {template} template", options.templates[template]),) if template else ()
-    name = ", ".join(data) if len(data) <= 3 else f"{data[0]} and {len(data) - 1:,} more"
     arguments = {"data": tuple(data), "split": split}
-    return Recipe(name, None, arguments, steps, packing={}, generation=_named_generation(options.mindformers))
+    return Recipe(
+        name_list(data), None, arguments, steps, packing={}, generation=_named_generation(options.mindformers)
+    )
 
 
 def read_recipe(path: Path, options: Options) -> Recipe:

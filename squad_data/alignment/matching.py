@@ -139,10 +139,8 @@ class Context:
     def _is_inside_word(self, edge: int) -> bool:
         if not 0 < edge < len(self.text):
             return False
-        return (
-            all(map(is_word_character, self.text[edge - 1 : edge + 1]))
-            or _INSIDE_NUMBER.match(self.text, edge) is not None
-        )
+        is_in_word = all(map(is_word_character, self.text[edge - 1 : edge + 1]))
+        return is_in_word or _INSIDE_NUMBER.match(self.text, edge) is not None
 
     def folded_from(self, start: int, length: int) -> tuple[int, str]:
         """Give a character's place in the folded text, and up to `length` folded characters from there."""

@@ -39,8 +39,8 @@ def write_fixed(source: Source, path: Path, mode: AlignmentMode = "repair") -> F
     left_out: list[str] = []
     dropped = 0
     for examples in source.shown_shards("Repairing"):
-        _, kept, placed = _kept(examples, mode)
-        dropped += int(np.count_nonzero(~placed))
+        alignment, kept = _kept(examples, mode)
+        dropped += int(np.count_nonzero(~alignment.usable))
         ids += compress(examples.ids, kept)
         left_out += compress(examples.ids, ~kept)
     if not ids:
@@ -53,15 +53,15 @@ def write_fixed(source: Source, path: Path, mode: AlignmentMode = "repair") -> F
     return Fixed(len(ids), sum(old != new for old, new in zip(ids, unique, strict=True)), dropped, left_out)
 
 
-def _kept(examples: Examples, mode: AlignmentMode) -> tuple[Alignment, Array, Array]:
-    """Give the alignment, and whether each question and each answer goes into the copy."""
+def _kept(examples: Examples, mode: AlignmentMode) -> tuple[Alignment, Array]:
+    """Give the alignment, and whether each question goes into the copy."""
     alignment = align(examples, confident=mode == "confident")
-    placed = (alignment.starts >= 0) & ((alignment.reasons != Reason.GUESSED) | (mode != "confident"))
-    return alignment, (alignment.chosen >= 0) | (alignment.outcomes == Reason.NO_ANSWER), placed
+    return alignment, (alignment.chosen >= 0) | (alignment.outcomes == Reason.NO_ANSWER)
 
 
 def _repaired(examples: Examples, mode: AlignmentMode, ids: Iterator[str]) -> Examples:
-    alignment, kept, placed = _kept(examples, mode)
+    alignment, kept = _kept(examples, mode)
+    placed = alignment.usable
     questions = owners(examples.answer_counts)[placed]
     spans = np.column_stack([examples.context_index[questions], alignment.starts[placed], alignment.ends[placed]])
     repaired = replace(

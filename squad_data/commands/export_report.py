@@ -15,7 +15,7 @@ import click
 from bridge.errors import counted
 
 from .console import say, say_table, warning
-from .options import PATH, POSITIVE, Command, Decorator, overwrite_flag, pairs
+from .options import PATH, POSITIVE, Decorator, overwrite_flag, pairs, together
 
 Manifest = dict[str, Any]
 
@@ -44,23 +44,20 @@ def inputs_option(*other_flags: str) -> Decorator:
     return click.option("--inputs", *other_flags, "inputs", metavar="[INPUT=]COLUMN,…", callback=parse, help=help)
 
 
-def row_selection_options(command: Command) -> Command:
-    """Add `limit`, `sample` and `seed`, for commands that read rows and not questions."""
-    limit = click.option("--limit", type=POSITIVE, help="Export only the first rows.")
-    sample = click.option("--sample", type=click.FloatRange(0, 1, min_open=True), help="Keep this share of the rows.")
-    seed = click.option("--seed", type=click.IntRange(min=0), default=0, help="Of the sample.")
-    return limit(sample(seed(command)))
-
-
-def layout_options(command: Command) -> Command:
-    """Add the options `layout`, `format` and `overwrite`."""
-    layout = click.option(
+row_selection_options = together(
+    click.option("--limit", type=POSITIVE, help="Export only the first rows."),
+    click.option("--sample", type=click.FloatRange(0, 1, min_open=True), help="Keep this share of the rows."),
+    click.option("--seed", type=click.IntRange(min=0), default=0, help="Of the sample."),
+)
+layout_options = together(
+    click.option(
         "--layout",
         metavar="NAME|FILE",
         help="squad, mindspore-bert, modelzoo-bert, tinybert, speech, mass, or a YAML file of your own.",
-    )
-    file_format = click.option("--format", type=click.Choice(["bin", "npy"]), default="bin", help="Of the input files.")
-    return layout(file_format(overwrite_flag(command)))
+    ),
+    click.option("--format", type=click.Choice(["bin", "npy"]), default="bin", help="Of the input files."),
+    overwrite_flag,
+)
 
 
 def report_export(out: Path, manifest: Manifest, model: Path | None = None, *, dtype_given: bool = False) -> None:
@@ -96,13 +93,9 @@ def _say_ascend_commands(out: Path, buckets: Sequence[Manifest], model: Path | N
         place = _not_a_flag(str(out / bucket.get("folder", "")))
         folders = ",".join(f"{place}/{entry['path']}" for entry in _model_inputs(bucket))
         # With a folder for each length, running one again replaces its results.
-        output = [
-            "--output",
-            str(_DEVICE_RESULTS),
-            *(["--output_dirname", bucket["folder"]] if "folder" in bucket else []),
-        ]
-        words = ["--model", f"{name}.om", "--input", folders, *output, "--outfmt", "BIN"]
-        say(f"  python3 -m ais_bench {shlex.join(words)}")
+        inner = ["--output_dirname", bucket["folder"]] if "folder" in bucket else []
+        words = ["--model", f"{name}.om", "--input", folders, "--output", str(_DEVICE_RESULTS), *inner]
+        say(f"  python3 -m ais_bench {shlex.join(words)} --outfmt BIN")
 
 
 def _warn_of_refusals(out: Path, bucket: Manifest, model: Path | None) -> None:

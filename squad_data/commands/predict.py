@@ -84,7 +84,7 @@ def command(
     from ..evaluation.report import check_report_path
     from ..inference.answerer import Answerer
     from ..inference.prediction import check_answers_path, predict
-    from ..loaded_model import Reading
+    from ..loaded_model import RunOptions
     from ..sources import open_source
     from ..sources.documents import DocumentQuestions
 
@@ -108,10 +108,8 @@ def command(
     if not (targets or key.gold.any()):
         raise click.UsageError(f"{plain(source.name)} has no labels to score against; --out FILE saves the answers")
     answerer = Answerer(model, workers=compute.workers, **loading)
-    how = Reading(batch_size, max_windows)
-    found = predict(
-        source, key, answerer, scoring, how, compute, out=out, report=report, cache_dir=loading["cache_dir"]
-    )
+    running, cache_dir = RunOptions(batch_size, max_windows), loading["cache_dir"]
+    found = predict(source, key, answerer, scoring, running, compute, out=out, report=report, cache_dir=cache_dir)
     counts, scores = found.counts, found.report.as_json()
     if as_json:
         say_json(counts | {"null_threshold": found.null_threshold} | scores)

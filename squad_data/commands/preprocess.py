@@ -11,7 +11,7 @@ import click
 from ..settings import MAX_LENGTH_LIMIT
 from .console import say_json
 from .export_report import report_export, row_selection_options
-from .options import PATH, POSITIVE, Command, json_flag, overwrite_flag
+from .options import PATH, POSITIVE, Command, json_flag, overwrite_flag, together
 
 if TYPE_CHECKING:
     from bridge.stream import BatchStream
@@ -24,14 +24,13 @@ def _script_option(name: str, **settings: Any) -> Callable[[Command], Command]:
     return click.option(f"--{name}", f"--{name.replace('_', '-')}", **settings)
 
 
-def _output_options(command: Command) -> Command:
-    remainder = click.option(
-        "--remainder",
-        type=click.Choice(["drop", "pad"]),
-        default="drop",
-        help="Drop a short last batch, as the script does, or fill it by repeating its last row.",
-    )
-    return remainder(row_selection_options(overwrite_flag(json_flag(command))))
+_remainder_option = click.option(
+    "--remainder",
+    type=click.Choice(["drop", "pad"]),
+    default="drop",
+    help="Drop a short last batch, as the script does, or fill it by repeating its last row.",
+)
+_output_options = together(_remainder_option, row_selection_options, overwrite_flag, json_flag)
 
 
 def _export_and_report(

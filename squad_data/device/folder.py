@@ -12,7 +12,7 @@ from bridge.storage.manifest import Manifest, require_intact, trusting_manifest
 from bridge.storage.npy import open_npy
 
 from ..batching.rows import Rows
-from ..features.columns import FILES, Features
+from ..features.columns import FILES, WINDOW_ANSWER_FILE, Features
 
 SCORING = "scoring"
 PLAN_FILES = (f"{SCORING}/row_windows.npy", f"{SCORING}/row_offsets.npy")
@@ -44,7 +44,8 @@ class SquadExport:
         with trusting_manifest(folder.path):
             description = folder.manifest["details"]["squad"]
             per_row = description["windows_per_row"]
-            files = FILES if folder.buckets[0].manifest["format_version"] >= 3 else FILES[:-1]
+            version = folder.buckets[0].manifest["format_version"]
+            files = [name for name in FILES if name != WINDOW_ANSWER_FILE or version >= 3]
             names = [*(f"{SCORING}/{name}" for name in files), *(PLAN_FILES if per_row else ())]
             require_intact(folder.path, folder.manifest, names)
             plan = Ragged(*(open_npy(folder.path / name) for name in PLAN_FILES)) if per_row else None

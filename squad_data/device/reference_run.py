@@ -63,7 +63,7 @@ def run_export(
         warn_untrained(model.name)
     if isinstance(carried, Preprocessing) and is_squad_export(whole.manifest):
         _check_preprocessing(carried, whole)
-    return running.run_export(export, out, model=model, provider=provider, precision=precision, overwrite=overwrite)
+    return running.run_export(whole, out, model=model, provider=provider, precision=precision, overwrite=overwrite)
 
 
 def _keras_model(path: Path, export: Export) -> Any:

@@ -19,7 +19,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -62,9 +62,9 @@ _CHANGES = {
 
 def write_table(path: Path, columns: Sequence[str], rows: Rows, separator: str = ",") -> None:
     """Write one row at a time, in the format that the path's ending names. Each row has a value for each column."""
-    changes, write = Counter[str](), _WRITERS[path.suffix.lower()]
+    changes, writers = Counter[str](), _WRITERS | {".csv": partial(_write_csv, separator=separator)}
     with atomic_file(path) as file:
-        write(file, columns, rows, changes, *([separator] if write is _write_csv else []))
+        writers[path.suffix.lower()](file, columns, rows, changes)
     for change, count in (+changes).items():
         warn(f"{path}: {_CHANGES[change]}: {count:,}")
 

@@ -33,8 +33,7 @@ class ScoreOptions:
     probabilities: bool = True
 
     def __post_init__(self) -> None:
-        if self.max_answer_length is not None:
-            settle_whole(self, "max_answer_length")
+        settle_whole(self, "max_answer_length")
         settle_whole(self, "n_best")
         check_language(self.language)
         check_choice("rules", self.rules, get_args(Rules))

@@ -52,10 +52,8 @@ class AnswerKey:
     @classmethod
     def of_features(cls, features: Features) -> AnswerKey:
         ids, questions = (features.ragged(name).texts for name in ("id_text", "question_text"))
-        passages, blanks = (
-            partial(_stored_passages, features),
-            features.account.notes.get(NOTES["taken_as_unanswerable"], 0),
-        )
+        passages = partial(_stored_passages, features)
+        blanks = features.account.notes.get(NOTES["taken_as_unanswerable"], 0)
         return cls(features.columns["gold"], features.gold_answers(), ids, questions, passages, features.files, blanks)
 
     @classmethod

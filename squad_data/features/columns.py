@@ -42,6 +42,8 @@ COLUMNS = (
     "window_answer",  # the same for the first answer that the window holds whole
 )
 FILES = tuple(f"{name}.npy" for name in COLUMNS)
+WINDOW_ANSWER_FILE = "window_answer.npy"
+"""Exports before version 3 lack it, since they were labelled by each question's first answer alone."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +66,9 @@ class Features:
             settings, account = FeatureSettings(**description["settings"]), stored_account(description["account"])
             template = PairTemplate.from_json(description["template"])
             files = tuple((str(name), int(count)) for name, count in description.get("source_files", ()))
-            stored = COLUMNS if (folder / FILES[-1]).exists() else COLUMNS[:-1]
-            columns = {name: open_npy(folder / f"{name}.npy") for name in stored}
+            names = [name for name in FILES if name != WINDOW_ANSWER_FILE or (folder / name).exists()]
+            columns = {name.removesuffix(".npy"): open_npy(folder / name) for name in names}
             if "window_answer" not in columns:
-                # Exports before version 3 were labelled by each question's first answer alone.
                 windows = Windows(*(columns[f"window_{name}"] for name in ("question", "start", "length")))
                 firsts = columns["answer_tokens"]
                 columns["window_answer"] = held_answers(windows, np.arange(len(firsts)), firsts)

@@ -17,7 +17,7 @@ from bridge.storage.checksums import fingerprint_of
 
 from ..evaluation import ScoreOptions
 from ..features.preprocessing import Choices, Preprocessing
-from ..loaded_model import AnswersQuestions, LoadedModel, Reading, Texts
+from ..loaded_model import AnswersQuestions, LoadedModel, RunOptions, Texts
 from ..settings import FeatureSettings, LineBreaks, Order
 from .model_cache import converted
 from .onnx_model import load_model
@@ -81,17 +81,8 @@ class Answerer(AnswersQuestions):
         # A cluster's worker loads its own copy with this.
         self.load = partial(load_model, replace(self._signature, path=file.path), self.name, choices, provider)
         self.loaded_model = self.load(workers)
-        own = self.preprocessing
-        self.fingerprint = fingerprint_of(
-            [
-                str(file.path),
-                file.size,
-                file.stamp.modified_ns,
-                provider,
-                own.tokenizer.fingerprint,
-                own.stated_settings(),
-            ]
-        )
+        identity, own = [str(file.path), file.size, file.stamp.modified_ns], self.preprocessing
+        self.fingerprint = fingerprint_of([*identity, provider, own.tokenizer.fingerprint, own.stated_settings()])
 
     def __repr__(self) -> str:
         return f"Answerer({self.name!r})"
@@ -155,11 +146,10 @@ class Answerer(AnswersQuestions):
         count = spans_per_window(top_k, align_to_words)
         options = ScoreOptions(check_whole("max_answer_len", max_answer_len, 1), n_best=count)
         backend = model.preprocessing.tokenizer.backend() if align_to_words else None
+        parts = model.spans_of_texts(question, context, options, RunOptions(batch_size, whole_spans=False))
         found = [
             _unwrapped(results[:top_k])
-            for examples, spans in model.spans_of_texts(
-                question, context, options, Reading(batch_size, whole_spans=False)
-            )
+            for examples, spans in parts
             for results in ranked_results(examples, spans, backend, handle_impossible_answer)
         ]
         return _unwrapped(found)

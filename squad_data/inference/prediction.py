@@ -31,7 +31,7 @@ from ..evaluation.report import ScoreReport
 from ..evaluation.span_edges import evidence
 from ..features.cache import cache_folder, prepare
 from ..features.columns import Features
-from ..loaded_model import LoadedModel, Reading, parts_of, warn_of_cut_questions
+from ..loaded_model import LoadedModel, RunOptions, parts_of, warn_of_cut_questions
 from ..sources import Source
 from ..sources.documents import DocumentQuestions
 from .answer_table import AnswerCells, ShardAnswer, write_answer_table
@@ -65,7 +65,7 @@ def predict(
     key: AnswerKey,
     answerer: Answerer,
     options: ScoreOptions,
-    reading: Reading,
+    running: RunOptions,
     compute: Compute,
     *,
     out: Path | None,
@@ -75,7 +75,7 @@ def predict(
     """Write `out` and `report`, whole or not at all. Unfinished work is kept beside them, or else in the cache."""
     model = answerer.loaded_model
     options, preprocessing = model.scoring(options), model.preprocessing
-    run = fingerprint_of([__version__, source.fingerprint, answerer.fingerprint, repr(options), asdict(reading)])
+    run = fingerprint_of([__version__, source.fingerprint, answerer.fingerprint, repr(options), asdict(running)])
     first = out or report
     scratch = first.with_name(f"{first.name}.shards") if first else cache_folder(cache_dir) / "answers" / run[:32]
     with staged(scratch, "answers", fingerprint=run) as stage, atomic_files(filter(None, (out, report))):
@@ -86,7 +86,7 @@ def predict(
             example = features.ragged("id_text").text(empty[0])
             warn(f"questions whose context has no text, such as {example}, which get no answer: {empty.size:,}")
         load = partial(_worker_model, answerer.fingerprint, answerer.load) if compute.scheduler else lambda: model
-        work, parts = partial(_answer_shard, load, features, options, reading), parts_of(features, reading.max_windows)
+        work, parts = partial(_answer_shard, load, features, options, running), parts_of(features, running.max_windows)
         # On this machine the model itself spreads a shard's windows over the cores.
         where = Compute(1, compute.scheduler)
         shards = run_shards(work, parts, stage, where, label="Answering", unit="questions", total=len(key.gold))
@@ -124,13 +124,13 @@ def _answer_shard(
     load: Callable[[], LoadedModel],
     features: Features,
     options: ScoreOptions,
-    reading: Reading,
+    running: RunOptions,
     stage: Stage,
     index: int,
     questions: range,
 ) -> ShardResult:
     """Write a `ShardAnswer` for each question."""
-    found = Predictions(ranked(load().spans(features, questions, options, reading), options), options)
+    found = Predictions(ranked(load().spans(features, questions, options, running), options), options)
     contexts = features.columns["context"][questions.start : questions.stop].tolist()
     texts = {context: features.ragged("context_text").text(context) for context in set(contexts)}
     rows = []

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bridge.errors import DataError, argument, counted, warn
+from bridge.errors import DataError, argument, counted, name_list, warn
 from bridge.reading.cells import CellError
 from bridge.reading.inputs import InputFile, unchanged
 from bridge.reading.parts import DOCUMENT, parts_of
@@ -50,10 +50,8 @@ class DocumentQuestions(Source):
         names = [one.name for one in self._documents]
         content = [self.questions, names, dict(options.columns), [file.digest() for file in files]]
         is_known = all(isinstance(one, InputFile) or one.files for one in self._documents)
-        name = ", ".join(documents) if len(documents) <= 3 else f"{documents[0]} and {len(documents) - 1:,} more"
-        origin = Origin.in_memory(
-            name, partial(self._pairs, files), digest=fingerprint_of(content) if is_known else None
-        )
+        digest = fingerprint_of(content) if is_known else None
+        origin = Origin.in_memory(name_list(documents), partial(self._pairs, files), digest=digest)
         super().__init__([origin], replace(options, columns={"context": "context", "title": "document"}))
         self.paths = [questions, *(file.name for file in files)]
 
@@ -127,9 +125,8 @@ def _questions(name: str, options: ReadOptions) -> list[str]:
     else:
         origins = origins_of(name, replace(options, sheet=None, split=None), Visits())
         columns, lines = {field: name for field, name in options.columns.items() if field == "question"}, []
-        for place, cell, _ in (
-            cell for one in origins for part in one.parts for cell in _cells(part, "question", columns)
-        ):
+        cells = (cell for one in origins for part in one.parts for cell in _cells(part, "question", columns))
+        for place, cell, _ in cells:
             if isinstance(cell, Malformed):
                 raise DataError(f"{place}: {cell}")
             lines += [] if plain(cell) is None else [str(plain(cell))]

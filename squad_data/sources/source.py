@@ -11,7 +11,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from bridge import progress
-from bridge.errors import DataError, argument
+from bridge.errors import DataError, argument, name_list
 from bridge.reading.inputs import unchanged
 from bridge.storage.checksums import fingerprint_of
 
@@ -49,8 +49,7 @@ class Source:
         self._shard_digests: list[str] | None = None
         self._parts = [part for origin in origins for part in origin.parts]
         self.file_names = [part.name for part in self._parts]
-        names = [origin.name for origin in origins]
-        self.name = ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1:,} more"
+        self.name = name_list([origin.name for origin in origins])
 
     @cached_property
     def _numbered_parts(self) -> list[tuple[int, Part]]:
