@@ -3,6 +3,7 @@
 A new format version gets a folder of its own beside them.
 """
 
+import gzip
 import json
 import math
 import shutil
@@ -80,9 +81,12 @@ def test_the_packed_folder_opens(cli):
 
 def test_a_model_and_an_export_that_carry_rules_open(cli, tmp_path):
     """The model states no order, reads line breaks as spaces, always answers, and has a span limit of its own."""
-    own = Answerer(CARRYING / "model-v2").preprocessing
-    assert (own.knows_order, own.settings.line_breaks) == (False, "space")
-    assert (own.null_threshold, own.max_answer_length) == (math.inf, 40)
+    (tmp_path / "model.onnx").write_bytes(gzip.decompress((CARRYING / "model-v2.onnx.gz").read_bytes()))
+    for model in map(Answerer, (CARRYING / "model-v2", tmp_path / "model.onnx")):
+        own = model.preprocessing
+        assert (own.knows_order, own.settings.line_breaks) == (False, "space")
+        assert (own.null_threshold, own.max_answer_length) == (math.inf, 40)
+        assert model.answer("who?", "a is b.").null_odds == pytest.approx(-0.9246, abs=1e-3)
     assert "a later gold answer" in cli("inspect", CARRYING / "export-v3", "--row", 2).out
     printed = cli("score", CARRYING / "export-v3", CARRYING / "results", "--predictions", tmp_path / "answers.json").out
     assert "own --null-threshold=inf" in printed

@@ -136,6 +136,14 @@ def test_a_run_that_this_format_stored_resumes(tmp_path):
     assert run.epochs[-1].loss == pytest.approx(2.3756, abs=1e-3)
 
 
+def test_a_stored_run_that_was_overwriting_another_resumes(tmp_path):
+    out, steps = shutil.copytree(STORED_RUN.with_name("training-v1-overwriting"), tmp_path / "out"), []
+    run = train(out, epochs=2, on_progress=lambda run: steps.append(run.step))
+    assert (steps[0], run.step) == (1, 4)
+    assert run.epochs[-1].loss == pytest.approx(2.5888, abs=1e-3)
+    assert not list(out.glob("new-*"))
+
+
 def test_a_worse_epoch_never_replaces_a_better_one(unbroken):
     """The resumed runs above have the same bytes, so they too remember the best score."""
     first, *later = unbroken.epochs

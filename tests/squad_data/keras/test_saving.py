@@ -14,6 +14,7 @@ import pytest
 from bridge import DataError, DataWarning, SettingsError
 from squad_data import SquadDataModule, Synthetic, convert
 from squad_data.keras import SpanModel
+from squad_data.keras.backbones import dropouts_of
 from tests.helpers import BERT, DISTILBERT, question, squad_file
 from tests.squad_data.checkpoints.support import FAMILIES, STORED, expected, letters, run, stored_rows
 from tests.squad_data.keras.support import compiled, scrambled, stored_model, tiny_backbone
@@ -153,3 +154,11 @@ def test_pytorch_gives_our_logits_for_each_family_after_training(tmp_path):
 
 def encoded(model, *pair):
     return model.preprocessing.tokenizer.backend().encode(*pair).ids
+
+
+def test_a_stored_keras_file_keeps_its_rules_and_each_rate_of_dropout(tmp_path):
+    model = keras.saving.load_model(unzipped("carrying-rules", tmp_path))
+    own, rates = model.preprocessing, dropouts_of(model.backbone)
+    assert (own.knows_order, own.null_threshold, own.max_answer_length) == (False, np.inf, 40)
+    assert (rates["attention"], rates["output"]) == (0.2, 0.1)
+    assert model.answer("who?", "a is b.").null_odds == pytest.approx(-0.9246, abs=1e-3)
