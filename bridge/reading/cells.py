@@ -1,7 +1,6 @@
 """What calamine does not tell about a workbook's cells: which hold an error, and how the others are shown.
 
-It gives an error, and a formula with no saved value, as an empty cell, and it gives no number formats or links. Those
-two matter only to a caller that writes the rows back, and are read only if `styled` is true.
+It gives an error, and a formula with no saved value, as an empty cell, and it gives no number formats or links.
 """
 
 from __future__ import annotations
@@ -19,7 +18,7 @@ from zipfile import ZipFile
 
 from .sheet_layout import ODS_TABLE, ODS_VALUE, Cell, ods_cells, sheet_parts, xlsb_cells
 
-_XLSX_NO_VALUE = re.compile(rb"f>(?<=[/:]f>)(?!<v>[^<])")
+_XLSX_CALCULATED = re.compile(rb"</f><v>(?!0?<)")
 _LINK_FORMULA = re.compile(r'HYPERLINK\((?:"([^"]+)"\s*[,)])?')
 # xlfmt drops the dots of a format such as dd.mm.yyyy, unless they are quoted.
 _DATE_DOT = re.compile(r'(?i)("[^"]*"|\\.)|(?<=[dmyh])\.')
@@ -32,6 +31,13 @@ _DAYS_TO_1904 = 1462
 
 class CellError(str):
     """An error such as #N/A, or a formula whose value was never saved, which begins with `=`."""
+
+
+class Shown(str):
+    """The text that a sheet shows for a number or a date, such as 007 or 12%."""
+
+    stored: Any
+    """The number, or the date as in 1990-05-05."""
 
 
 @dataclass
@@ -75,30 +81,34 @@ class Styled:
 Found = Iterator[tuple[Cell, CellError | Styled]]
 
 
-def special_cells(file: IO[bytes], sheet: str, styled: bool) -> Found:
+def special_cells(file: IO[bytes], sheet: str, every: bool) -> Found:
+    """Unless `every` asks for links and plain numbers too, a sheet that has only those may be passed over."""
     file.seek(0)
     if file.read(2) != b"PK":
-        return _of_xls(file, sheet, styled)
+        return _of_xls(file, sheet)
     archive = ZipFile(file)
     if "content.xml" in archive.namelist():
-        return _of_ods(archive, sheet, styled)
+        return _of_ods(archive, sheet)
     part = sheet_parts(archive)[sheet]
-    return _of_xlsb(archive.read(part)) if part.endswith(".bin") else _of_xlsx(archive, part, styled)
+    return _of_xlsb(archive.read(part)) if part.endswith(".bin") else _of_xlsx(archive, part, every)
 
 
-def _of_xlsx(archive: ZipFile, part: str, styled: bool) -> Found:
-    data = archive.read(part)
-    if not (styled or b' t="e"' in data or _XLSX_NO_VALUE.search(data)):
-        return
-    from xlsxwriter.utility import xl_cell_to_rowcol as place
-
+def _of_xlsx(archive: ZipFile, part: str, every: bool) -> Found:
     def elements(member: str, path: str) -> list[ElementTree.Element]:
         return ElementTree.fromstring(archive.read(member)).findall(path) if member in archive.namelist() else []
 
     codes = {one.get("numFmtId"): one.get("formatCode") for one in elements("xl/styles.xml", "{*}numFmts/*")}
     ids = [one.get("numFmtId", "0") for one in elements("xl/styles.xml", "{*}cellXfs/*")]
     formats = {str(style): codes.get(key) or int(key) for style, key in enumerate(ids)}
-    from_1904 = any(one.get("date1904") in ("1", "true") for one in elements("xl/workbook.xml", "{*}workbookPr"))
+    data = archive.read(part)
+    if not (every or {*formats.values()} - {0, "General"} or b' t="e"' in data or b"f>" in data):
+        return
+    from xlsxwriter.utility import xl_cell_to_rowcol as place
+
+    flags = {key for one in elements("xl/workbook.xml", "*") for key, value in one.items() if value in ("1", "true")}
+    from_1904 = "date1904" in flags
+    # XlsxWriter, and so pandas, saves 0 for every formula, and asks the next program to calculate them.
+    unsaved = ("", "0") if "fullCalcOnLoad" in flags and not _XLSX_CALCULATED.search(data) else ("",)
     links = {one.get("Id"): one.get("Target") for one in elements("/_rels/".join(part.rsplit("/", 1)) + ".rels", "*")}
     row = -1
     for _, element in ElementTree.iterparse(io.BytesIO(data)):
@@ -109,14 +119,14 @@ def _of_xlsx(archive: ZipFile, part: str, styled: bool) -> Found:
                 column = place(name)[1] if (name := cell.get("r")) else column + 1
                 kind, stored, formula = cell.get("t", "n"), cell.findtext(space + "}v"), cell.findtext(space + "}f")
                 # Only a formula that gives text can have an empty value.
-                if kind == "e" or (formula is not None and not stored and (kind != "str" or stored is None)):
-                    yield (row, column), CellError(stored or f"={formula or ''}")
-                elif styled and formula and (link := _LINK_FORMULA.match(formula)):
+                if kind == "e" or (formula is not None and (stored is None or (kind != "str" and stored in unsaved))):
+                    yield (row, column), CellError(stored if kind == "e" and stored else f"={formula or ''}")
+                elif formula and (link := _LINK_FORMULA.match(formula)):
                     yield (row, column), Styled(link=link[1] or "#")
-                elif styled and kind == "n" and stored:
+                elif kind == "n" and stored:
                     yield (row, column), Styled(None, float(stored), formats.get(cell.get("s", "0")), from_1904)
             element.clear()
-        elif tag == "hyperlink" and styled:
+        elif tag == "hyperlink":
             address = next((links.get(value) for key, value in element.items() if key.endswith("}id")), "")
             target = f"{address}#{element.get('location', '')}".removesuffix("#")
             first, _, last = element.attrib["ref"].partition(":")
@@ -133,26 +143,24 @@ def _of_xlsb(data: bytes) -> Found:
             yield at, CellError(error_text_from_code.get(body[8], "#N/A"))
 
 
-def _of_xls(file: IO[bytes], name: str, styled: bool) -> Found:
+def _of_xls(file: IO[bytes], name: str) -> Found:
     import xlrd
 
     file.seek(0)
-    book = xlrd.open_workbook(file_contents=file.read(), formatting_info=styled, on_demand=True, logfile=io.StringIO())
+    book = xlrd.open_workbook(file_contents=file.read(), formatting_info=True, on_demand=True, logfile=io.StringIO())
     sheet = book.sheet_by_name(name)
     for at in product(range(sheet.nrows), range(sheet.ncols)):
         if (kind := sheet.cell_type(*at)) == xlrd.XL_CELL_ERROR:
             yield at, CellError(xlrd.error_text_from_code[sheet.cell_value(*at)])
-        elif styled and kind in (xlrd.XL_CELL_NUMBER, xlrd.XL_CELL_DATE):
+        elif kind in (xlrd.XL_CELL_NUMBER, xlrd.XL_CELL_DATE):
             key = book.xf_list[sheet.cell_xf_index(*at)].format_key
             code = key if key in _LOCAL_DATES else book.format_map[key].format_str or key
             yield at, Styled(None, sheet.cell_value(*at), code, bool(book.datemode))
-        if styled and (link := sheet.hyperlink_map.get(at)):
+        if link := sheet.hyperlink_map.get(at):
             yield at, Styled(link=f"{link.url_or_path or ''}#{link.textmark or ''}".removesuffix("#"))
 
 
-def _of_ods(archive: ZipFile, name: str, styled: bool) -> Found:
-    if not styled and b":formula=" not in archive.read("content.xml"):
-        return
+def _of_ods(archive: ZipFile, name: str) -> Found:
     for sheet, rows, columns, cell in ods_cells(archive):
         kind, formula = cell.get(ODS_VALUE), cell.get(f"{ODS_TABLE}formula", "")
         if sheet != name or not (kind or formula):
@@ -160,7 +168,7 @@ def _of_ods(archive: ZipFile, name: str, styled: bool) -> Found:
         lines, link = ["".join(line.itertext()) for line in cell.findall("{*}p")], cell.find(".//{*}a")
         if cell.get(_ODS_ERROR) == "error" or not (kind or lines):
             yield from ((at, CellError("".join(lines) or formula.removeprefix("of:"))) for at in product(rows, columns))
-        elif styled and (kind not in ("string", "boolean") or link is not None):
+        elif kind not in ("string", "boolean") or link is not None:
             address = None if link is None else link.get("{http://www.w3.org/1999/xlink}href")
             text = None if kind == "string" else " ".join(lines)
             yield from ((at, Styled(text=text, link=address)) for at in product(rows, columns))

@@ -1,21 +1,25 @@
 """Read an Excel or OpenDocument workbook as records: choose the sheet, find its header, and fill merged cells.
 
-The sheets are held in memory while they are read. A record has the cells' stored values, without their formats.
+The sheets are held in memory while they are read. A record has its cells as the sheet shows them.
 """
 
 from __future__ import annotations
 
+import datetime
+import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from ..errors import DataError, SettingsError, argument, counted, first_line, suggest
 from . import limits
-from .cells import CellError, Styled, special_cells
+from .cells import CellError, Shown, Styled, special_cells
 from .records import Malformed, Record, Vocabulary
 from .sheet_layout import Merge, checked_merges, letters
 from .streams import Content
 from .tables import no_header, report_titles, table_records, whole
+
+_TIMES = datetime.date, datetime.time, datetime.timedelta
 
 
 class _Sheet:
@@ -81,8 +85,11 @@ def workbook_records(content: Content, fields: Vocabulary) -> Iterator[Record]:
             f"such as {_place(name, min(remarks))}"
         )
     body = {at: row for at, row in enumerate(sheet.rows[end:], end) if at not in spare and row.count("") < len(row)}
-    in_use = (_unstyled(row[at]) for row in body.values() for at in used)
-    _report_formats(content, [cell for cell in in_use if not isinstance(cell, str)], fields)
+    if dates := [row[at] for row in body.values() for at in used if isinstance(_unstyled(row[at]), _TIMES)]:
+        content.warn(
+            f"{counted(len(dates), 'cell')} stored as a date or time, such as {_value(dates[0], True)}; "
+            "to keep what was typed, format such cells as text"
+        )
     # A caller that takes more than text sees to the errors in its optional fields.
     needed = [at for at in sorted(used) if fields.all_text or fields.field_of(header[at].strip()) in fields.required]
 
@@ -103,7 +110,7 @@ def _used(header: list[str], fields: Vocabulary) -> list[int]:
 
 def _table(content: Content, fields: Vocabulary) -> tuple[str, _Sheet, int]:
     """Give the name of the sheet to read, the sheet, and the row of its header."""
-    sheets, hidden = _sheets(content, fields.keeps_rows)
+    sheets, hidden = _sheets(content, fields)
     headers = {name: [at for at, row in enumerate(one.head) if fields.is_header(row)] for name, one in sheets.items()}
     tables = [name for name in sheets if headers[name]]
     if len(tables) > 1:
@@ -122,7 +129,7 @@ def _table(content: Content, fields: Vocabulary) -> tuple[str, _Sheet, int]:
     return chosen, sheets[chosen], headers[chosen][0]
 
 
-def _sheets(content: Content, styled: bool) -> tuple[dict[str, _Sheet], list[str]]:
+def _sheets(content: Content, fields: Vocabulary) -> tuple[dict[str, _Sheet], list[str]]:
     """Give the sheets that may be read, and the names of the hidden ones that have rows, unless a sheet was named."""
     import python_calamine as calamine
 
@@ -134,7 +141,7 @@ def _sheets(content: Content, styled: bool) -> tuple[dict[str, _Sheet], list[str
                 raise DataError(f"{content.name} is an archive inside an archive; unpack it")
             content.check_expansion(sum(member.file_size for member in archive.infolist()))
             merges = checked_merges(archive, content.sheet)
-            if styled and "xl/workbook.bin" in archive.namelist():
+            if (fields.keeps_rows or fields.all_text) and "xl/workbook.bin" in archive.namelist():
                 content.warn(
                     "the number formats and links of an .xlsb file are not read; save it as .xlsx to keep them"
                 )
@@ -145,7 +152,7 @@ def _sheets(content: Content, styled: bool) -> tuple[dict[str, _Sheet], list[str
             def sheet(name: str) -> _Sheet:
                 found = book.get_sheet_by_name(name)
                 rows = found.to_python(skip_empty_area=False)
-                _add_special_cells(rows, content, file, name, styled)
+                _add_special_cells(rows, content, file, name, fields.keeps_rows)
                 return _Sheet(rows, found.merged_cell_ranges or merges.get(name, ()))
 
             if content.sheet is not None and content.sheet not in book.sheet_names:
@@ -161,10 +168,10 @@ def _sheets(content: Content, styled: bool) -> tuple[dict[str, _Sheet], list[str
             raise DataError(f"{content.name} cannot be read as an Excel workbook: {first_line(error)}") from None
 
 
-def _add_special_cells(rows: list[list[Any]], content: Content, file: IO[bytes], sheet: str, styled: bool) -> None:
-    """Put the errors into a sheet's rows and, if `styled`, the formats and links."""
+def _add_special_cells(rows: list[list[Any]], content: Content, file: IO[bytes], sheet: str, every: bool) -> None:
+    """Put the errors, formats and links into a sheet's rows."""
     try:
-        found = list(special_cells(file, sheet, styled))
+        found = list(special_cells(file, sheet, every))
     except Exception as error:  # xlrd raises errors of many kinds for files that calamine can read.
         content.warn(f"sheet {sheet!r}: its errors are read as blanks, and formats are lost ({first_line(error)})")
         return
@@ -188,22 +195,15 @@ def _unstyled(cell: Any) -> Any:
     return cell.value if type(cell) is Styled else cell
 
 
-def _report_formats(content: Content, cells: list[Any], fields: Vocabulary) -> None:
-    """Count the cells that may be shown otherwise than they are read. A caller that takes numbers sees to those."""
-    if dates := [cell for cell in cells if not isinstance(cell, int | float)]:
-        content.warn(
-            f"{counted(len(dates), 'cell')} stored as a date or time, and read as in {dates[0]}; "
-            "to keep what was typed, format such cells as text"
-        )
-    if fields.all_text and (numbers := [cell for cell in cells if type(cell) in (int, float)]):
-        content.warn(
-            f"{counted(len(numbers), 'cell')} stored as a number, and read without its format, as in "
-            f"{_value(numbers[0], True)}; to keep what the sheet shows, such as 12% or 007, save it as CSV"
-        )
-
-
 def _value(cell: Any, as_text: bool) -> Any:
-    if isinstance(cell := _unstyled(cell), str):
+    if type(cell) is Styled:
+        stored, text = _value(cell.value, as_text), cell.shown()
+        if not isinstance(text, str) or text == str(stored) or _is_rounded(stored, text):
+            return stored
+        shown = Shown(text)
+        shown.stored = stored
+        return text if as_text else shown
+    if isinstance(cell, str):
         return cell
     if isinstance(cell, bool):
         return str(cell).upper()
@@ -211,6 +211,12 @@ def _value(cell: Any, as_text: bool) -> Any:
         # A workbook stores every number as a fraction, and shows 15 digits of it.
         cell = int(cell) if cell.is_integer() else float(f"{cell:.15g}")
     return cell if isinstance(cell, int | float) and not as_text else str(cell)
+
+
+def _is_rounded(stored: Any, text: str) -> bool:
+    """Rounding could make two ids alike, or an answer another number. A caller that takes only text gets it rounded."""
+    digits = re.sub(r"\D", "", str(stored)).strip("0") or "0"
+    return not isinstance(stored, str) and digits not in re.sub(r"\D", "", text)
 
 
 def _place(sheet: str, at: int) -> str:

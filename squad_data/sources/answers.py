@@ -12,13 +12,13 @@ from typing import Any
 import msgspec
 
 from bridge.errors import counted
-from bridge.reading.cells import CellError
+from bridge.reading.cells import CellError, Shown
 from bridge.reading.records import Malformed, shown
 
 from ..examples import GUESSED_SPELLING, NO_OFFSET, Gold
 from ..settings import BlankAnswer
 from .fields import Fields
-from .values import flag_of, listed, offset_of, offsets_in, opened, plain, spelling_of, text_of
+from .values import flag_of, is_as_shown, listed, offset_of, offsets_in, opened, plain, spelling_of, stored, text_of
 
 ANSWERS_READ = "answers_read"
 """The field in which a dialect leaves a list of `GivenAnswer`, or None for a question with no label."""
@@ -169,7 +169,9 @@ class AnswerReader:
         return [self._answer(text, context, start) for text, start in zip(texts, offsets, strict=True)]
 
     def _answer(self, value: Any, context: str, start: int) -> GivenAnswer:
-        value = plain(value)
+        if type(value) is Shown and is_as_shown(value, context, start):
+            return GivenAnswer(str(value), start)
+        value = stored(value)
         if type(value) in (int, float):
             self.notes["numeric"] += 1
             text, is_guess = spelling_of(value, context, start)

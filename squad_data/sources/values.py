@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from bridge.reading import limits
-from bridge.reading.cells import CellError
+from bridge.reading.cells import CellError, Shown
 from bridge.reading.records import Malformed, from_pairs, shown
 
 from ..examples import NO_OFFSET
@@ -82,6 +82,11 @@ def plain(value: Any) -> Any:
     return None if is_missing else value
 
 
+def stored(value: Any) -> Any:
+    """As `plain`, but a workbook's cell gives what it stores, and not what it shows."""
+    return value.stored if type(value) is Shown else plain(value)
+
+
 def opened(value: Any, context: str = "") -> Any:
     """Parse a text cell that holds a list or an object, unless the context has that very text as an answer."""
     value = plain(value)
@@ -111,7 +116,7 @@ def label_of(value: Any, what: str) -> str:
 
 
 def offset_of(value: Any) -> int:
-    value = plain(value)
+    value = stored(value)
     if isinstance(value, str):
         if value.isdecimal() and len(value) < 10:
             return int(value)
@@ -135,7 +140,7 @@ def offsets_in(value: Any) -> list[int]:
 
 
 def flag_of(value: Any, what: str = "is_impossible") -> bool | None:
-    value = plain(value)
+    value = stored(value)
     if value is None or isinstance(value, bool):
         return value
     word = shown(value) if isinstance(value, dict | list) else str(value).strip().casefold()
@@ -163,6 +168,12 @@ def spelling_of(number: float, context: str, start: int) -> tuple[str, bool]:
     # Beside a 3, "3,000" is three thousand, and not three with a decimal comma.
     texts = [text for text in texts if abs(number) >= 1000 or not _THOUSANDS.fullmatch(text)] or texts
     return digits if start < 0 and digits in texts else texts[0], len(set(texts)) > 1
+
+
+def is_as_shown(cell: Shown, context: str, start: int) -> bool:
+    """Whether the context has an answer as its cell shows it, at its offset if any."""
+    places = re.finditer(rf"(?<!\d)(?<!\d[.,]){re.escape(cell)}(?![.,]?\d)", context)
+    return any(start < 0 or 0 <= start - place.start() <= 1 for place in places)
 
 
 @lru_cache(maxsize=8)

@@ -279,7 +279,7 @@ def test_a_pattern_passes_over_the_lock_file_of_an_open_workbook(tmp_path):
 def test_a_workbooks_numbers_dates_and_merged_cells(tmp_path):
     header, context = ["id", "context", "question", "answer", "start"], "It cost 2.50 in 1990."
     rows = [header, [1, context, "Cost?", 2.5, 8], [2, None, "Year?", 1990, 16], [3, None, "Day?", date(1990, 1, 2)]]
-    with pytest.warns(DataWarning, match="1 cell stored as a date or time, and read as in 1990-01-02"):
+    with pytest.warns(DataWarning, match="1 cell stored as a date or time, such as 1990-01-02"):
         found = read(saved(tmp_path, workbook(merged=["B2:B4"], Data=rows)))
     assert [(row.id, row.context, row.answers) for row in found[:2]] == [
         ("1", context, [("2.50", 8)]),

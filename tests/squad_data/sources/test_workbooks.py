@@ -1,12 +1,15 @@
 """Merged cells, stray cells and typed cells, in each kind of workbook."""
 
+import datetime
 import io
 import struct
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import openpyxl
 import pytest
+import xlsxwriter
 from openpyxl.utils import range_boundaries
 
 from bridge.errors import DataError, DataWarning
@@ -178,11 +181,55 @@ def test_truth_values_are_read_as_the_sheet_shows_them():
     assert [(row.gold, row.answers) for row in found] == [(Gold.ANSWERABLE, [("TRUE", -1)]), (Gold.UNANSWERABLE, [])]
 
 
-@pytest.mark.filterwarnings("default::bridge.DataWarning")
-def test_pack_counts_the_numbers_that_it_learns_without_their_format(cli, tokenizer):
-    rows = [["id", "instruction", "output"], [1, "Share?", 0.12], [2, "Bond?", 7], [3, "So?", True], [4, "Id?", "007"]]
+def formatted(header, *rows):
+    """Save a workbook, in which a cell that is a pair is a value and its format."""
+    book = openpyxl.Workbook()
+    for line, row in enumerate([header, *rows], 1):
+        for column, cell in enumerate(row, 1):
+            value, code = cell if isinstance(cell, tuple) else (cell, "General")
+            book.active.cell(line, column, value).number_format = code
+    book.save("a.xlsx")
+    return "a.xlsx"
+
+
+def test_an_id_is_read_as_it_is_shown_unless_that_rounds_it():
+    ids = [(7, "000"), (123456, "000-000"), (7, '"Q"0'), 7, (7, "@"), (1.2, "0"), (123456789012, "0.00E+00")]
+    found = read(formatted(["id", *HEADER], *([one, KILN, "Where?", "Ghent"] for one in ids)))
+    assert [row.id for row in found] == ["007", "123-456", "Q7", "7", "7", "1.2", "123456789012"]
+
+
+@pytest.mark.parametrize(
+    ("context", "cell", "start", "expected"),
+    [
+        ("Room 7 is where agent 007 lives.", (7, "000"), None, ("007", -1)),
+        ("Room 7 is where agent 007 lives.", (7, "000"), 5, ("7", 5)),
+        ("Room 7 has the code 1007.", (7, "000"), None, ("7", -1)),
+        ("It cost $1,200.", (1200, '"$"#,##0'), 8, ("$1,200", 8)),
+        ("It cost 1200.", (1200, "#,##0.00"), None, ("1200", -1)),
+        ("From 2.46 to 2.5.", (2.46, "0.0"), None, ("2.46", -1)),
+        ("It fell on 5 May 1990.", (datetime.date(1990, 5, 5), "d mmmm yyyy"), None, ("5 May 1990", -1)),
+        ("It fell on 1990-05-05.", (datetime.date(1990, 5, 5), "d mmmm yyyy"), None, ("1990-05-05", -1)),
+    ],
+)
+def test_an_answer_is_read_as_it_is_shown_if_the_context_has_that(context, cell, start, expected):
+    row = [context, "What?", cell, (start, '0" chars"'), (0, '"Y";;"0 = no"')]
+    with pytest.warns(DataWarning, match="as a date") if isinstance(cell[0], datetime.date) else nullcontext():
+        assert read(formatted([*HEADER, "answer_start", "is_impossible"], row))[0].answers == [expected]
+
+
+@pytest.mark.parametrize(("values", "expected"), [((), Gold.UNLABELLED), ((None, 1), Gold.ANSWERABLE)])
+def test_the_zero_that_is_saved_for_every_formula_is_no_answer(values, expected):
+    with xlsxwriter.Workbook("a.xlsx") as book:
+        sheet = book.add_worksheet()
+        for line, row in enumerate([HEADER, ["From 0 to 1.", "From?", "=1-1"], ["From 0 to 1.", "To?"]]):
+            sheet.write_row(line, 0, row)
+        sheet.write_formula(2, 2, "=2-1", *values)
+    assert [row.gold for row in read("a.xlsx")] == [expected] * 2
+
+
+def test_pack_learns_cells_as_they_are_shown(cli, tokenizer):
+    outputs = [(0.12, "0%"), (7, "000"), (1 / 3, "0.00"), 0.5, True, "007"]
     options = ["--template", "alpaca", "--tokenizer", tokenizer, "--seq-length", 1024, "--planner", "in-order"]
-    result = cli("pack", saved(Path(), workbook(Data=rows)), *options, "--out", "out")
-    assert "2 cells stored as a number, and read without its format, as in 0.12" in result.err
+    cli("pack", formatted(["instruction", "output"], *(["So?", one] for one in outputs)), *options, "--out", "out")
     learned = [labels.removesuffix("</s>").strip() for _, labels in packing_support.texts("out")]
-    assert learned == ["0.12", "7", "TRUE", "007"]
+    assert learned == ["12%", "007", "0.33", "0.5", "TRUE", "007"]
