@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
+from itertools import chain
 
 from bridge.errors import DataError
 from bridge.reading.inputs import InputFile
@@ -59,22 +59,30 @@ class Origin:
 
 
 def joined_exports(parts: Sequence[Part], fields: Fields) -> list[tuple[int, Part]]:
-    """Number the parts. Files that begin with the same task, as doccano saves one for each annotator, become one."""
+    """Number the parts. Files that share a task, as when each annotator has their own, become one."""
+    leaders, first_with = list(range(len(parts))), dict[int, int]()
+    for number, part in enumerate(parts):
+        if len(parts) > 1 and ".jsonl" in part.name:
+            met = {number, *(leaders[first_with.setdefault(task, number)] for task in _tasks_in(part, fields))}
+            if len(met) > 1:
+                leaders = [min(met) if leader in met else leader for leader in leaders]
+    groups: dict[int, list[Part]] = {}
+    for leader, part in zip(leaders, parts, strict=True):
+        groups.setdefault(leader, []).append(part)
+    return [(number, _joined(own) if own[1:] else own[0]) for number, own in groups.items()]
 
-    def first_task(number: int) -> object:
-        if len(parts) > 1 and ".jsonl" in parts[number].name:
-            with suppress(DataError):
-                for _, _, record in decoded(parts[number].records(fields), fields):
-                    return task_of(record, fields) or number
-        return number
 
-    numbered = []
-    for _, numbers in groupby(range(len(parts)), first_task):
-        first, *others = numbers
-        own = parts[first : first + 1 + len(others)]
-        name, files = f"{own[0].name} and {len(others)} more", [file for part in own for file in part.files]
-        numbered.append((first, Part(name, partial(_records_of, own), files) if others else own[0]))
-    return numbered
+def _tasks_in(part: Part, fields: Fields) -> Iterator[int]:
+    """Hash each task. Other data is read no further than its first record, and faults are left for the main reading."""
+    with suppress(DataError):
+        tasks = (task_of(record, fields) for _, _, record in decoded(part.records(fields), fields))
+        if first := next(tasks, None):
+            yield from map(hash, filter(None, chain([first], tasks)))
+
+
+def _joined(parts: Sequence[Part]) -> Part:
+    files = [file for part in parts for file in part.files]
+    return Part(f"{parts[0].name} and {len(parts) - 1} more", partial(_records_of, parts), files)
 
 
 def _records_of(parts: Sequence[Part], fields: Fields) -> Iterator[Record]:

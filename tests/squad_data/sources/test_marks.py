@@ -304,6 +304,15 @@ def test_doccanos_file_for_each_member_gives_each_document_once(tmp_path, monkey
     assert notes(path) == {"same_task": 6, "taken_as_unanswerable": 1}
 
 
+def test_annotators_files_are_joined_by_any_task_that_they_share(tmp_path):
+    files = [{1: [YEAR], 2: []}, {9: []}, {4: [BUYER], 3: []}, {3: [SENTENCE], 2: [BUYER]}]
+    paths = [
+        saved(tmp_path, lines(doccano(list(map(span, own))) | {"id": at} for at, own in file.items()), f"{n}.jsonl")
+        for n, file in enumerate(files)
+    ]
+    assert gold(paths) == [[YEAR], [BUYER], [BUYER], [SENTENCE], UNLABELLED]
+
+
 def test_a_batch_that_nobody_has_marked_is_not_joined_to_another(tmp_path):
     paths = [saved(tmp_path, lines([doccano(spans)]), f"{at}.jsonl") for at, spans in enumerate([[span(YEAR)], []])]
     assert gold(paths) == [[YEAR], UNLABELLED]
