@@ -490,7 +490,7 @@ class SquadDataModule:
 
     def _warn_of_data(self, role: Role, features: Features) -> None:
         """Count whatever was repaired, cut or left out, and point at settings that do not suit the data."""
-        name, counts = self._sources[role].name, shown_irregularities(features.account)
+        name, counts = self._sources[role].name, shown_irregularities(features.account, role)
         if role == "train" and features.account.unlabelled:
             counts["questions without labels, not trained on"] = features.account.unlabelled
         if counts:
@@ -591,5 +591,5 @@ def _warn_of_shared_contexts(train: Features, validation: Features) -> None:
     if shared:
         warn(
             f"the training data also has {shared:,} of the {counted(total, 'validation context')}, so the scores "
-            "will be too high; validation_share= splits one source with none on both sides"
+            f"will be too high; {argument('validation_share')} splits one source with none on both sides"
         )

@@ -39,7 +39,7 @@ NOTES = {
     "beside_empty": "answer texts beside an empty list of answers, read as the answer",
     "beside_empty_ignored": "answer texts beside an empty list of answers and not in the context, ignored",
     "separate": "questions with separate answers that differ (read as alternatives, and not as parts of one answer)",
-    "yes_or_no": "yes or no answers that no offset points at (read as that word of the context, if it has it)",
+    "yes_or_no": "yes or no answers that no offset points at (read as text, like any other answer)",
     "maybe_positions": (
         "questions answered by numbers that mostly are not in the context (if they number lines or choices, "
         f"name the answers' text with {argument('columns', {'answer_text': 'NAME'})})"

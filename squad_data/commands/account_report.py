@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from ..batching.rows import Rows
     from ..features.account import Account
 
+_Lines = Iterable[tuple[str, object]]
+
 
 def account_summary(rows: Rows) -> dict[str, Any]:
     account = rows.features.account
@@ -24,7 +26,7 @@ def account_summary(rows: Rows) -> dict[str, Any]:
     return {**asdict(account), **counts, "padding_share": 1 - account.tokens / (len(rows) * rows.length)}
 
 
-def report_account(source_name: str, rows: Rows, more: Iterable[tuple[str, object]] = ()) -> None:
+def report_account(source_name: str, rows: Rows, more: _Lines = (), role: str | None = None) -> None:
     account = rows.features.account
     shape = [
         *([("windows", account.rows)] if rows.windows_per_row else []),
@@ -32,10 +34,10 @@ def report_account(source_name: str, rows: Rows, more: Iterable[tuple[str, objec
         ("stride", rows.features.settings.stride),
         ("padding", f"{account_summary(rows)['padding_share']:.1%}"),
     ]
-    say_account(source_name, account, [*more, *shape])
+    say_account(source_name, account, [*more, *shape], role)
 
 
-def say_account(source_name: str, account: Account, more: Iterable[tuple[str, object]] = ()) -> None:
+def say_account(source_name: str, account: Account, more: _Lines = (), role: str | None = None) -> None:
     """Repaired and unplaced answers are shown even when there are none; other counts only if there are some."""
     from ..features.account import PHRASES, shown_irregularities, sure_repairs, unknown_tokens, worded
 
@@ -44,9 +46,9 @@ def say_account(source_name: str, account: Account, more: Iterable[tuple[str, ob
         **worded(account, "unanswerable", "unlabelled", "found_by_text"),
         PHRASES["repaired"]: sum(repairs.values()),
         **{f"  {reason}": count for reason, count in repairs.items()},
-        **worded(account, "guessed"),
-        **(worded(account, "unplaced") or {PHRASES["unplaced"]: 0}),
-        **shown_irregularities(account),
+        **worded(account, "guessed", role=role),
+        **(worded(account, "unplaced", role=role) or {PHRASES["unplaced"]: 0}),
+        **shown_irregularities(account, role),
     }
     if unknown.count:
         counts["unknown tokens"] = f"{unknown.count:,} ({unknown.share:.2%})"

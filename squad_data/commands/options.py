@@ -87,6 +87,12 @@ sheet_option = click.option("--sheet", metavar="NAME", help="The sheet of a work
 encoding_option = click.option(
     "--encoding", metavar="NAME", help="The encoding of every text file, such as cp1252. Default: UTF-8."
 )
+on_error_option = functools.partial(
+    click.option,
+    "--on-error",
+    type=click.Choice(get_args(OnError)),
+    help="Stop at a malformed record, or skip and count it.",
+)
 no_answer_text_option = click.option(
     "--no-answer-text", metavar="TEXT", help="An answer with this text means that the question has none."
 )
@@ -108,12 +114,7 @@ read_options = bundle(
         callback=pairs,
         help="Read a field from another name, as in context=review or question=meta.text. Repeatable.",
     ),
-    on_error=click.option(
-        "--on-error",
-        type=click.Choice(get_args(OnError)),
-        default=ReadOptions.on_error,
-        help="Stop at a malformed record, or skip and count it.",
-    ),
+    on_error=on_error_option(default=ReadOptions.on_error),
     sheet=sheet_option,
     encoding=encoding_option,
     no_answer_text=no_answer_text_option,

@@ -82,7 +82,11 @@ _packing_options = options.bundle(
 @options.sheet_option
 @options.encoding_option
 @options.bundle(
-    "meanings", _given, no_answer_text=options.no_answer_text_option, blank_answer=options.blank_answer_option
+    "meanings",
+    _given,
+    on_error=options.on_error_option(),
+    no_answer_text=options.no_answer_text_option,
+    blank_answer=options.blank_answer_option,
 )
 @_packing_options
 @options.trust_flag
@@ -123,7 +127,7 @@ def command(
     chosen = Options(**choices, templates={**TEMPLATES, squad.name: squad})
     recipe = read_recipe(config, chosen) if config else recipe_for(data, template, split, chosen)
     if meanings and all(step.template is not squad for step in recipe.steps):
-        raise click.UsageError("--no-answer-text and --blank-answer go with the squad template")
+        raise click.UsageError("--on-error, --no-answer-text and --blank-answer go with the squad template")
     # Standard output is for the result, so what a user's handler prints goes beside the warnings.
     with redirect_stdout(sys.stderr):
         manifest = run_recipe(recipe, chosen, Target(out, overwrite, compute))

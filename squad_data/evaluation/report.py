@@ -104,6 +104,12 @@ class ScoreReport:
         The keys are `id`, `question`, `gold` (a list), `prediction`, `exact` and `f1` (from 0 to 1, or None without
         a label) and `probability`. Several source files add `file`; a reference adds `reference` and `reference_f1`.
         """
+        warn_of_repeated_ids([row["id"] for row in self._rows])
+        return self._rows
+
+    @cached_property
+    def _rows(self) -> list[dict[str, Any]]:
+        """A report that is written keeps every row, so only a caller who may key them by id needs the warning."""
         key, given = self._grading.key, self._grading.submission
         columns: dict[str, Any] = {
             "id": key.ids(),
@@ -114,7 +120,6 @@ class ScoreReport:
             "f1": _column(self._grading, "f1"),
             "probability": given.probabilities or [None] * len(key.gold),
         }
-        warn_of_repeated_ids(columns["id"])
         if len(key.files) > 1:
             columns["file"] = key.file_names()
         if self._reference:
@@ -132,13 +137,13 @@ class ScoreReport:
             with atomic_file(as_path(path)) as file:
                 file.write(self._page().encode())
             return
-        rows: Iterable[dict[str, Any]] = self.rows
+        rows: Iterable[dict[str, Any]] = self._rows
         if ending != ".jsonl":
             rows = (row | {"gold": " | ".join(dict.fromkeys(row["gold"]))} for row in rows)
-        write_table(as_path(path), list(self.rows[0]), (list(row.values()) for row in rows))
+        write_table(as_path(path), list(self._rows[0]), (list(row.values()) for row in rows))
 
     def _page(self) -> str:
-        grading, reference, rows = self._grading, self._reference, self.rows
+        grading, reference, rows = self._grading, self._reference, self._rows
         # Data with no labels shows its first answers. Of equally bad answers, the model's surest say the most.
         worst = [at for at, row in enumerate(rows) if not self.scores or (row["f1"] is not None and row["f1"] < 1)]
         if self.scores:

@@ -36,6 +36,13 @@ _ADVICE = {
     "in_no_window": " (raise the stride)",
     "questions_cut": " (raise the max question length)",
 }
+_ADVICE_BY_ROLE: dict[str | None, dict[str, str]] = {
+    None: _ADVICE,
+    "train": _ADVICE | dict.fromkeys(("unplaced", "guesses_left_out"), " (not trained on)"),
+    "validation": _ADVICE | dict.fromkeys(("guessed", "unplaced", "guesses_left_out"), " (scored by their text)"),
+}
+"""With no role, the data may yet be used for either."""
+_IRREGULAR = "unplaced", "guesses_left_out", "unchecked", "in_no_window", "questions_cut"
 _MOSTLY_WITHOUT_ANSWER = 0.75
 """SQuAD 2.0, whose models train on every window, has about half. A larger share comes from long contexts."""
 
@@ -101,8 +108,7 @@ class Account:
 
     def irregularities(self) -> dict[str, int]:
         """Give the count of whatever was repaired, cut, left out or not checked, each under its phrase."""
-        names = "repaired", "unplaced", "guesses_left_out", "unchecked", "in_no_window", "questions_cut"
-        return worded(self, *names) | self.notes
+        return worded(self, "repaired", *_IRREGULAR) | self.notes
 
 
 def stored_account(stored: dict[str, Any]) -> Account:
@@ -112,9 +118,10 @@ def stored_account(stored: dict[str, Any]) -> Account:
     return replace(account, repairs=repairs, notes=phrased(account.notes))
 
 
-def worded(account: Account, *names: str) -> dict[str, int]:
+def worded(account: Account, *names: str, role: str | None = None) -> dict[str, int]:
     """Give those of the named counts that are not zero, each under its phrase."""
-    return {PHRASES[name] + _ADVICE.get(name, ""): count for name in names if (count := getattr(account, name))}
+    advice = _ADVICE_BY_ROLE[role]
+    return {PHRASES[name] + advice.get(name, ""): count for name in names if (count := getattr(account, name))}
 
 
 def sure_repairs(account: Account) -> dict[str, int]:
@@ -123,10 +130,10 @@ def sure_repairs(account: Account) -> dict[str, int]:
     return dict(Counter(account.repairs) - apart)
 
 
-def shown_irregularities(account: Account) -> dict[str, int]:
+def shown_irregularities(account: Account, role: str | None) -> dict[str, int]:
     """Give the `irregularities` as people are shown them, with only the `sure_repairs` counted as repaired."""
     repaired = {PHRASES["repaired"]: sum(sure_repairs(account).values())}
-    counts = repaired | worded(account, "guessed") | account.irregularities() | repaired
+    counts = repaired | worded(account, "guessed", *_IRREGULAR, role=role) | account.notes
     return {phrase: count for phrase, count in counts.items() if count}
 
 

@@ -72,7 +72,8 @@ def get_correct_alignement(context: str, answer: str, start_idx: int) -> tuple[i
         start = int(start_idx) + shift
         if start >= 0 and context.startswith(answer, start):
             return start, start + len(answer)
-    raise DataError(f"the answer {answer[:80]!r} is not at character {start_idx}, nor one or two before")
+    fault = "has no offset" if start_idx < 0 else f"is not at character {start_idx}, nor one or two before"
+    raise DataError(f"the answer {answer[:80]!r} {fault}")
 
 
 def answer_span(id: str, context: str, texts: Iterable[str], starts: Iterable[int]) -> tuple[int, int] | None:
@@ -193,4 +194,5 @@ def report_losses(name: str, questions: int, rows: int, batch_size: int = 1, *, 
     }
     if lost := sum(causes.values()):
         counts = ", and ".join(f"{count:,} {cause}" for cause, count in causes.items() if count)
-        warn(f"{name}: left out {lost:,} of {counted(questions, 'question')}: {counts}; SquadDataModule keeps them")
+        others = "`squad-data export` and SquadDataModule give every question a row for prediction"
+        warn(f"{name}: left out {lost:,} of {counted(questions, 'question')}: {counts}; {others}")

@@ -41,6 +41,6 @@ def _question_records(sources: list[Any], split: str | None, **options: Any) -> 
             answer = next(filter(None, map(str.strip, shard.answer_texts[bounds[at] : bounds[at + 1]])), "")
             answer = NO_ANSWER_WORD if gold == Gold.UNANSWERABLE else answer
             yield {"context": shard.contexts[context], "question": shard.questions[at], "answer": answer}
-    del source.note_counts["up_to_limit"]  # `pack` reports its own limit.
+    del source.note_counts["up_to_limit"], source.note_counts["made_up_ids"]  # `pack` has its own limit, and no ids.
     for note, count in source.notes.items():
         warn(f"{source.name}: {note}: {count:,}")

@@ -6,6 +6,7 @@ from dataclasses import asdict
 import pytest
 
 from bridge import DataWarning
+from bridge.errors import with_flags
 from bridge.ragged import Ragged
 from bridge.tokenizers import unknown_tokens
 from bridge.tokenizers.definition import load_tokenizer
@@ -130,3 +131,31 @@ def test_in_a_sheet_with_no_offsets_only_the_guesses_stand_out(cli, tmp_path):
 def test_a_missing_offset_among_others_is_a_repair(cli, tmp_path):
     mixed = squad_file(tmp_path / "data.json", [question("A red fox.", "fox"), question("An oak.", "oak", start=-1)])
     assert "answers repaired 1 no usable offset, found once 1" in " ".join(cli("prepare", mixed).out.split())
+
+
+def test_what_becomes_of_an_answer_is_said_for_the_use_that_the_data_is_put_to(cli, tmp_path):
+    (data := tmp_path / "sheet.csv").write_text(f"{SHEET}A hive.,What?,wasp\n")
+    trained = warnings_of(SquadDataModule(data).account)
+    validated = warnings_of(SquadDataModule(validation=data).predict_rows)
+    assert "unplaced (not trained on)" in trained and "evaluated" not in trained
+    for shown in validated, cli("export", data, "--out", tmp_path / "out").out:
+        assert "unplaced (scored by their text)" in shown and "trained" not in shown
+    both = SquadDataModule(data, data)
+    assert "--validation-share splits" in with_flags(warnings_of(lambda: (both.account(), both.predict_rows())))
+
+
+def test_pack_and_graphcore_speak_only_of_what_they_have(cli, tmp_path):
+    (data := tmp_path / "sheet.csv").write_text(SHEET)
+    pack = "pack", data, "--template", "squad", "--tokenizer", BERT, "--seq-length", 256, "--out", tmp_path / "out"
+    assert "no id" not in cli(*pack).err
+    assert "'fox' has no offset" in cli("graphcore", data, data, "--out", tmp_path / "ipu", status=1).err
+    data.write_text(f"{SHEET}A hive.,,\n")
+    assert "--on-error skip" in cli(*pack, "--overwrite", status=1).err
+    assert "malformed records skipped: 1" in cli(*pack, "--overwrite", "--on-error", "skip").err
+
+
+def test_a_written_report_does_not_warn_of_dicts(cli, tmp_path):
+    data = squad_file(tmp_path / "twice.json", [question("A red fox.", "fox"), question("An old oak.", "oak")])
+    (answers := tmp_path / "answers.json").write_text('{"q": "fox"}')
+    for name in "report.csv", "report.html":
+        assert "dict" not in cli("score", "--gold", data, "--predictions", answers, "--report", tmp_path / name).err

@@ -126,7 +126,7 @@ def test_a_tokenizer_that_pads_left_is_obeyed():
 def test_alignment_tries_three_places():
     assert [graphcore.get_correct_alignement("an oak tree", "oak", np.int32(at)) for at in (3, 4, 5)] == [(3, 6)] * 3
     for context, answer, start in (("an oak tree", "oak", 2), ("an oak tree", "oak", 6), ("an oak", "a", -1)):
-        with pytest.raises(ValueError, match="is not at character"):
+        with pytest.raises(ValueError, match=r"is not at character|has no offset"):
             graphcore.get_correct_alignement(context, answer, start)
 
 
