@@ -38,6 +38,11 @@ def owners(lengths: Array) -> Array:
     return np.repeat(np.arange(len(lengths)), lengths)
 
 
+def code_points(text: str) -> Array:
+    """Give a text as UTF-32, so that places in the array are character offsets."""
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
+
+
 @dataclass(frozen=True, eq=False)
 class Ragged:
     """Row `i` is `values[offsets[i]:offsets[i + 1]]`; the offsets run from 0 to `len(values)`."""

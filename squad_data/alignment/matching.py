@@ -15,11 +15,11 @@ from itertools import islice, takewhile
 
 import numpy as np
 
-from bridge.ragged import Array, offsets_of
+from bridge.ragged import Array, code_points, offsets_of
 
 from ..normalization import is_punctuation, is_word_character
 from .reasons import Placement, Reason
-from .search import Finder, code_points
+from .search import Finder
 
 # Only HTML's own names are tags, so that `List<Name>` and `a < b > c` stay text.
 _TAG_NAMES = (

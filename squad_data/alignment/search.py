@@ -6,16 +6,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bridge.ragged import Array
+from bridge.ragged import Array, code_points
 
 # Scanning is quicker than indexing until a long string has been scanned many times.
 _INDEX_FROM_LENGTH, _INDEX_AFTER_SCANS = 20_000, 400
 _LONGEST_GRAM = 64
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
-
-
-def code_points(text: str) -> Array:
-    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
 
 
 class Finder:

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bridge.ragged import Array, offsets_of
+from bridge.ragged import Array, code_points, offsets_of
 
 from .matching import MARKUP, Context, has_markup, shown
 from .reasons import Reason
-from .search import code_points
 
 _ALWAYS_ESCAPED = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 _QUOTE_ESCAPES: tuple[dict[str, str], ...] = (

@@ -174,8 +174,11 @@ def _characters(
     """Turn spans of tokens into `(spans, 2)` characters. Given the contexts' texts, they are made whole."""
     base, token_spans = features.first_tokens(windows), features.columns["context_spans"]
     spans = np.stack([token_spans[base + first, 0], token_spans[base + last, 1]], axis=1)
+    if context_text is None:
+        return spans
     contexts = features.columns["context"][features.columns["window_question"][windows]]
-    return whole_spans(list(map(context_text, contexts.tolist())), spans) if context_text else spans
+    distinct, owners = np.unique(contexts, return_inverse=True)
+    return whole_spans(list(map(context_text, distinct.tolist())), owners, spans)
 
 
 def _context_logits(sides: Iterable[Array], starts: Array, lengths: Array) -> Iterator[Array]:

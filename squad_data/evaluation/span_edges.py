@@ -7,14 +7,13 @@ Arabic answers rightly end inside them.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 import regex
 
-from bridge.ragged import Array
+from bridge.ragged import Array, code_points, offsets_of
 
 _LATIN = r"[\p{Latin}0-9]"
 # A number straight after a small letter is a footnote's mark, and no part of the word.
@@ -26,9 +25,7 @@ _IS_NUMBER = regex.compile(
     rf"\d+(?:[,\u066b]\d{{1,3}}|(?:\.\d+)*)|\d{{1,3}}(?:,\d\d)*(?:{_MARK}\d{{3}})+(?:[.,\u066b]\d+)?"
 ).fullmatch
 
-# Most edges lie at a space or a comma. These see that quickly, and leave the others to the full rules.
-_PLAINLY_STARTS = re.compile(r"(?<![^ (])\S").match
-_PLAINLY_ENDS = re.compile(r"(?<=\S)(?![^ ,.;:)]|[,.]\d)").match
+_SPACES = [point for point in range(0x3001) if chr(point).isspace()]
 
 # A full stop ends a sentence before a space and anything but a small letter, unless it follows an initial.
 _SENTENCE_BREAK = regex.compile(
@@ -37,16 +34,39 @@ _SENTENCE_BREAK = regex.compile(
 _EVIDENCE_MARGIN = 200
 
 
-def whole_spans(texts: Sequence[str], spans: Array) -> Array:
-    """Make each of `(spans, 2)` whole within its own text. One that held only whitespace then ends before it starts."""
-    spans = spans.copy()
-    for edges, is_plain, whole in zip(spans.T, (_PLAINLY_STARTS, _PLAINLY_ENDS), (whole_start, whole_end), strict=True):
-        places = edges.tolist()
-        doubtful = np.flatnonzero(~np.fromiter(map(bool, map(is_plain, texts, places)), bool, len(places))).tolist()
+def whole_spans(texts: Sequence[str], owners: Array, spans: Array) -> Array:
+    """Make each of `(spans, 2)` whole within `texts[owner]`. One of only whitespace then ends before it starts.
+
+    Most edges lie at a space or a comma, or among plain letters. numpy settles those, and the full rules the others.
+    """
+    characters = code_points(f" {' '.join(texts)}  ")
+    origins = offsets_of(np.array([len(text) + 1 for text in texts], np.int64))[owners, None] + 1
+    starts, ends = (spans + origins).T
+    for edges, step in ((starts, -1), (ends, 1)):
+        going = np.arange(len(edges))
+        while len(going := going[_is_letter(characters[edges[going] - 1]) & _is_letter(characters[edges[going]])]):
+            edges[going] += step
+
+    plain_starts = _is_among(characters[starts - 1], " (") & ~np.isin(characters[starts], _SPACES)
+    closes = _is_among(characters[ends], " ;:)") | (
+        _is_among(characters[ends], ",.") & (characters[ends + 1] == ord(" "))
+    )
+    plain_ends = closes & ~np.isin(characters[ends - 1], _SPACES)
+    spans = (np.column_stack([starts, ends]) - origins).astype(spans.dtype)
+    for edges, is_plain, whole in zip(spans.T, (plain_starts, plain_ends), (whole_start, whole_end), strict=True):
         # Many of a window's best spans share an edge.
-        moved = cache(whole)
-        edges[doubtful] = [moved(texts[at], places[at]) for at in doubtful]
+        owned = map(texts.__getitem__, owners[~is_plain].tolist())
+        edges[~is_plain] = list(map(cache(whole), owned, edges[~is_plain].tolist()))
     return spans
+
+
+def _is_letter(characters: Array) -> Array:
+    lowered = characters | 32
+    return np.asarray((lowered >= ord("a")) & (lowered <= ord("z")))
+
+
+def _is_among(characters: Array, marks: str) -> Array:
+    return np.isin(characters, code_points(marks))
 
 
 def whole_start(text: str, at: int) -> int:

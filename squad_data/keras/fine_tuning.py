@@ -273,6 +273,7 @@ class _Training(keras.callbacks.Callback):  # type: ignore[misc]
         elif self.model.head_trained:
             self._run = replace(self._run, before=self._validate()[0])
             self._on_progress(self._run)
+        self._build_loss()
         self._saved_at = time.monotonic()
         while not self._run.finished:
             epoch, step = len(self._run.epochs) + 1, self._run.step
@@ -298,6 +299,12 @@ class _Training(keras.callbacks.Callback):  # type: ignore[misc]
         ends_epoch = self._run.step % self._dm.steps_per_epoch == 0
         if not ends_epoch and time.monotonic() - self._saved_at >= self._save_seconds:
             self._save()
+
+    def _build_loss(self) -> None:
+        """The loss makes variables when first used, and TensorFlow would then trace the whole step a second time."""
+        inputs, labels = self._dm.train_dataset(epochs=1).element_spec
+        inputs, labels = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), (inputs, labels))
+        self.model.compute_loss(inputs, labels, [tf.zeros(inputs["input_ids"].shape)] * 2)
 
     def _variables(self) -> list[Any]:
         """All that a step changes: the weights, dropout's random state, and the optimizer's moments and loss scale."""

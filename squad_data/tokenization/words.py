@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from bridge.ragged import Array, Ragged, offsets_of, owners
+from bridge.ragged import Array, Ragged, code_points, offsets_of, owners
 from bridge.tokenizers.definition import TokenizerDefinition
 
 from .boundaries import MAY_BEGIN, MAY_END, Boundaries, splits_at_spaces, uncuttable_texts
@@ -63,7 +63,7 @@ class WordTokenizer:
         self._forget()
 
     def tokenize(self, texts: Sequence[str]) -> Tokens:
-        firsts = _code_points("".join([text[:1] or " " for text in texts]))
+        firsts = code_points("".join([text[:1] or " " for text in texts]))
         # An odd first character can affect the whole text's offsets, so such texts are not cut.
         ordinary = (self._boundaries.flags(firsts) & MAY_BEGIN) > 0
         if self._uncuttable:
@@ -76,7 +76,7 @@ class WordTokenizer:
     def _by_word(self, texts: Sequence[str]) -> Tokens:
         if not texts:
             return tokenize_whole(self._backend, texts)
-        characters = _code_points("".join(texts))
+        characters = code_points("".join(texts))
         text_offsets = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)))
         word_offsets = self._boundaries.word_offsets(characters, text_offsets)
         occurrences, distinct = _distinct_words(characters, word_offsets)
@@ -114,10 +114,6 @@ class WordTokenizer:
     def _forget(self) -> None:
         self._places = {}
         self._known = tokenize_whole(self._backend, [])
-
-
-def _code_points(text: str) -> Array:
-    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
 
 
 def _expanded(known: Tokens, occurrences: Array, word_offsets: Array, text_offsets: Array) -> Tokens:
