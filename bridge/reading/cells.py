@@ -22,6 +22,7 @@ _XLSX_CALCULATED = re.compile(rb"</f><v>(?!0?<)")
 _LINK_FORMULA = re.compile(r'HYPERLINK\((?:"([^"]+)"\s*[,)])?')
 # xlfmt drops the dots of a format such as dd.mm.yyyy, unless they are quoted.
 _DATE_DOT = re.compile(r'(?i)("[^"]*"|\\.)|(?<=[dmyh])\.')
+_LITERAL = re.compile(r'(?i)"[^"]*"|[\\_*].|\[(?![hms]+\])[^\]]*\]')
 _XLSB_ERRORS = 3, 11
 _ODS_ERROR = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
 # Excel shows these two built-in formats in the order that the reader's country has for dates.
@@ -65,17 +66,29 @@ class Styled:
 
     def shown(self) -> Any:
         """Give the text that the sheet shows, or the value where that is not known."""
-        from xlfmt import format_value
         from xlrd.formatting import std_format_strings
 
         code = None if self.format in _LOCAL_DATES else std_format_strings.get(self.format, self.format)
-        if self.number is not None and isinstance(code, str) and code.lower() != "general":
+        if (number := self.excel_number) is not None and isinstance(code, str) and code.lower() != "general":
             # A large number in a column of dates is no date.
-            with suppress(ArithmeticError, ValueError):
-                text = format_value(self.excel_number, _DATE_DOT.sub(lambda found: found[1] or '"."', code)).strip()
-                # Excel fills a cell that it cannot show with this sign.
-                return text if text.strip("#") else self.value
+            with suppress(ArithmeticError, LookupError, ValueError):
+                return _formatted(number, code) or self.value
         return self.text or self.value
+
+
+def _formatted(number: float, code: str) -> str | None:
+    """Give the text that Excel shows, or None where xlfmt would change its meaning or Excel shows only #."""
+    from xlfmt import format_value
+
+    symbols = _LITERAL.sub("", code).lower()
+    if "h" in symbols and "s" not in symbols:
+        # Excel leaves the seconds out. xlfmt rounds them, which can move a time to the next day.
+        number = round(number * 86_400) // 60 / 1440
+    # xlfmt shows a locale, such as [$-409], as a dollar sign.
+    code = _DATE_DOT.sub(lambda found: found[1] or '"."', re.sub(r"\[\$-[^\]]*\]", "", code))
+    text: str = format_value(number, code).strip()
+    lost_sign = number < 0 and re.search(r"\[[<>=]", code) and not {"-", "("} & set(text)
+    return None if lost_sign or ("%" in symbols and "%" not in text) or not text.strip("#") else text
 
 
 Found = Iterator[tuple[Cell, CellError | Styled]]

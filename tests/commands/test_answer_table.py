@@ -29,6 +29,10 @@ NUMBERS = [
     (-1234.5, '#,##0.00 "€"', "-1,234.50 €"),
     (45000, "d mmm yyyy", "15 Mar 2023"),
     (45000.75, 'dd.mm.yyyy "a.d." h.mm', "15.03.2023 a.d. 18.00"),
+    (45000.9998, "yyyy-mm-dd hh:mm", "2023-03-15 23:59"),
+    (5, "[$-409]0.00", "5.00"),
+    (-5, '[>=1000]#,##0,"K";0', "-5"),
+    (0.5, "0.##%", "0.5"),
     (45000, 14, "2023-03-15"),
     (20230315, "d mmm yyyy", "20230315"),
 ]
@@ -84,10 +88,10 @@ def test_a_workbooks_cells_keep_their_values_formats_and_links(predict, styled):
 def test_csv_has_what_the_sheet_shows_and_json_has_the_values_and_both_count_the_rest(predict, styled):
     out, warned = predict(styled, ".csv")
     assert csv_rows(out)[1][2 : 5 + len(NUMBERS)] == ["ticket", "ticket", "#N/A", *(text for _, _, text in NUMBERS)]
-    assert "without their link: 2" in warned and "(.xlsx keeps both): 8" in warned
+    assert "without their link: 2" in warned and "(.xlsx keeps both): 10" in warned
     out, warned = predict(styled, ".jsonl")
     assert [json.loads(out.read_text())[name] for name in ("lookup", "0", "1")] == ["#N/A", 2134, 0.125]
-    assert "without their link: 2" in warned and "without their number format: 8" in warned
+    assert "without their link: 2" in warned and "without their number format: 10" in warned
 
 
 def test_a_date_counted_from_1904_stays_the_same_day(predict, tmp_path):
