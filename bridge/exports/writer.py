@@ -96,12 +96,13 @@ def write_export(
     compute: Compute,
     details: Mapping[str, Any] | None = None,
     attachments: Mapping[str, bytes | Path] | None = None,
+    processes: int = 0,
 ) -> Manifest:
-    """Carry out a plan. The other arguments and the result are those of `export`."""
+    """Carry out a plan, as `export` does. `processes` is that of `run_shards`, for a stream that is cheap to pickle."""
     layout, size = plan.layout, plan.batch_size
     if not stream.random_access or stream.count is None or size != stream.batch_size:
         stream = stream.rebatch(size, "keep")
-    of_model = _model_description(plan, stream, plan.model) if plan.model else {}
+    count, of_model = stream.count, _model_description(plan, stream, plan.model) if plan.model else {}
     attachments = dict(attachments or {})
     _check_attachments(attachments, layout)
     files = {"layout": asdict(layout), "batch_size": size, "format": plan.format, "remainder": plan.remainder}
@@ -112,7 +113,7 @@ def write_export(
             stage.folder(destination.path)
         work = partial(_write_shard, replace(plan, model=None))  # A signature may hold a whole tokenizer.
         shards = run_shards(
-            work, _shards(stream), stage, compute, label="Exporting", unit="batches", total=stream.count
+            work, _shards(stream), stage, compute, label="Exporting", unit="batches", total=count, processes=processes
         )
         rows, dropped = (sum(shard.info[key] for shard in shards) for key in ("rows", "dropped"))
         left_over = f"{counted(dropped, 'row')}, too few for a batch of {size}"

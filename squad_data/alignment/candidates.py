@@ -42,6 +42,9 @@ def copies_of(context: Context, text: str, around: int, each_way: int) -> dict[S
 
 def best_copies(context: Context, text: str) -> list[tuple[Span, bool]]:
     """Give the copies that fit best, in order, each with whether it is made of whole words."""
+    # Nothing fits better than the exact text in whole words, which spares most contexts the loose search.
+    if exact := sorted(filter(context.is_whole_word, set(context.exact_spans(text, 0, _MOST_COPIES)))):
+        return [(span, True) for span in exact]
     copies = copies_of(context, text, 0, _MOST_COPIES)
     best = max(copies.values(), default=0)
     return sorted((span, best > _PARTIAL_WORD_FIT) for span, fit in copies.items() if fit == best)

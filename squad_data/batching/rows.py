@@ -28,7 +28,7 @@ FILLER = -1
 
 # The numbering of BERT's own SQuAD scripts.
 _FIRST_UNIQUE_ID = 1_000_000_000
-_TOKENS_PER_BLOCK = 1 << 16
+_TOKENS_PER_BLOCK = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,7 +25,7 @@ from .epochs import Epochs, cut_steps
 from .model_keys import Key
 from .rows import FILLER, LABELS, Rows
 
-_TOKENS_PER_BLOCK = 1 << 18
+_TOKENS_PER_BLOCK = 1 << 20
 _PAUSE_SECONDS_PER_STEP, _LONGEST_PAUSE_SECONDS = 0.00005, 0.002
 _MAX_PEEKED_STEPS = 6
 """How far Keras may read ahead when it peeks at the first batch. Under `tf.distribute` it was seen to read four."""

@@ -38,6 +38,8 @@ MAX_BUCKETS = 16
 """Each bucket is a model to compile. A larger number is far more likely to be meant as a length."""
 
 _INPUT_COLUMNS = (*INPUTS, *PACKED_INPUTS, "unique_ids")
+# Threads that write small files mostly wait for the interpreter lock. So many tokens repay starting a process.
+_TOKENS_PER_PROCESS = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ def export_questions(
     names = list(dict.fromkeys(destination.column for destination in plan.layout.destinations))
     details, attachments = {"squad": _description(rows, preprocessing)}, _scoring_files(rows)
     if not buckets:
-        return rows, write_export(rows.stream(names, size), out, plan, compute, details, attachments)
+        processes = len(rows) * rows.length // _TOKENS_PER_PROCESS
+        return rows, write_export(rows.stream(names, size), out, plan, compute, details, attachments, processes)
     if features.template.pads_left:
         warn(f"{tokenizer.name} pads on the left, so a model with absolute positions may answer otherwise in buckets")
     by_length = plan_buckets(features.lengths(np.arange(len(rows))), size, buckets)

@@ -35,7 +35,9 @@ def write_tfrecords(
     names = (*rows.model_inputs, *LABELS)
     with staged(out, "tfrecord", overwrite=overwrite, fingerprint=fingerprint_of([features.key, len(parts)])) as stage:
         work = partial(_write_file, rows, names, len(parts))
-        run_shards(work, parts, stage, compute or Compute(), label="Writing", unit="rows", total=len(numbers))
+        compute = compute or Compute()
+        # protobuf holds the interpreter lock, so threads would share one core.
+        run_shards(work, parts, stage, compute, label="Writing", unit="rows", total=len(numbers), processes=len(parts))
         details = {
             "rows": len(numbers),
             "record_files": len(parts),

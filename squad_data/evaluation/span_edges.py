@@ -7,8 +7,9 @@ Arabic answers rightly end inside them.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cache
+import string
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import numpy as np
 import regex
@@ -25,13 +26,22 @@ _IS_NUMBER = regex.compile(
     rf"\d+(?:[,\u066b]\d{{1,3}}|(?:\.\d+)*)|\d{{1,3}}(?:,\d\d)*(?:{_MARK}\d{{3}})+(?:[.,\u066b]\d+)?"
 ).fullmatch
 
-_SPACES = [point for point in range(0x3001) if chr(point).isspace()]
-
 # A full stop ends a sentence before a space and anything but a small letter, unless it follows an initial.
 _SENTENCE_BREAK = regex.compile(
     r"(?<=(?<!\b\p{Lu}\p{Ll}?)[.!?\u061f\u0964][\"')\]\u2019\u201d]?)\s+(?![\s\p{Ll}])|(?<=[。！？])|\n\s*\n"
 )
 _EVIDENCE_MARGIN = 200
+
+
+def _is_among(characters: str) -> Callable[[Array], Array]:
+    """Make a test of code points."""
+    table = np.zeros(ord(max(characters)) + 2, bool)
+    table[code_points(characters)] = True
+    return partial(table.take, mode="clip")
+
+
+_is_letter, _opens, _closes, _closes_before_space = map(_is_among, (string.ascii_letters, " (", " ;:)", ",."))
+_is_space = _is_among("".join(filter(str.isspace, map(chr, range(ord("\N{IDEOGRAPHIC SPACE}") + 1)))))
 
 
 def whole_spans(texts: Sequence[str], owners: Array, spans: Array) -> Array:
@@ -47,26 +57,15 @@ def whole_spans(texts: Sequence[str], owners: Array, spans: Array) -> Array:
         while len(going := going[_is_letter(characters[edges[going] - 1]) & _is_letter(characters[edges[going]])]):
             edges[going] += step
 
-    plain_starts = _is_among(characters[starts - 1], " (") & ~np.isin(characters[starts], _SPACES)
-    closes = _is_among(characters[ends], " ;:)") | (
-        _is_among(characters[ends], ",.") & (characters[ends + 1] == ord(" "))
-    )
-    plain_ends = closes & ~np.isin(characters[ends - 1], _SPACES)
-    spans = (np.column_stack([starts, ends]) - origins).astype(spans.dtype)
-    for edges, is_plain, whole in zip(spans.T, (plain_starts, plain_ends), (whole_start, whole_end), strict=True):
+    plain_starts = _opens(characters[starts - 1]) & ~_is_space(characters[starts])
+    closes = _closes(characters[ends]) | (_closes_before_space(characters[ends]) & (characters[ends + 1] == ord(" ")))
+    plain_ends = closes & ~_is_space(characters[ends - 1])
+    moved: Array = (np.column_stack([starts, ends]) - origins).astype(spans.dtype)
+    for edges, is_plain, whole in zip(moved.T, (plain_starts, plain_ends), (whole_start, whole_end), strict=True):
         # Many of a window's best spans share an edge.
         owned = map(texts.__getitem__, owners[~is_plain].tolist())
         edges[~is_plain] = list(map(cache(whole), owned, edges[~is_plain].tolist()))
-    return spans
-
-
-def _is_letter(characters: Array) -> Array:
-    lowered = characters | 32
-    return np.asarray((lowered >= ord("a")) & (lowered <= ord("z")))
-
-
-def _is_among(characters: Array, marks: str) -> Array:
-    return np.isin(characters, code_points(marks))
+    return moved
 
 
 def whole_start(text: str, at: int) -> int:

@@ -58,8 +58,8 @@ class Boundaries:
 
     def flags(self, code_points: Array) -> Array:
         """For each character, whether a word may begin with it (`MAY_BEGIN`) and end with it (`MAY_END`)."""
-        flags: Array = self._flags.take(code_points)
-        unknown = np.flatnonzero(flags == 0)
+        flags: Array = self._flags[code_points]
+        unknown = flags == 0
         for new in np.flatnonzero(np.bincount(code_points[unknown])).tolist():
             self._flags[new] = _KNOWN | _flags_of(chr(new)) | (_STANDS_ALONE if self._stands_alone[new] else 0)
         flags[unknown] = self._flags[code_points[unknown]]

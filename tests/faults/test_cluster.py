@@ -16,6 +16,7 @@ import pytest
 
 from bridge.tokenizers.definition import load_tokenizer
 from bridge.workers import cluster, processes, shards
+from bridge.workers.processes import ProcessPool
 from squad_data.batching.rows import INPUTS, LABELS, Rows
 from squad_data.features import build
 from squad_data.features.cache import prepare
@@ -150,3 +151,18 @@ def test_a_cluster_without_our_package_and_a_scheduler_that_stops(job, cli, monk
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(scheduler.pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize(
+    "command", [("export", "--out"), ("export", "--pack", "--out"), ("prepare", "--tfrecord")], ids=" ".join
+)
+def test_processes_write_the_rows_that_one_thread_does(command, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("squad_data.device.export._TOKENS_PER_PROCESS", 1000)
+    monkeypatch.setattr("squad_data.device.tfrecords.TOKENS_PER_FILE", 20_000)
+    monkeypatch.setattr("bridge.exports.writer.SHARD_BYTES", 1)
+    in_children, call = [], ProcessPool.call
+    monkeypatch.setattr(ProcessPool, "call", lambda *arguments: in_children.append(done := call(*arguments)) or done)
+    for workers in 1, 2:
+        cli(command[0], "synthetic:count=300", *command[1:], tmp_path / str(workers), "--workers", workers)
+        assert bool(in_children) == (workers == 2)
+    assert tree(tmp_path / "1") == tree(tmp_path / "2")

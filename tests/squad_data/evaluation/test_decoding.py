@@ -6,7 +6,7 @@ import pytest
 from bridge import DataError, DataWarning
 from squad_data import SquadDataModule, Synthetic
 from squad_data.batching.rows import LABELS
-from squad_data.evaluation.span_edges import evidence, whole_end, whole_start
+from squad_data.evaluation.span_edges import evidence, whole_end, whole_spans, whole_start
 from tests.helpers import BERT, DEBERTA, ROBERTA, XLMR, perfect_logits, question
 
 
@@ -255,3 +255,15 @@ def test_the_evidence_is_the_sentence_around_the_span(marked, expected):
     text, start, end = marked.replace("[", "").replace("]", ""), marked.index("["), marked.index("]") - 1
     found, at = evidence(text, start, end)
     assert (found, found[at : at + end - start]) == (expected, text[start:end])
+
+
+def test_many_spans_are_made_whole_as_each_would_be_alone():
+    random, pieces = np.random.default_rng(0), [*"abZ  (),.;12\n\u00a0é中٣'", "e\u0301"]
+    texts = ["".join(random.choice(pieces, length)) for length in random.integers(1, 15, 300)]
+    owners = random.integers(0, len(texts), 5000)
+    spans = np.sort([random.integers(0, len(texts[owner]) + 1, 2) for owner in owners])
+    alone = [
+        [whole_start(texts[owner], start), whole_end(texts[owner], end)]
+        for owner, (start, end) in zip(owners, spans.tolist(), strict=True)
+    ]
+    assert whole_spans(texts, owners, spans).tolist() == alone

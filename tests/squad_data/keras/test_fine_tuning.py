@@ -304,3 +304,11 @@ def test_packed_training_follows_pytorch_on_plain_rows_step_by_step(tmp_path):
     expected = json.loads(subprocess.check_output(command).splitlines()[-1])
     assert expected[-1] < 0.8 * expected[0]
     assert [scores.loss for scores in run.epochs] == pytest.approx(expected, rel=5e-3)
+
+
+def test_the_step_is_traced_once(tmp_path, monkeypatch):
+    traces, step = [], SpanModel.train_step
+    monkeypatch.setattr(fine_tuning, "_STEPS_THAT_REPAY_COMPILING", 0)
+    monkeypatch.setattr(SpanModel, "train_step", lambda model, data: traces.append(1) or step(model, data))
+    assert train(tmp_path / "out", epochs=2).step == 4
+    assert len(traces) == 1
