@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TextIO
 
 from bridge.errors import DataWarning, with_flags
@@ -52,9 +53,11 @@ def reporting() -> Iterator[None]:
     """Show the library's warnings as plain lines while a command runs, and keep other libraries quiet."""
     for name, value in _QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
+    # A step that is repeated, such as validation after each epoch, warns once.
+    warn_once = cache(warning)
     with warnings.catch_warnings():
         warnings.simplefilter("always", DataWarning)
-        warnings.showwarning = lambda message, *_where, **_more: warning(str(message))
+        warnings.showwarning = lambda message, *_where, **_more: warn_once(str(message))
         yield
 
 

@@ -6,11 +6,12 @@ from dataclasses import asdict
 import pytest
 
 from bridge import DataWarning
-from bridge.errors import with_flags
+from bridge.errors import warn, with_flags
 from bridge.ragged import Ragged
 from bridge.tokenizers import unknown_tokens
 from bridge.tokenizers.definition import load_tokenizer
 from squad_data import SquadDataModule
+from squad_data.commands.console import reporting
 from squad_data.sources import sharding
 from tests.helpers import BERT, GPT2, MULTILINGUAL, question, squad_file
 
@@ -159,3 +160,10 @@ def test_a_written_report_does_not_warn_of_dicts(cli, tmp_path):
     (answers := tmp_path / "answers.json").write_text('{"q": "fox"}')
     for name in "report.csv", "report.html":
         assert "dict" not in cli("score", "--gold", data, "--predictions", answers, "--report", tmp_path / name).err
+
+
+def test_a_command_gives_a_repeated_warning_once(capsys):
+    with reporting():
+        for message in "this", "that", "this":
+            warn(message)
+    assert capsys.readouterr().err == "warning: this\nwarning: that\n"
