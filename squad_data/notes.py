@@ -88,7 +88,7 @@ _MOST_COLUMNS_SHOWN = 30
 def phrased(counts: Mapping[str, int]) -> dict[str, int]:
     """Put each count under its phrase. A code may carry a word for the phrase, as in `maybe_marker:N/A`.
 
-    A key that is no code stays as it is, since exports and older caches store the phrases themselves.
+    A key that is no code stays as it is, since exports store the phrases themselves.
     """
     result, columns = {}, dict[str, list[str]]()
     for key, count in counts.items():

@@ -101,6 +101,16 @@ class WindowSpans:
     log_totals: Array | None
     """Taking this from a score gives the logarithm of its probability."""
 
+    @property
+    def span_questions(self) -> Array:
+        """Each span's question, counted from the first of `questions`."""
+        return np.asarray(self.features.columns["window_question"][self.windows] - self.questions.start)
+
+    @property
+    def read_offsets(self) -> Array:
+        """Where each question's windows begin in `read`, and where the last one's end."""
+        return self.read.searchsorted(self.features.window_offsets(self.questions))
+
 
 def window_spans(rows: Rows, blocks: Iterable[LogitBlock], options: ScoreOptions, whole: bool = True) -> WindowSpans:
     """Find each window's best spans. `blocks` must cover every row once, in any order, and hold no NaN.
@@ -261,12 +271,11 @@ def _best_of_each(groups: Array, spans: Array, scores: Array, options: ScoreOpti
 def ranked(found: WindowSpans, options: ScoreOptions) -> Decoded:
     """Keep each question's `n_best` best candidates."""
     features, null, log_totals = found.features, found.null_scores, found.log_totals
-    questions, count = features.columns["window_question"][found.windows] - found.questions.start, len(found.questions)
+    questions, count = found.span_questions, len(found.questions)
     order = _best_of_each(questions, found.characters, found.scores, options)
     counts = np.bincount(questions[order], minlength=count)
-    offsets, bounds = offsets_of(counts), features.window_offsets(found.questions)
-    read_bounds = np.searchsorted(found.read, bounds)
-    first_windows, skipped = read_bounds[:-1], np.diff(bounds) - np.diff(read_bounds)
+    offsets, first_windows = offsets_of(counts), found.read_offsets[:-1]
+    skipped = np.diff(features.window_offsets(found.questions) - found.read_offsets)
 
     best, best_scores, best_windows = order[offsets[:-1][counts > 0]], np.full(count, -np.inf), first_windows.copy()
     best_scores[counts > 0], best_windows[counts > 0] = found.scores[best], found.read.searchsorted(found.windows[best])

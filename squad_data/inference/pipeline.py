@@ -38,12 +38,10 @@ def ranked_results(
 ) -> Iterator[list[Result]]:
     """Give each question's results, the best first. With a tokenizer's `backend`, spans grow to its words."""
     assert spans.log_totals is not None
-    questions = spans.features.columns["window_question"][spans.windows] - spans.questions.start
-    first_windows = spans.features.window_offsets(spans.questions)[:-1] - spans.read[0]
-    no_answer = np.minimum.reduceat(np.exp(spans.null_scores - spans.log_totals), first_windows)
+    no_answer = np.minimum.reduceat(np.exp(spans.null_scores - spans.log_totals), spans.read_offsets[:-1])
     order = np.lexsort((-spans.scores, spans.windows))
-    scores = np.exp(spans.scores - spans.log_totals[spans.windows - spans.read[0]])[order]
-    bounds = offsets_of(np.bincount(questions, minlength=len(spans.questions)))
+    scores = np.exp(spans.scores - spans.log_totals[spans.read.searchsorted(spans.windows)])[order]
+    bounds = offsets_of(np.bincount(spans.span_questions, minlength=len(spans.questions)))
     places = np.column_stack([spans.characters, _touches_edges(spans)])[order]
 
     @lru_cache(1)
