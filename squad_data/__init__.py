@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .module import SquadDataModule
     from .sources.synthetic import Synthetic
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Answer",
     "Answerer",
