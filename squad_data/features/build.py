@@ -160,6 +160,8 @@ def build_features(
         found_by_text = 0 if has_offsets else account.repairs.get(Reason.FOUND.name.lower(), 0)
         built["account"] = asdict(replace(account, found_by_text=found_by_text, notes=dict(source.note_counts)))
         built["file_questions"] = [file.questions for file in source.file_counts]
+        named = zip(source.file_counts, source.file_names, strict=False)
+        built["file_endings"] = [file.name.removeprefix(name) for file, name in named]  # Such as " and 2 more".
         # The largest column goes first, so that no worker is left with it at the end.
         names = sorted(COLUMNS + AUDIT_COLUMNS, key=lambda name: not name.startswith("context_"))
         return [partial(_joined_column, stage, shards, name) for name in names]

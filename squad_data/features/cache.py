@@ -74,7 +74,8 @@ def prepare(
 
     def opened(manifest: Manifest) -> Features:
         # The key knows only the content, so the same files may have had other names. A limit may not reach them all.
-        files = zip(source.file_names, manifest.get("file_questions", ()), strict=False)
+        names = map(str.__add__, source.file_names, manifest.get("file_endings", ()))
+        files = zip(names, manifest.get("file_questions", ()), strict=False)
         features = Features.open(folder, {**manifest, "source_files": files})
         hold(folder, features)  # Exports and workers open its files again by name.
         return features

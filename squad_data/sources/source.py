@@ -22,7 +22,7 @@ from . import sharding
 from .dialects import fields_for
 from .origins import Origin, Part, joined_exports
 
-READER_VERSION = 7
+READER_VERSION = 8
 """Raise it whenever the same input would give other examples, so that cached features are not reused."""
 
 _KILOBYTE = 1000
@@ -128,7 +128,9 @@ class Source:
             raise DataError(f"{sample} draws no question from {self.name}; take a larger share")
         if not files:
             raise DataError(f"{self.name} holds no questions")
-        self.file_counts = [FileCount(name, files[at]) for at, name in enumerate(self.file_names[: max(files) + 1])]
+        # Files that were joined are counted under the first, whose name must then say so.
+        names = dict(enumerate(self.file_names)) | {at: part.name for at, part in self._numbered_parts}
+        self.file_counts = [FileCount(names[at], files[at]) for at in range(max(files) + 1)]
         has_labels = unlabelled < files.total()
         self.note_counts = Counter(left_unlabelled=unlabelled) if has_labels and unlabelled else Counter()
         for key, count in (+notes).items():

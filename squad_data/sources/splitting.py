@@ -19,6 +19,7 @@ from bridge.storage.checksums import fingerprint_of
 from ..examples import Examples
 from ..settings import SplitSettings
 from . import Source
+from .origins import Part
 from .sharding import Job
 from .squad_writer import write_squad
 
@@ -142,6 +143,10 @@ class _Side(Source):
         self._split, self._side = split, NAMES.index(name)
         self.name = f"{split.source.name} ({name})"
         self.file_names, self.is_sampled = split.source.file_names, split.source.is_sampled
+
+    @cached_property
+    def _numbered_parts(self) -> list[tuple[int, Part]]:
+        return self._split.source._numbered_parts
 
     @cached_property
     def fingerprint(self) -> str:

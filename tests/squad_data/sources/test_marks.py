@@ -7,7 +7,10 @@ import pytest
 
 from bridge import DataError
 from squad_data.examples import Gold
-from squad_data.sources import sharding
+from squad_data.features.cache import prepare
+from squad_data.settings import FeatureSettings
+from squad_data.sources import open_source, sharding
+from tests.squad_data.checkpoints.support import letters
 from tests.squad_data.sources.samples import frame, lines, notes, read, saved, table
 from tests.squad_data.sources.test_tools import short_rows, short_table
 from tests.squad_data.sources.test_workbooks import archive
@@ -311,6 +314,17 @@ def test_annotators_files_are_joined_by_any_task_that_they_share(tmp_path):
         for n, file in enumerate(files)
     ]
     assert gold(paths) == [[YEAR], [BUYER], [BUYER], [SENTENCE], UNLABELLED]
+
+
+@pytest.mark.filterwarnings("ignore::bridge.DataWarning")
+def test_the_questions_of_joined_files_are_not_put_down_to_the_first_alone(tmp_path):
+    paths = [
+        saved(tmp_path, lines(doccano([span(YEAR)]) | {"id": at} for at in ids), f"{name}.jsonl")
+        for name, ids in {"train": [1, 2], "other": [7], "dev": [2, 3]}.items()
+    ]
+    expected = [(f"{paths[0]} and 1 more", 3), (str(paths[1]), 1)]
+    for _built_and_then_cached in range(2):
+        assert list(prepare(open_source(paths), letters(), FeatureSettings()).files) == expected
 
 
 def test_a_batch_that_nobody_has_marked_is_not_joined_to_another(tmp_path):
