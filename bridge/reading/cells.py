@@ -18,11 +18,12 @@ from zipfile import ZipFile
 
 from .sheet_layout import ODS_TABLE, ODS_VALUE, Cell, ods_cells, sheet_parts, xlsb_cells
 
-_XLSX_CALCULATED = re.compile(rb"</f><v>(?!0?<)")
+_XLSX_CALCULATED_COLUMN = re.compile(rb'<c r="([A-Z]+)[^>]*><f[^>]*>(?:[^<]*</f>)?<v>(?!0?<)')
 _LINK_FORMULA = re.compile(r'HYPERLINK\((?:"([^"]+)"\s*[,)])?')
 # xlfmt drops the dots of a format such as dd.mm.yyyy, unless they are quoted.
 _DATE_DOT = re.compile(r'(?i)("[^"]*"|\\.)|(?<=[dmyh])\.')
 _LITERAL = re.compile(r'(?i)"[^"]*"|[\\_*].|\[(?![hms]+\])[^\]]*\]')
+_SIGNS = {"-", "\N{MINUS SIGN}", "("}
 _XLSB_ERRORS = 3, 11
 _ODS_ERROR = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
 # Excel shows these two built-in formats in the order that the reader's country has for dates.
@@ -32,6 +33,10 @@ _DAYS_TO_1904 = 1462
 
 class CellError(str):
     """An error such as #N/A, or a formula whose value was never saved, which begins with `=`."""
+
+    def described(self) -> str:
+        # LibreOffice keeps XlsxWriter's zeros when it only opens and saves.
+        return "a formula with no saved value; recalculate and save the workbook" if self[0] == "=" else self
 
 
 class Shown(str):
@@ -69,11 +74,15 @@ class Styled:
         from xlrd.formatting import std_format_strings
 
         code = None if self.format in _LOCAL_DATES else std_format_strings.get(self.format, self.format)
+        text = self.text and self.text.strip()
         if (number := self.excel_number) is not None and isinstance(code, str) and code.lower() != "general":
             # A large number in a column of dates is no date.
             with suppress(ArithmeticError, LookupError, ValueError):
-                return _formatted(number, code) or self.value
-        return self.text or self.value
+                text = _formatted(number, code)
+        # A format may mark a negative number by its colour alone, and xlfmt drops the sign after a condition.
+        if text and isinstance(self.value, int | float) and self.value < 0 and not _SIGNS & set(text):
+            return self.value
+        return text or self.value
 
 
 def _formatted(number: float, code: str) -> str | None:
@@ -87,8 +96,7 @@ def _formatted(number: float, code: str) -> str | None:
     # xlfmt shows a locale, such as [$-409], as a dollar sign.
     code = _DATE_DOT.sub(lambda found: found[1] or '"."', re.sub(r"\[\$-[^\]]*\]", "", code))
     text: str = format_value(number, code).strip()
-    lost_sign = number < 0 and re.search(r"\[[<>=]", code) and not {"-", "("} & set(text)
-    return None if lost_sign or ("%" in symbols and "%" not in text) or not text.strip("#") else text
+    return None if ("%" in symbols and "%" not in text) or not text.strip("#") else text
 
 
 Found = Iterator[tuple[Cell, CellError | Styled]]
@@ -121,7 +129,8 @@ def _of_xlsx(archive: ZipFile, part: str, every: bool) -> Found:
     flags = {key for one in elements("xl/workbook.xml", "*") for key, value in one.items() if value in ("1", "true")}
     from_1904 = "date1904" in flags
     # XlsxWriter, and so pandas, saves 0 for every formula, and asks the next program to calculate them.
-    unsaved = ("", "0") if "fullCalcOnLoad" in flags and not _XLSX_CALCULATED.search(data) else ("",)
+    # A script may give the results of one column and not of another.
+    calculated = {place(f"{name.decode()}1")[1] for name in set(_XLSX_CALCULATED_COLUMN.findall(data))}
     links = {one.get("Id"): one.get("Target") for one in elements("/_rels/".join(part.rsplit("/", 1)) + ".rels", "*")}
     row = -1
     for _, element in ElementTree.iterparse(io.BytesIO(data)):
@@ -131,8 +140,10 @@ def _of_xlsx(archive: ZipFile, part: str, every: bool) -> Found:
             for cell in element:
                 column = place(name)[1] if (name := cell.get("r")) else column + 1
                 kind, stored, formula = cell.get("t", "n"), cell.findtext(space + "}v"), cell.findtext(space + "}f")
+                is_filler = (kind, stored) == ("n", "0") and "fullCalcOnLoad" in flags and column not in calculated
                 # Only a formula that gives text can have an empty value.
-                if kind == "e" or (formula is not None and (stored is None or (kind != "str" and stored in unsaved))):
+                is_empty = stored is None or (not stored and kind != "str")
+                if kind == "e" or (formula is not None and (is_empty or is_filler)):
                     yield (row, column), CellError(stored if kind == "e" and stored else f"={formula or ''}")
                 elif formula and (link := _LINK_FORMULA.match(formula)):
                     yield (row, column), Styled(link=link[1] or "#")

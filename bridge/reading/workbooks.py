@@ -96,8 +96,7 @@ def workbook_records(content: Content, fields: Vocabulary) -> Iterator[Record]:
     def values_of(row: list[Any]) -> list[Any]:
         for at in needed:
             if type(error := row[at]) is CellError:
-                what = "a formula with no saved value; open and save the workbook" if error[0] == "=" else error
-                raise Malformed(f"the cell in column {letters(at)} holds {what}")
+                raise Malformed(f"the cell in column {letters(at)} holds {error.described()}")
         return [cell if type(cell) is str else _value(cell, fields.all_text) for cell in row]
 
     return table_records(header, ((_place(name, at), row) for at, row in body.items()), fields, values_of)

@@ -110,6 +110,8 @@ def text_of(value: Any, what: str) -> str:
 def label_of(value: Any, what: str) -> str:
     """An id or a title as text, which is empty where there is none."""
     value = plain(value)
+    if type(value) is CellError:
+        raise Malformed(f"the {what} is {value.described()}")
     if isinstance(value, dict | list):
         raise Malformed(f"the {what} is {shown(value)}, not text or a number")
     return "" if value is None else _digits(value) if isinstance(value, float) else str(value)
@@ -172,6 +174,9 @@ def spelling_of(number: float, context: str, start: int) -> tuple[str, bool]:
 
 def is_as_shown(cell: Shown, context: str, start: int) -> bool:
     """Whether the context has an answer as its cell shows it, at its offset if any."""
+    # A date has only these two spellings, so a wrong offset is no reason to take one that the context lacks.
+    if isinstance(cell.stored, str) and cell.stored not in context:
+        start = NO_OFFSET
     places = re.finditer(rf"(?<!\d)(?<!\d[.,]){re.escape(cell)}(?![.,]?\d)", context)
     return any(start < 0 or 0 <= start - place.start() <= 1 for place in places)
 

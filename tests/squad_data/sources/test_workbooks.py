@@ -13,6 +13,7 @@ import xlsxwriter
 from openpyxl.utils import range_boundaries
 
 from bridge.errors import DataError, DataWarning
+from bridge.reading.cells import Styled
 from squad_data.examples import Gold
 from tests import packing_support
 
@@ -208,6 +209,9 @@ def test_an_id_is_read_as_it_is_shown_unless_that_rounds_it():
         ("It cost 1200.", (1200, "#,##0.00"), None, ("1200", -1)),
         ("From 2.46 to 2.5.", (2.46, "0.0"), None, ("2.46", -1)),
         ("It fell on 5 May 1990.", (datetime.date(1990, 5, 5), "d mmmm yyyy"), None, ("5 May 1990", -1)),
+        ("It fell on 5 May 1990.", (datetime.date(1990, 5, 5), "d mmmm yyyy"), 3, ("5 May 1990", 3)),
+        ("From 5 to -5.", (-5, "0;[Red]0"), None, ("-5", -1)),
+        ("From 5 to (5).", (-5, "0;(0)"), None, ("(5)", -1)),
         ("It fell on 1990-05-05.", (datetime.date(1990, 5, 5), "d mmmm yyyy"), None, ("1990-05-05", -1)),
     ],
 )
@@ -225,6 +229,27 @@ def test_the_zero_that_is_saved_for_every_formula_is_no_answer(values, expected)
             sheet.write_row(line, 0, row)
         sheet.write_formula(2, 2, "=2-1", *values)
     assert [row.gold for row in read("a.xlsx")] == [expected] * 2
+
+
+def test_a_result_in_one_column_does_not_vouch_for_the_zeros_of_another():
+    with xlsxwriter.Workbook("a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, [*HEADER, "id", "is_impossible"])
+        sheet.write_row(1, 0, ["From 0 to 1.", "To?", "=2-1"])
+        sheet.write_formula(1, 3, "=ROW()", None, 2)
+        sheet.write_formula(1, 4, "=1=2", None, False)
+    assert [(row.id, row.gold) for row in read("a.xlsx")] == [("2", Gold.UNLABELLED)]
+
+
+@pytest.mark.parametrize("field", ["id", "title"])
+@pytest.mark.parametrize(("cell", "fault"), [("#N/A", "#N/A"), ("=ROW()", "a formula with no saved value; recalc")])
+def test_an_error_is_no_id_or_title(field, cell, fault):
+    with pytest.raises(DataError, match=f"row 2: the {field} is {fault}"):
+        read(formatted([field, *HEADER], [cell, KILN, "Where?", "Ghent"]))
+
+
+def test_the_text_that_opendocument_saves_loses_its_padding_and_never_its_sign():
+    assert [Styled(value, text=text).shown() for value, text in [(7, " 007 "), (-5, "5")]] == ["007", -5]
 
 
 def test_pack_learns_cells_as_they_are_shown(cli, tokenizer):
