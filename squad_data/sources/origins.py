@@ -6,6 +6,7 @@ together, usually one file's.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -59,13 +60,18 @@ class Origin:
 
 
 def joined_exports(parts: Sequence[Part], fields: Fields) -> list[tuple[int, Part]]:
-    """Number the parts. Files that share a task, as when each annotator has their own, become one."""
-    leaders, first_with = list(range(len(parts))), dict[int, int]()
+    """Number the parts. Files of mostly the same tasks, as when each annotator has their own, become one.
+
+    A few shared tasks are not enough: joined to a marked file, an unmarked test file would be read as unanswerable.
+    """
+    leaders, first_with, sizes = list(range(len(parts))), dict[int, int](), dict[int, int]()
     for number, part in enumerate(parts):
         if len(parts) > 1 and ".jsonl" in part.name:
-            met = {number, *(leaders[first_with.setdefault(task, number)] for task in _tasks_in(part, fields))}
-            if len(met) > 1:
-                leaders = [min(met) if leader in met else leader for leader in leaders]
+            sizes[number] = len(tasks := set(_tasks_in(part, fields)))
+            shared = Counter(first_with.setdefault(task, number) for task in tasks)
+            met = {leaders[other] for other, count in shared.items() if 2 * count >= min(len(tasks), sizes[other])}
+            if met - {number}:
+                leaders = [min(met) if leader in met or leader == number else leader for leader in leaders]
     groups: dict[int, list[Part]] = {}
     for leader, part in zip(leaders, parts, strict=True):
         groups.setdefault(leader, []).append(part)

@@ -307,7 +307,7 @@ def test_doccanos_file_for_each_member_gives_each_document_once(tmp_path, monkey
     assert notes(path) == {"same_task": 6, "taken_as_unanswerable": 1}
 
 
-def test_annotators_files_are_joined_by_any_task_that_they_share(tmp_path):
+def test_annotators_files_are_joined_by_their_tasks_in_any_order(tmp_path):
     files = [{1: [YEAR], 2: []}, {9: []}, {4: [BUYER], 3: []}, {3: [SENTENCE], 2: [BUYER]}]
     paths = [
         saved(tmp_path, lines(doccano(list(map(span, own))) | {"id": at} for at, own in file.items()), f"{n}.jsonl")
@@ -325,6 +325,14 @@ def test_the_questions_of_joined_files_are_not_put_down_to_the_first_alone(tmp_p
     expected = [(f"{paths[0]} and 1 more", 3), (str(paths[1]), 1)]
     for _built_and_then_cached in range(2):
         assert list(prepare(open_source(paths), letters(), FeatureSettings()).files) == expected
+
+
+def test_one_shared_task_does_not_make_an_unmarked_file_unanswerable(tmp_path):
+    paths = [
+        saved(tmp_path, lines(doccano(spans) | {"id": at} for at in ids), f"{name}.jsonl")
+        for name, ids, spans in [("train", [1, 2, 3], [span(YEAR)]), ("test", [3, 4, 5], [])]
+    ]
+    assert gold(paths) == [[YEAR]] * 3 + [UNLABELLED] * 3
 
 
 def test_a_batch_that_nobody_has_marked_is_not_joined_to_another(tmp_path):
