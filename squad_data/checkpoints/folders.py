@@ -109,6 +109,8 @@ class CheckpointFiles:
         folder = Path(self.place)
         if (folder / file).exists():
             return _ADVICE
+        if (folder / MANIFEST).exists() and read_manifest(folder)["kind"] == "training":
+            return "its training has not finished an epoch; the same `squad-data train` command resumes it"
         if graph := min(folder.glob("*.onnx"), default=None):
             tokenizer = f", with {argument('tokenizer', self.name)}" if (folder / _CONFIG).exists() else ""
             return f"it holds an ONNX model, so to answer with that, name the file {graph}{tokenizer}"

@@ -79,7 +79,7 @@ def command(
     if as_json:
         say_json({**summary, **manifest})
         return
-    report_account(source.name, rows, role="validation")
+    report_account(source.name, rows, [("tokenizer", manifest["details"]["squad"]["tokenizer"])], "validation")
     if "buckets" in manifest:
         say(
             f"Buckets cut the padding to {padding:.1%}: the device gets {tokens:,} tokens, "

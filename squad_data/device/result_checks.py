@@ -171,7 +171,7 @@ def _fault(logits: LogitFiles, sample: _Sample, block: ResultBlock) -> str | Non
     if after > 2 * before and after - before >= _SIGNIFICANT * math.sqrt(after + before):
         return (
             f"start and end seem to be swapped, as the best start is after the best end in {after:,} "
-            f"{checked_windows}; {_how_to_swap(logits)}"
+            f"{checked_windows}; unless the model is barely trained, {_how_to_swap(logits)}"
         )
     if looks_random:
         return (

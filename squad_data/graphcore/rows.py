@@ -82,7 +82,7 @@ def answer_span(id: str, context: str, texts: Iterable[str], starts: Iterable[in
         spans = (get_correct_alignement(context, t, at) for t, at in zip(texts, starts, strict=True) if t)
         return next(spans, None)
     except DataError as error:
-        raise DataError(f"question {id!r}: {error}; `squad-data audit` can repair the data") from None
+        raise DataError(f"question {id!r}: {error}; `squad-data audit --fix` writes a repaired copy") from None
 
 
 def row_length(given: int | None, longest: int | None, special_count: int, name: str = "max_seq_length") -> int:

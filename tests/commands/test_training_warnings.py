@@ -167,3 +167,7 @@ def test_a_command_gives_a_repeated_warning_once(capsys):
         for message in "this", "that", "this":
             warn(message)
     assert capsys.readouterr().err == "warning: this\nwarning: that\n"
+
+
+def test_an_export_names_the_tokenizer_that_nobody_chose(cli, tmp_path):
+    assert f"tokenizer {BERT}" in " ".join(cli("export", "synthetic:count=2", "--out", tmp_path / "out").out.split())

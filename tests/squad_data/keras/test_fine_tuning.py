@@ -312,3 +312,8 @@ def test_the_step_is_traced_once(tmp_path, monkeypatch):
     monkeypatch.setattr(SpanModel, "train_step", lambda model, data: traces.append(1) or step(model, data))
     assert train(tmp_path / "out", epochs=2).step == 4
     assert len(traces) == 1
+
+
+def test_a_run_with_no_finished_epoch_is_called_that_and_not_a_bad_name(unbroken, tmp_path):
+    with pytest.raises(bridge.DataError, match="has not finished an epoch"):
+        read_checkpoint(saved_at(unbroken, 1, tmp_path))
