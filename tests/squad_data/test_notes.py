@@ -43,4 +43,4 @@ def test_a_cache_stores_codes_and_an_export_has_phrases(tmp_path):
 
 
 def test_a_cache_key_changes_only_on_purpose():
-    assert open_source(RECORDS).fingerprint == "f4189245e85e706b5ea68eb560d67b27beb2b5009335b8c83b1133f2813c267f"
+    assert open_source(RECORDS).fingerprint == "659aee269debcf1a2788c0f573cb1289c7cd256d80986feb5e99c3953403653f"

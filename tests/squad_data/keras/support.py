@@ -17,6 +17,7 @@ from tests.squad_data.checkpoints.support import STORED, letters
 
 VOCABULARY, WIDTH, LENGTH = 30522, 16, 96
 LABELS = ("start_positions", "end_positions")
+STORED_RUN = CHECKOUT / "tests/stored/training-v1"
 
 
 def module(train=40, validation=21, **settings):

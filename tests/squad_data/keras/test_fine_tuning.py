@@ -23,7 +23,7 @@ from squad_data.keras.weights import arrays_of, config_of
 from squad_data.settings import TrainingSettings
 from tests.helpers import CHECKOUT, question, squad_file, tree
 from tests.squad_data.checkpoints.support import FAMILIES, STORED, changed_checkpoint, letters
-from tests.squad_data.keras.support import save_checkpoint, stored_model
+from tests.squad_data.keras.support import STORED_RUN, save_checkpoint, stored_model
 from tests.test_docs import runnable_blocks
 
 pytestmark = pytest.mark.filterwarnings("ignore::bridge.DataWarning", "ignore:__array__ implementation")
@@ -31,7 +31,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::bridge.DataWarning", "ignore:__
 # A BERT with dropout and a trained head, whose rows have at most 32 tokens.
 CHECKPOINT = STORED / "checkpoints/bert"
 ROWS = [question(f"{a} is {b}.", None if a == b else b, "who?", id=a + b) for a in "abcd" for b in "abcd"]
-STORED_RUN = CHECKOUT / "tests/stored/training-v1"
 
 
 def train(out, rows=ROWS[:11], validation=ROWS[11:], **options):

@@ -7,7 +7,8 @@ import pytest
 import bridge
 from squad_data.checkpoints.folders import read_checkpoint
 from tests.helpers import tree
-from tests.squad_data.keras.test_fine_tuning import STORED_RUN, train
+from tests.squad_data.keras.support import STORED_RUN
+from tests.squad_data.keras.test_fine_tuning import train
 
 pytestmark = pytest.mark.filterwarnings("ignore::bridge.DataWarning", "ignore:__array__ implementation")
 
