@@ -9,7 +9,7 @@ import pytest
 
 from squad_data import Answerer
 from tests.helpers import CHECKOUT, DISTILBERT
-from tests.squad_data.checkpoints.support import questions_in
+from tests.squad_data.checkpoints.support import questions_in, roberta_reference
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +23,7 @@ CALLS = [
 
 
 def test_roberta_gives_the_answers_of_pytorch_from_a_workbook(shared, tmp_path, cli):
-    reference = json.loads((shared / "reference/roberta_squad2.json").read_bytes())
+    reference = roberta_reference(shared)
     questions, book = questions_in(shared / "data/squad2_dev_half.json"), openpyxl.Workbook()
     book.active.append(["id", "question", "context", "answers"])
     for row in map(questions.get, reference["predictions"]):

@@ -1,17 +1,15 @@
 """Published checkpoints against what PyTorch gave for them. Needs keras-hub."""
 
-import json
-
 import numpy as np
 import pytest
 
 from squad_data.keras import SpanModel
-from tests.squad_data.checkpoints.support import questions_in
+from tests.squad_data.checkpoints.support import questions_in, roberta_reference
 
 
 @pytest.mark.parametrize("count", [6, pytest.param(203, marks=pytest.mark.slow)])
 def test_roberta_gives_the_answers_and_odds_of_pytorch(shared, count):
-    reference = json.loads((shared / "reference/roberta_squad2.json").read_bytes())
+    reference = roberta_reference(shared)
     questions, ids = questions_in(shared / "data/squad2_dev_half.json"), list(reference["predictions"])[:count]
     model = SpanModel.from_checkpoint("deepset/roberta-base-squad2")
     answers = model.answer(
