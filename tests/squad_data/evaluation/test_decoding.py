@@ -21,7 +21,7 @@ def perfect(dm):
 
 
 def noise(dm, seed=0):
-    return np.random.default_rng(seed).normal(size=(2, len(dm._rows), 48)).astype(np.float32)
+    return np.random.default_rng(seed).normal(size=(2, len(dm._rows), dm.settings.max_length)).astype(np.float32)
 
 
 def every_span(dm, start, end, longest):
@@ -213,8 +213,10 @@ def test_the_window_that_sees_past_an_edge_decides_there():
     assert dm.answers(*logits, max_answer_length=8)[0].text == "John Smith of Ghent"
 
 
-def test_separate_places_do_not_overlap_and_are_the_best_such():
-    dm = module()
+@pytest.mark.parametrize(("length", "exact"), [(384, 4), (48, 1)], ids=["one window", "several"])
+def test_separate_places_do_not_overlap_and_are_the_best_such(length, exact):
+    """Each window drops its own overlaps first, so among several a later place may not be the best that is left."""
+    dm = module(max_length=length)
     logits = noise(dm)
     every = dm.answers(*logits, n_best=10_000)
     for answer, all_spans in zip(dm.answers(*logits, n_best=4, separate=True), every, strict=True):
@@ -222,7 +224,7 @@ def test_separate_places_do_not_overlap_and_are_the_best_such():
         assert all(a.end <= b.start or b.end <= a.start for a, b in itertools.combinations(spans, 2))
         for span in all_spans.candidates:
             expected += [span] * all(span.end <= kept.start or kept.end <= span.start for kept in expected)
-        assert list(spans[:2]) == expected[:2]
+        assert list(spans[:exact]) == expected[:exact]
 
 
 def test_the_probability_of_no_answer_is_that_of_the_best_spans_window():
