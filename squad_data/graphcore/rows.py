@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from bridge.arguments import check_whole
-from bridge.errors import DataError, SettingsError, counted, warn
+from bridge.errors import DataError, SettingsError, argument, counted, warn
 from bridge.ragged import Array, Ragged, offsets_of, ranges
 from bridge.stream import Arrays
 from bridge.tokenizers.definition import TokenizerDefinition
@@ -82,7 +82,8 @@ def answer_span(id: str, context: str, texts: Iterable[str], starts: Iterable[in
         spans = (get_correct_alignement(context, t, at) for t, at in zip(texts, starts, strict=True) if t)
         return next(spans, None)
     except DataError as error:
-        raise DataError(f"question {id!r}: {error}; `squad-data audit --fix` writes a repaired copy") from None
+        advice = f"`squad-data audit` writes a repaired copy, if you give it {argument('fix')}"
+        raise DataError(f"question {id!r}: {error}; {advice}") from None
 
 
 def row_length(given: int | None, longest: int | None, special_count: int, name: str = "max_seq_length") -> int:
