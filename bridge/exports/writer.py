@@ -102,7 +102,7 @@ def write_export(
     layout, size = plan.layout, plan.batch_size
     if not stream.random_access or stream.count is None or size != stream.batch_size:
         stream = stream.rebatch(size, "keep")
-    count, of_model = stream.count, _model_description(plan, stream, plan.model) if plan.model else {}
+    of_model = _model_description(plan, stream, plan.model) if plan.model else {}
     attachments = dict(attachments or {})
     _check_attachments(attachments, layout)
     files = {"layout": asdict(layout), "batch_size": size, "format": plan.format, "remainder": plan.remainder}
@@ -112,8 +112,9 @@ def write_export(
         for destination in layout.inputs:
             stage.folder(destination.path)
         work = partial(_write_shard, replace(plan, model=None))  # A signature may hold a whole tokenizer.
+        jobs = _shards(stream)
         shards = run_shards(
-            work, _shards(stream), stage, compute, label="Exporting", unit="batches", total=count, processes=processes
+            work, jobs, stage, compute, label="Exporting", unit="batches", total=stream.count, processes=processes
         )
         rows, dropped = (sum(shard.info[key] for shard in shards) for key in ("rows", "dropped"))
         left_over = f"{counted(dropped, 'row')}, too few for a batch of {size}"

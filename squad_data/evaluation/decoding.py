@@ -274,8 +274,8 @@ def ranked(found: WindowSpans, options: ScoreOptions) -> Decoded:
     questions, count = found.span_questions, len(found.questions)
     order = _best_of_each(questions, found.characters, found.scores, options)
     counts = np.bincount(questions[order], minlength=count)
-    offsets, first_windows = offsets_of(counts), found.read_offsets[:-1]
-    skipped = np.diff(features.window_offsets(found.questions) - found.read_offsets)
+    offsets, read_offsets = offsets_of(counts), found.read_offsets
+    first_windows, skipped = read_offsets[:-1], np.diff(features.window_offsets(found.questions) - read_offsets)
 
     best, best_scores, best_windows = order[offsets[:-1][counts > 0]], np.full(count, -np.inf), first_windows.copy()
     best_scores[counts > 0], best_windows[counts > 0] = found.scores[best], found.read.searchsorted(found.windows[best])

@@ -69,9 +69,10 @@ def joined_exports(parts: Sequence[Part], fields: Fields) -> list[tuple[int, Par
         if len(parts) > 1 and ".jsonl" in part.name:
             sizes[number] = len(tasks := set(_tasks_in(part, fields)))
             shared = Counter(first_with.setdefault(task, number) for task in tasks)
-            met = {leaders[other] for other, count in shared.items() if 2 * count >= min(len(tasks), sizes[other])}
-            if met - {number}:
-                leaders = [min(met) if leader in met or leader == number else leader for leader in leaders]
+            alike = (other for other, count in shared.items() if 2 * count >= min(len(tasks), sizes[other]))
+            met = {number, *(leaders[other] for other in alike)}
+            if len(met) > 1:
+                leaders = [min(met) if leader in met else leader for leader in leaders]
     groups: dict[int, list[Part]] = {}
     for leader, part in zip(leaders, parts, strict=True):
         groups.setdefault(leader, []).append(part)
