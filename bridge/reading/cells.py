@@ -8,15 +8,17 @@ from __future__ import annotations
 import datetime
 import io
 import re
+import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import IO, Any
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
-from .sheet_layout import ODS_TABLE, ODS_VALUE, Cell, ods_cells, sheet_parts, xlsb_cells
+from .sheet_layout import ODS_TABLE, ODS_VALUE, Cell, ods_cells, sheet_parts, xlsb_cells, xlsb_records, xlsb_texts
 
 _XLSX_CALCULATED_COLUMN = re.compile(rb'<c r="([A-Z]+)[^>]*><f[^>]*>(?:[^<]*</f>)?<v>(?!0?<)')
 _LINK_FORMULA = re.compile(r'HYPERLINK\((?:"([^"]+)"\s*[,)])?')
@@ -24,7 +26,9 @@ _LINK_FORMULA = re.compile(r'HYPERLINK\((?:"([^"]+)"\s*[,)])?')
 _DATE_DOT = re.compile(r'(?i)("[^"]*"|\\.)|(?<=[dmyh])\.')
 _LITERAL = re.compile(r'(?i)"[^"]*"|[\\_*].|\[(?![hms]+\])[^\]]*\]')
 _SIGNS = {"-", "\N{MINUS SIGN}", "("}
-_XLSB_ERRORS = 3, 11
+# These are kinds of record in [MS-XLSB].
+_XLSB_ERRORS, _XLSB_DOUBLES, _XLSB_RK_NUMBER = (3, 11), (5, 9), 2
+_XLSB_FORMAT, _XLSB_STYLE, _XLSB_CELL_STYLES, _XLSB_BOOK, _XLSB_LINK = 44, 47, 617, 153, 494
 _ODS_ERROR = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
 # Excel shows these two built-in formats in the order that the reader's country has for dates.
 _LOCAL_DATES = 14, 22
@@ -111,13 +115,25 @@ def special_cells(file: IO[bytes], sheet: str, every: bool) -> Found:
     if "content.xml" in archive.namelist():
         return _of_ods(archive, sheet)
     part = sheet_parts(archive)[sheet]
-    return _of_xlsb(archive.read(part)) if part.endswith(".bin") else _of_xlsx(archive, part, every)
+    return (_of_xlsb if part.endswith(".bin") else _of_xlsx)(archive, part, every)
+
+
+def _elements(archive: ZipFile, member: str, path: str) -> list[ElementTree.Element]:
+    return ElementTree.fromstring(archive.read(member)).findall(path) if member in archive.namelist() else []
+
+
+def _addresses(archive: ZipFile, part: str) -> dict[str | None, str | None]:
+    """Give the addresses that a sheet's links name by an id."""
+    relations = _elements(archive, "/_rels/".join(part.rsplit("/", 1)) + ".rels", "*")
+    return {one.get("Id"): one.get("Target") for one in relations}
+
+
+def _link(address: str | None, place: str | None) -> Styled:
+    return Styled(link=f"{address or ''}#{place or ''}".removesuffix("#"))
 
 
 def _of_xlsx(archive: ZipFile, part: str, every: bool) -> Found:
-    def elements(member: str, path: str) -> list[ElementTree.Element]:
-        return ElementTree.fromstring(archive.read(member)).findall(path) if member in archive.namelist() else []
-
+    elements = partial(_elements, archive)
     codes = {one.get("numFmtId"): one.get("formatCode") for one in elements("xl/styles.xml", "{*}numFmts/*")}
     ids = [one.get("numFmtId", "0") for one in elements("xl/styles.xml", "{*}cellXfs/*")]
     formats = {str(style): codes.get(key) or int(key) for style, key in enumerate(ids)}
@@ -130,9 +146,10 @@ def _of_xlsx(archive: ZipFile, part: str, every: bool) -> Found:
     from_1904 = "date1904" in flags
     # XlsxWriter, and so pandas, saves 0 for every formula, and asks the next program to calculate them.
     # A script may give the results of one column and not of another.
-    calculated = {place(f"{name.decode()}1")[1] for name in set(_XLSX_CALCULATED_COLUMN.findall(data))}
-    links = {one.get("Id"): one.get("Target") for one in elements("/_rels/".join(part.rsplit("/", 1)) + ".rels", "*")}
-    row = -1
+    has_fillers = "fullCalcOnLoad" in flags
+    with_results = set(_XLSX_CALCULATED_COLUMN.findall(data)) if has_fillers else ()
+    calculated = {place(f"{name.decode()}1")[1] for name in with_results}
+    addresses, row = _addresses(archive, part), -1
     for _, element in ElementTree.iterparse(io.BytesIO(data)):
         space, _, tag = element.tag.rpartition("}")
         if tag == "row":
@@ -140,7 +157,7 @@ def _of_xlsx(archive: ZipFile, part: str, every: bool) -> Found:
             for cell in element:
                 column = place(name)[1] if (name := cell.get("r")) else column + 1
                 kind, stored, formula = cell.get("t", "n"), cell.findtext(space + "}v"), cell.findtext(space + "}f")
-                is_filler = (kind, stored) == ("n", "0") and "fullCalcOnLoad" in flags and column not in calculated
+                is_filler = (kind, stored) == ("n", "0") and has_fillers and column not in calculated
                 # Only a formula that gives text can have an empty value.
                 is_empty = stored is None or (not stored and kind != "str")
                 if kind == "e" or (formula is not None and (is_empty or is_filler)):
@@ -151,20 +168,45 @@ def _of_xlsx(archive: ZipFile, part: str, every: bool) -> Found:
                     yield (row, column), Styled(None, float(stored), formats.get(cell.get("s", "0")), from_1904)
             element.clear()
         elif tag == "hyperlink":
-            address = next((links.get(value) for key, value in element.items() if key.endswith("}id")), "")
-            target = f"{address}#{element.get('location', '')}".removesuffix("#")
+            address = next((addresses.get(value) for key, value in element.items() if key.endswith("}id")), "")
             first, _, last = element.attrib["ref"].partition(":")
             (top, left), (bottom, right) = place(first), place(last or first)
             for at in product(range(top, min(bottom, row) + 1), range(left, right + 1)):
-                yield at, Styled(link=target)
+                yield at, _link(address, element.get("location"))
 
 
-def _of_xlsb(data: bytes) -> Found:
+def _of_xlsb(archive: ZipFile, part: str, every: bool) -> Found:
     from xlrd import error_text_from_code
+    from xlrd.sheet import unpack_RK
 
-    for at, kind, body in xlsb_cells(data):
+    formats, data, row = _xlsb_formats(archive), archive.read(part), -1
+    book = dict(xlsb_records(archive.read("xl/workbook.bin")))
+    from_1904 = bool(book.get(_XLSB_BOOK, b"\0")[0] & 1)
+    for (row, column), kind, body in xlsb_cells(data):
         if kind in _XLSB_ERRORS:
-            yield at, CellError(error_text_from_code.get(body[8], "#N/A"))
+            yield (row, column), CellError(error_text_from_code.get(body[8], "#N/A"))
+        elif kind == _XLSB_RK_NUMBER or kind in _XLSB_DOUBLES:
+            number = unpack_RK(body[8:12]) if kind == _XLSB_RK_NUMBER else struct.unpack_from("<d", body, 8)[0]
+            yield (row, column), Styled(None, number, formats.get(int.from_bytes(body[4:7], "little")), from_1904)
+    addresses = _addresses(archive, part)
+    for kind, body in xlsb_records(data) if every else ():
+        if kind == _XLSB_LINK:
+            (top, bottom, left, right), (key, place, *_) = struct.unpack_from("<4I", body), xlsb_texts(body[16:])
+            for at in product(range(top, min(bottom, row) + 1), range(left, right + 1)):
+                yield at, _link(addresses.get(key), place)
+
+
+def _xlsb_formats(archive: ZipFile) -> dict[int, str | int]:
+    """Give the format of each cell style. Named styles are records of the same kind, which come before these."""
+    codes, ids = dict[int, str](), list[int]()
+    for kind, body in xlsb_records(archive.read("xl/styles.bin") if "xl/styles.bin" in archive.namelist() else b""):
+        if kind == _XLSB_FORMAT:
+            codes[int.from_bytes(body[:2], "little")] = next(xlsb_texts(body[2:]))
+        elif kind == _XLSB_CELL_STYLES:
+            ids.clear()
+        elif kind == _XLSB_STYLE:
+            ids.append(int.from_bytes(body[2:4], "little"))
+    return {style: codes.get(key) or key for style, key in enumerate(ids)}
 
 
 def _of_xls(file: IO[bytes], name: str) -> Found:
@@ -181,7 +223,7 @@ def _of_xls(file: IO[bytes], name: str) -> Found:
             code = key if key in _LOCAL_DATES else book.format_map[key].format_str or key
             yield at, Styled(None, sheet.cell_value(*at), code, bool(book.datemode))
         if link := sheet.hyperlink_map.get(at):
-            yield at, Styled(link=f"{link.url_or_path or ''}#{link.textmark or ''}".removesuffix("#"))
+            yield at, _link(link.url_or_path, link.textmark)
 
 
 def _of_ods(archive: ZipFile, name: str) -> Found:

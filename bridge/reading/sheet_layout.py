@@ -7,6 +7,7 @@ and ends the process if there is none. So one cell far from the rest must be ref
 
 from __future__ import annotations
 
+import io
 import re
 import struct
 from collections.abc import Iterable, Iterator
@@ -27,7 +28,9 @@ _XLSX_FAR_CELL = re.compile(rb' r="[A-Z](?:[A-Z]{2}|[A-Z]\d{4}|\d{6})')
 _XLSX_FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})(\d+)"[^>/]*>\s*<[^/]')
 
 # An .xlsb part is a run of records, each with its kind and size before it. The kinds are those of [MS-XLSB].
-_XLSB_ROW, _XLSB_VALUES, _XLSB_SHEET = 0, range(2, 12), 156
+_XLSB_ROW, _XLSB_BLANK, _XLSB_CELLS, _XLSB_SHEET = 0, 1, range(1, 12), 156
+# SheetJS gives the first seven kinds of cell a short form, which has no column and follows the cell before it.
+_XLSB_SHORT_CELLS = range(12, 19)
 _XLSB_HEAD = re.compile(rb"([\x80-\xff]?[\0-\x7f])([\x80-\xff]{0,3}[\0-\x7f])")
 _XLSB_RANGE = re.compile(rb"\x94\x01\x10(.{16})", re.DOTALL)
 _XLSB_MERGES = re.compile(rb"\xb1\x01\x04.{4}((?:\xb0\x01\x10.{16})+)\xb2\x01", re.DOTALL)
@@ -91,8 +94,8 @@ def _xlsx_cell(match: re.Match[bytes]) -> Cell:
 def sheet_parts(archive: ZipFile) -> dict[str, str]:
     """Give the member of an Excel archive that holds each sheet."""
     if "xl/workbook.bin" in archive.namelist():
-        book, records = "workbook.bin", _xlsb_records(archive.read("xl/workbook.bin"))
-        links = dict(_xlsb_texts(body[8:]) for kind, body in records if kind == _XLSB_SHEET)
+        book, records = "workbook.bin", xlsb_records(archive.read("xl/workbook.bin"))
+        links = {link: name for kind, body in records if kind == _XLSB_SHEET for link, name in [xlsb_texts(body[8:])]}
     else:
         book, sheets = "workbook.xml", ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
         links = {link: one.attrib["name"] for one in sheets for key, link in one.items() if key.endswith("}id")}
@@ -117,7 +120,7 @@ def _check_part(archive: ZipFile, sheet: str, part: str) -> None:
         _refuse_stray(sheet, map(_xlsx_cell, _XLSX_FILLED_CELL.finditer(data)), size)
 
 
-def _xlsb_records(data: bytes) -> Iterator[tuple[int, bytes]]:
+def xlsb_records(data: bytes) -> Iterator[tuple[int, bytes]]:
     at = 0
     while head := _XLSB_HEAD.match(data, at):
         kind, size = (sum((byte & 127) << 7 * place for place, byte in enumerate(one)) for one in head.groups())
@@ -125,19 +128,25 @@ def _xlsb_records(data: bytes) -> Iterator[tuple[int, bytes]]:
         yield kind, data[head.end() : at]
 
 
-def _xlsb_texts(body: bytes) -> tuple[str, str]:
-    """Read two texts, each after its length."""
-    end = 4 + 2 * int.from_bytes(body[:4], "little")
-    return body[4:end].decode("utf-16-le"), body[end + 4 :].decode("utf-16-le")
+def xlsb_texts(body: bytes) -> Iterator[str]:
+    """Read texts, each after its length. A length of -1 stands for no text."""
+    file = io.BytesIO(body)
+    while length := file.read(4):
+        yield file.read(2 * max(int.from_bytes(length, "little", signed=True), 0)).decode("utf-16-le")
 
 
 def xlsb_cells(data: bytes) -> Iterator[tuple[Cell, int, bytes]]:
-    row = 0
-    for kind, body in _xlsb_records(data):
+    """Give the place, the kind and the record of each cell that holds something, in its long form."""
+    row, column = 0, -1
+    for kind, body in xlsb_records(data):
+        if kind in _XLSB_SHORT_CELLS:
+            kind, body = _XLSB_CELLS[kind - _XLSB_SHORT_CELLS.start], struct.pack("<I", column + 1) + body
         if kind == _XLSB_ROW:
-            row = int.from_bytes(body[:4], "little")
-        elif kind in _XLSB_VALUES:
-            yield (row, int.from_bytes(body[:4], "little")), kind, body
+            row, column = int.from_bytes(body[:4], "little"), -1
+        elif kind in _XLSB_CELLS:
+            column = int.from_bytes(body[:4], "little")
+            if kind != _XLSB_BLANK:
+                yield (row, column), kind, body
 
 
 def _xlsb_merges(data: bytes) -> list[Merge]:

@@ -140,10 +140,6 @@ def _sheets(content: Content, fields: Vocabulary) -> tuple[dict[str, _Sheet], li
                 raise DataError(f"{content.name} is an archive inside an archive; unpack it")
             content.check_expansion(sum(member.file_size for member in archive.infolist()))
             merges = checked_merges(archive, content.sheet)
-            if (fields.keeps_rows or fields.all_text) and "xl/workbook.bin" in archive.namelist():
-                content.warn(
-                    "the number formats and links of an .xlsb file are not read; save it as .xlsx to keep them"
-                )
         file.seek(0)
         try:
             book = calamine.CalamineWorkbook.from_filelike(file)

@@ -17,8 +17,9 @@ from tests.squad_data.sources.samples import lines, notes, read, saved
 from tests.squad_data.sources.test_workbooks import archive
 
 KILN, LINK = "The kiln is in Ghent.", "https://example.org/t/42"
-# LibreOffice saved these. Row 2 has a zip code and a link, row 3 has #N/A as its answer, and row 4 has only errors.
-OTHER_WORKBOOKS = [Path(__file__).parent / "workbooks" / name for name in ("cells.ods", "cells.xls")]
+# LibreOffice saved the .ods and the .xls, and SheetJS the .xlsb.
+# Row 2 has a zip code and a link, row 3 has #N/A as its answer, and row 4 has only errors.
+OTHER_WORKBOOKS = [Path(__file__).parent / "workbooks" / name for name in ("cells.ods", "cells.xls", "cells.xlsb")]
 NUMBERS = [
     (2134, "00000", "02134"),
     (0.125, "0.0%", "12.5%"),

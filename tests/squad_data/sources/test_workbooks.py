@@ -80,7 +80,9 @@ def ods(cells, merges):
     return archive({"mimetype": kind, "META-INF/manifest.xml": "<manifest/>", "content.xml": content})
 
 
-def xlsb(cells, merges):
+def xlsb(cells, merges, from_1904=False):
+    """A cell that is a pair is a number and its format."""
+
     def record(kind, body=b""):
         return b"".join(bytes([n] if n < 128 else [n & 127 | 128, n >> 7]) for n in (kind, len(body))) + body
 
@@ -89,14 +91,25 @@ def xlsb(cells, merges):
 
     bottom, right = map(max, zip(*cells, strict=True))
     sheet = record(129) + record(148, struct.pack("<4I", 0, bottom, 0, right)) + record(145)
+    codes = [value[1] for value in cells.values() if isinstance(value, tuple)]
     for (row, column), value in sorted(cells.items()):
-        sheet += record(0, struct.pack("<I13x", row)) + record(6, struct.pack("<I4x", column) + text(value))
+        sheet += record(0, struct.pack("<I13x", row))
+        if isinstance(value, tuple):
+            sheet += record(5, struct.pack("<IId", column, 1 + codes.index(value[1]), value[0]))
+        else:
+            sheet += record(6, struct.pack("<I4x", column) + text(value))
+    keys = range(164, 164 + len(codes))
+    styles = record(615, struct.pack("<I", len(codes)))
+    styles += b"".join(record(44, struct.pack("<H", key) + text(code)) for key, code in zip(keys, codes, strict=True))
+    styles += record(626, struct.pack("<I", 1)) + record(47, bytes(16)) + record(617, struct.pack("<I", 1 + len(codes)))
+    styles += b"".join(record(47, struct.pack("<2xH12x", key)) for key in (0, *keys))
     sheet += record(146) + record(177, struct.pack("<I", len(merges)))
     sheet += b"".join(record(176, struct.pack("<4I", top, end, left, right)) for top, left, end, right in merges)
-    book = record(156, bytes(8) + text("rId1") + text("Sheet")) + record(144) + record(132)
+    book = record(153, struct.pack("<I8x", from_1904))
+    book += record(156, bytes(8) + text("rId1") + text("Sheet")) + record(144) + record(132)
     relations = '<Relationships><Relationship Id="rId1" Target="worksheets/sheet1.bin"/></Relationships>'
     members = {"[Content_Types].xml": "", "xl/workbook.bin": book, "xl/_rels/workbook.bin.rels": relations}
-    return archive(members | {"xl/worksheets/sheet1.bin": sheet + record(178) + record(130)})
+    return archive(members | {"xl/styles.bin": styles, "xl/worksheets/sheet1.bin": sheet + record(178) + record(130)})
 
 
 @pytest.fixture(params=[xlsx, xlsx_with_no_stated_range, ods, xlsb])
@@ -219,6 +232,15 @@ def test_an_answer_is_read_as_it_is_shown_if_the_context_has_that(context, cell,
     row = [context, "What?", cell, (start, '0" chars"'), (0, '"Y";;"0 = no"')]
     with pytest.warns(DataWarning, match="as a date") if isinstance(cell[0], datetime.date) else nullcontext():
         assert read(formatted([*HEADER, "answer_start", "is_impossible"], row))[0].answers == [expected]
+
+
+@pytest.mark.parametrize(("days", "from_1904"), [(32998, False), (31536, True)])
+def test_a_binary_workbook_is_read_as_it_is_shown(days, from_1904):
+    rows = [["id", *HEADER], [(7, "000"), "It fell on 5 May 1990.", "When?", (days, "d mmmm yyyy")]]
+    cells = {(at, column): cell for at, row in enumerate(rows) for column, cell in enumerate(row)}
+    with pytest.warns(DataWarning, match="as a date"):
+        (found,) = read(saved(Path(), xlsb(cells, [], from_1904)))
+    assert (found.id, found.answers) == ("007", [("5 May 1990", -1)])
 
 
 @pytest.mark.parametrize(("values", "expected"), [((), Gold.UNLABELLED), ((None, 1), Gold.ANSWERABLE)])
