@@ -23,8 +23,8 @@ from bridge.errors import BridgeError, DataError, MissingExtraError, SettingsErr
 from bridge.ordering import natural_key
 from bridge.ragged import Array
 from bridge.storage.atomic import staged
-from bridge.storage.checksums import FileRecord, record_of
-from bridge.storage.manifest import MANIFEST, read_manifest
+from bridge.storage.checksums import record_of
+from bridge.storage.manifest import MANIFEST, Manifest, read_manifest
 from bridge.tokenizers.definition import TokenizerDefinition, load_tokenizer
 from bridge.tokenizers.loading import hub_advice
 from bridge.tokenizers.names import TokenizerName, split_revision
@@ -109,7 +109,7 @@ class CheckpointFiles:
         folder = Path(self.place)
         if (folder / file).exists():
             return _ADVICE
-        if (folder / MANIFEST).exists() and read_manifest(folder)["kind"] == "training":
+        if _our_manifest(folder).get("kind") == "training":
             return "its training has not finished an epoch; the same `squad-data train` command resumes it"
         if graph := min(folder.glob("*.onnx"), default=None):
             tokenizer = f", with {argument('tokenizer', self.name)}" if (folder / _CONFIG).exists() else ""
@@ -141,16 +141,17 @@ def model_files(*names: Any) -> list[Path]:
     """List the files on this machine that make up some models and tokenizers, so that no output replaces one."""
     found = []
     for path in (as_path(name) for name in names if isinstance(name, str | os.PathLike)):
-        found += [path, *path.glob("*.safetensors*"), *(path / file for file in (MANIFEST, *_recorded(path)))]
+        recorded = _our_manifest(path).get("files", ())
+        found += [path, *path.glob("*.safetensors*"), *(path / file for file in (MANIFEST, *recorded))]
         with suppress(DataError):  # an ONNX or .keras file is no tokenizer
             found += TokenizerName.parse(str(path)).files(None).values()
     return [path for path in found if path.is_file()]
 
 
-def _recorded(folder: Path) -> dict[str, FileRecord]:
-    """Give the files that our manifest lists, if the folder has one."""
+def _our_manifest(folder: Path) -> Manifest:
+    """Give nothing for a folder that has no manifest, or has another tool's."""
     with suppress(DataError):
-        return dict(read_manifest(folder)["files"])
+        return read_manifest(folder)
     return {}
 
 

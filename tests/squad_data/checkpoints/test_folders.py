@@ -68,6 +68,7 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
 
 
 def test_the_folders_that_training_in_pytorch_leaves_are_told_what_to_name(tmp_path):
+    (tmp_path / "manifest.json").write_text('{"by": "another tool"}')
     for step in (500, 1000):
         changed_checkpoint(tmp_path / f"checkpoint-{step}")
     with pytest.raises(DataError, match=r"one of the models inside it, such as .*checkpoint-1000$"):
