@@ -91,3 +91,10 @@ def test_a_model_and_an_export_that_carry_rules_open(cli, tmp_path):
     printed = cli("score", CARRYING / "export-v3", CARRYING / "results", "--predictions", tmp_path / "answers.json").out
     assert "own --null-threshold=inf" in printed
     assert (tmp_path / "answers.json").read_text() == (CARRYING / "answers.json").read_text()
+
+
+def test_buckets_of_version_3_exports_open(cli, tmp_path):
+    folder, answers = CARRYING / "buckets-of-v3", tmp_path / "answers.json"
+    assert "a later gold answer" in cli("inspect", folder, "--row", 1).out
+    assert "own --null-threshold=inf" in cli("score", folder, f"{folder}-results", "--predictions", answers).out
+    assert answers.read_text() == (CARRYING / "buckets-answers.json").read_text()
