@@ -20,6 +20,7 @@ _PASS_IDS_ON = {"Add", "Cast", "Clip", "Expand", "Flatten", "Identity", "Reshape
 _PASS_TABLES_ON = {"Cast", "DequantizeLinear", "Identity"}
 # For each lookup operator, the places of its ids and its table among its inputs.
 _LOOKUPS = {"Gather": (1, 0), "EmbedLayerNormalization": (0, 2), "QEmbedLayerNormalization": (0, 2)}
+_INT8_PRODUCTS = {"MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"}
 _DTYPES = {"float": "float32", "double": "float64"}
 _DEVICE_FORMATS = {
     ".mindir": "a MindSpore model (MindIR)",
@@ -69,6 +70,8 @@ class Signature:
     """A message, if a file of external weights is missing or cut."""
     positions: int | None = None
     """The longest row that the model has position embeddings for, if the graph shows it."""
+    is_int8: bool = False
+    """Whether it has been quantized for ONNX Runtime on a CPU."""
 
     def fixed_size(self, axis: int) -> int | None:
         """Give the size that the model's inputs fix for an axis, or None if it is free."""
@@ -121,6 +124,7 @@ def read_signature(model: Signature | str | os.PathLike[str]) -> Signature:
         table_rows,
         _weights_fault(path, constants.values()),
         table_rows.get("position_ids") or _sliced_table_rows(graph, tables, constants),
+        any(node.op_type in _INT8_PRODUCTS for node in graph.node),
     )
 
 

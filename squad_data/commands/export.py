@@ -80,7 +80,9 @@ def command(
         say_json({**summary, **manifest})
         return
     report_account(source.name, rows, [("tokenizer", manifest["details"]["squad"]["tokenizer"])], "validation")
-    if "buckets" in manifest:
+    if "buckets" in manifest and tokens >= plain_tokens:
+        say(f"Buckets save nothing here: the device gets as many tokens as at length {rows.length:,} alone")
+    elif "buckets" in manifest:
         say(
             f"Buckets cut the padding to {padding:.1%}: the device gets {tokens:,} tokens, "
             f"{plain_tokens / tokens:.2f} times fewer than at length {rows.length:,} alone"

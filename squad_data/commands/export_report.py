@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from bridge.errors import counted
+from bridge.models.signature import read_signature
 
 from .console import say, say_table, warning
 from .options import PATH, POSITIVE, Decorator, overwrite_flag, pairs, together
@@ -78,6 +79,9 @@ def report_export(out: Path, manifest: Manifest, model: Path | None = None, *, d
         words = [_not_a_flag(str(out)), "--model", _not_a_flag(str(model)), "--out", "reference"]
         say("Run it on this machine:")
         say(f"  squad-data run {shlex.join(words)}")
+    if model and read_signature(model).is_int8:
+        say("The model is int8, which is for ONNX Runtime on a CPU. Ascend needs one that is not quantized.")
+        return
     _say_ascend_commands(out, buckets, model)
     _warn_of_refusals(out, buckets[0], model)
 

@@ -31,6 +31,11 @@ def test_no_way_to_share_out_the_rows_wastes_less(lengths, size, count):
     assert sum(-(-len(rows) // size) * length for length, rows in plan.items()) == least
 
 
+def test_buckets_that_save_nothing_say_so(cli, tmp_path):
+    printed = cli("export", SOURCE, "--out", tmp_path / "out", *SMALL, "--buckets", "64,").out
+    assert "Buckets save nothing" in printed and "times fewer" not in printed
+
+
 @pytest.mark.parametrize("apart", [False, True])
 def test_a_runner_takes_each_bucket_and_the_commands_take_the_whole(cli, tmp_path, apart):
     plain, out, results = tmp_path / "plain", tmp_path / "out", tmp_path / "results"

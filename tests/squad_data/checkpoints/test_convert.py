@@ -78,6 +78,15 @@ def test_export_and_run_warn_of_an_untrained_head(cli, tmp_path):
         assert f"{model} is untrained" in cli("run", inputs, "--model", model, "--out", results).err
 
 
+def test_export_gives_no_ascend_commands_for_an_int8_model(cli, tmp_path):
+    stored = tmp_path / "stored.onnx"
+    stored.write_bytes(gzip.decompress((STORED / "bert-untrained-int8.onnx.gz").read_bytes()))
+    source = squad_file(tmp_path / "dev.json", [question("Ada wrote it.", "Ada", "Who?")])
+    for model in (stored, convert(SAVED, tmp_path / "new.onnx", quantize="int8").path):
+        printed = cli("export", source, "--model", model, "--out", model.with_suffix(".in")).out
+        assert "The model is int8" in printed and "squad-data run" in printed and "atc " not in printed
+
+
 def test_weights_that_give_nan_replace_nothing(tmp_path):
     diverged = {"qa_outputs.bias": np.full(2, np.nan, np.float32)}
     folder, path = changed_checkpoint(tmp_path / "in", tensors=lambda tensors: tensors | diverged), tmp_path / "m.onnx"
