@@ -15,6 +15,8 @@ from bridge.errors import DataWarning, with_flags
 
 from ..display import plain
 
+# A note can be a whole sentence, which must not push every other value to the edge of the terminal.
+_WIDEST_LABEL = 64
 _QUIET_LIBRARIES = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "TRANSFORMERS_VERBOSITY": "error",
@@ -31,7 +33,7 @@ def say(line: str = "") -> None:
 def say_table(rows: Iterable[tuple[str, object]]) -> None:
     """Print an indented list of labels and values. Integers get thousands separators."""
     cells = [(with_flags(label), f"{value:,}" if isinstance(value, int) else str(value)) for label, value in rows]
-    width = max((len(label) for label, _ in cells), default=0)
+    width = max((len(label) for label, _ in cells if len(label) <= _WIDEST_LABEL), default=0)
     for label, value in cells:
         say(f"  {label:<{width}}  {value}")
 

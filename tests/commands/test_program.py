@@ -9,6 +9,7 @@ import pytest
 
 import bridge
 from squad_data import commands
+from squad_data.commands.console import say_table
 
 DELETED = "the working folder has been deleted"
 
@@ -67,3 +68,8 @@ def test_without_tensorflow_all_that_needs_a_span_model_names_the_keras_extra(cl
         "run inputs --model best.keras --out results",
     ):
         assert "[keras]" in cli(*arguments.split(), status=1).err
+
+
+def test_a_long_note_does_not_push_the_other_values_aside(capsys):
+    say_table([("rows", 3), ("a long note " * 8, 1), ("stride", 6)])
+    assert capsys.readouterr().out.splitlines()[::2] == ["  rows    3", "  stride  6"]
