@@ -35,11 +35,13 @@ def object_origin(source: Any, split: str | None) -> Origin:
     if isinstance(source, Mapping) and source and all(map(_is_tf_data, source.values())):
         return _tf_data_origin(source[choose_split("the dict of tf.data sets", split, source)])
     if _is_a(source, "pandas", "DataFrame"):
-        return Origin.in_memory("the DataFrame", lambda _fields: _frame_records(source))
+        return Origin.held("the DataFrame", lambda _fields: _frame_records(source))
     if isinstance(source, Mapping):
-        return Origin.in_memory("the dict", lambda fields: _dict_records(source, fields))
+        return Origin.held("the dict", lambda fields: _dict_records(source, fields))
     if isinstance(source, Iterable) and not isinstance(source, bytes):
-        return Origin.in_memory("the list", lambda _fields: numbered(source))
+        return (Origin.held if isinstance(source, list | tuple) else Origin.in_memory)(
+            "the list", lambda _fields: numbered(source)
+        )
     raise SettingsError(f"a source is a path, a data set, a DataFrame or a list of dicts, not {type(source).__name__}")
 
 

@@ -53,10 +53,16 @@ class Origin:
     """Identifies generated content. With neither this nor files, the content is known only by reading it."""
     rows: int | None = None
     """The number of rows, where it is known before they are read."""
+    is_held: bool = False
+    """Whether the caller holds all its text in memory, so that keeping its questions costs little more."""
 
     @classmethod
     def in_memory(cls, name: str, records: Records, *, digest: str | None = None, rows: int | None = None) -> Origin:
         return cls(name, [Part(name, records)], digest=digest, rows=rows)
+
+    @classmethod
+    def held(cls, name: str, records: Records) -> Origin:
+        return cls(name, [Part(name, records)], is_held=True)
 
 
 def joined_exports(parts: Sequence[Part], fields: Fields) -> list[tuple[int, Part]]:

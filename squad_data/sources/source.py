@@ -47,6 +47,7 @@ class Source:
         self._origins, self._options = origins, options
         self.is_sampled = bool(options.sample)
         self._shard_digests: list[str] | None = None
+        self._kept_shards: list[Examples] = []
         self._parts = [part for origin in origins for part in origin.parts]
         self.file_names = [part.name for part in self._parts]
         self.name = name_list([origin.name for origin in origins])
@@ -78,7 +79,11 @@ class Source:
             digests = [origin.digest or [file.digest() for file in origin.files] for origin in self._origins]
             digests.append(len(self._parts))
         else:
-            self._shard_digests = list(map(_digest, self._read()))
+            shards: Iterable[Examples] = self._read()
+            if all(origin.is_held for origin in self._origins):
+                # Reading is the slow step, so it is not repeated. The questions then stay as they were hashed.
+                shards = self._kept_shards = list(shards)
+            self._shard_digests = list(map(_digest, shards))
             digests = [self._shard_digests, [(at, count) for at, (_, count) in enumerate(self.file_counts) if count]]
         return fingerprint_of([READER_VERSION, digests, sharding.SHARD_CHARACTERS, sharding.SHARD_QUESTIONS, options])
 
@@ -162,6 +167,8 @@ class Source:
                 done = reached
 
     def _cut(self, parts: Iterable[tuple[int, Part]]) -> Iterator[sharding.Job]:
+        if self._kept_shards:
+            return iter(self._kept_shards)
         options = self._options
         # A limit and a sample go by a question's position in the whole source, which only one reader can know.
         can_share = not (options.limit or options.sample) and all(part.files for part in self._parts)

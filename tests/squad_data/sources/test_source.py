@@ -90,10 +90,15 @@ def test_a_touched_file_is_still_read(tmp_path):
 
 
 @pytest.mark.parametrize("change", [list.reverse, list.pop, list.clear])
-def test_a_list_that_changes_is_refused(change):
-    source = open_source(records := flat())
-    assert source.fingerprint
+def test_a_list_stays_as_it_was_hashed_and_other_rows_that_change_are_refused(change):
+    class Rows:
+        def __iter__(self):
+            return iter(records)
+
+    source, held = open_source(Rows()), open_source(records := flat())
+    assert source.fingerprint == held.fingerprint
     change(records)
+    assert read(held) == read(flat())
     with pytest.raises(DataError, match=r"other questions when read again|no questions"):
         read(source)
 
