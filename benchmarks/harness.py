@@ -43,7 +43,7 @@ _, status, usage = os.wait4(child.pid, 0)
 seconds = time.perf_counter() - started
 together = max(sum(peaks.values()), usage.ru_maxrss)
 with open(sys.argv[1], "w") as report:
-    report.write(f"{seconds} {usage.ru_maxrss} {together} {usage.ru_utime + usage.ru_stime}")
+    report.write(f"{seconds} {usage.ru_maxrss} {together}")
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
@@ -56,7 +56,6 @@ class Measurement:
     output: str
     total_megabytes: float
     """The sum of all processes' peaks, which are looked up ten times a second on Linux."""
-    cpu_seconds: float
 
     @property
     def json(self) -> Any:
@@ -151,6 +150,6 @@ def measure(
             finished = subprocess.run(launch, capture_output=True, text=True, cwd=cwd, env=environment, check=False)
             if finished.returncode:
                 sys.exit(f"{' '.join(map(str, command))} failed:\n{finished.stderr[-3000:]}")
-            seconds, kilobytes, together, cpu = map(float, report.read().split())
-            runs.append(Measurement(seconds, kilobytes / 1024, finished.stdout, together / 1024, cpu))
+            seconds, kilobytes, together = map(float, report.read().split())
+            runs.append(Measurement(seconds, kilobytes / 1024, finished.stdout, together / 1024))
     return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]

@@ -165,6 +165,8 @@ def main():
     print("| Damage | Answers | Recovered | Lost | Guessed | Wrong, no flag |\n|---|--:|--:|--:|--:|--:|")
     for name, damage in DAMAGE.items():
         runs = [counts(files, damage, parts, seed) for parts in PARTS]
+        if not all(runs):  # One kind of damage changes no synthetic answer.
+            continue
         cells = [f"{runs[-1].total():,}"]
         for outcome, digits in ("recovered", 1), ("lost", 1), ("guessed", 1), ("wrong", 2):
             cells.append("/".join(f"{100 * run[outcome] / run.total():.{digits}f}" for run in runs))

@@ -13,6 +13,7 @@ from benchmarks.corpus import squad_sized
 from benchmarks.harness import SQUAD_DATA, Row, measure, require, timed
 from squad_data import SquadDataModule
 from squad_data.batching.rows import LABELS, Rows
+from squad_data.evaluation.span_edges import whole_spans
 
 N_BEST, LONGEST = 20, 30
 PUNCTUATION = set(string.punctuation)
@@ -23,8 +24,9 @@ def words(text):
 
 
 def usual_loop(questions, start_logits, end_logits):
-    exact = f1 = 0.0
-    for context, gold, windows in questions:
+    """Give each question's best span, and their scores."""
+    spans = []
+    for _, _, windows in questions:
         candidates = []
         for row, offsets in windows:
             starts, ends = start_logits[row], end_logits[row]
@@ -32,8 +34,15 @@ def usual_loop(questions, start_logits, end_logits):
             for first in np.argsort(starts)[: -N_BEST - 1 : -1].tolist():
                 for last in best_ends:
                     if offsets[first] and offsets[last] and 0 <= last - first < LONGEST:
-                        candidates.append((starts[first] + ends[last], context[offsets[first][0] : offsets[last][1]]))
-        predicted, wanted = words(max(candidates, default=(0, ""))[1]), words(gold)
+                        candidates.append((starts[first] + ends[last], offsets[first][0], offsets[last][1]))
+        spans.append(max(candidates, default=(0, 0, 0))[1:])
+    return spans, usual_scores(questions, spans)
+
+
+def usual_scores(questions, spans):
+    exact = f1 = 0.0
+    for (context, gold, _), (start, end) in zip(questions, spans, strict=True):
+        predicted, wanted = words(context[start:end]), words(gold)
         shared = sum((collections.Counter(predicted) & collections.Counter(wanted)).values())
         exact += predicted == wanted
         f1 += 2 * shared / (len(predicted) + len(wanted)) if shared else predicted == wanted
@@ -73,9 +82,11 @@ def scoring(bench, batch_size=32):
     features = dm._features("validation")
     logits = logits_like_a_models(features)
     ours, seconds = sorted((timed(dm.score, *logits) for _ in range(3)), key=lambda run: run[1])[1]
-    peer, peer_seconds = timed(usual_loop, as_lists(features), *logits)
-    # The loop's spans may cut words, where ours grow to hold them.
-    require(-1 < ours["f1"] - peer["f1"] < 5, f"the scores differ: {ours['f1']} and {peer['f1']}")
+    (spans, _), peer_seconds = timed(usual_loop, questions := as_lists(features), *logits)
+    # The loop's spans may cut words, so they are made whole, as ours are, before the scores are compared.
+    spans = whole_spans([context for context, _, _ in questions], np.arange(len(spans)), np.array(spans))
+    peer = usual_scores(questions, spans)
+    require(abs(ours["f1"] - peer["f1"]) < 0.1, f"the scores differ: {ours['f1']} and {peer['f1']}")
     yield Row("`dm.score`", seconds, "The recipe's top-twenty loop", peer_seconds)
 
     export, results = bench.folder / "export", bench.folder / "results"

@@ -63,16 +63,18 @@ def packing(bench: Bench) -> Iterator[Row]:
     source, out = bench.folder / "source", bench.scratch / "out"
     save_samples(source, lengths)
     yield Row(f"Into rows of {LENGTH}, samples as long as the rows of {description}")
-    peer, peer_seconds, expected = "", None, None
+    ids = datasets.load_from_disk(source).data.table["input_ids"]
+    peer, peer_seconds, expected = "", None, sorted(one.values.to_numpy().tobytes() for one in ids)
     if python := peer_python("mindformers"):
         bench.empty_scratch()
         run = measure([python, PEERS / "packing.py", source, out, LENGTH], cwd=bench.scratch)
-        rows, expected = samples_in(out)
+        rows, samples = samples_in(out)
+        require(sorted(samples) == expected, "MindFormers' samples differ from the source's")
         peer, peer_seconds = f"MindFormers 1.6, {rows:,} rows, {run.memory}", run.seconds
     for options in ("", " --planner optimal"):
         run = bench.cold([*SQUAD_DATA, "pack", source, "--seq-length", LENGTH, "--out", out, *options.split()], 3)
         rows, samples = samples_in(out)
-        require(len(samples) == len(lengths) and sorted(samples) == sorted(expected or samples), "the samples differ")
+        require(sorted(samples) == expected, "the samples differ from the source's")
         yield Row(f"`pack{options}`", run.seconds, peer, peer_seconds, f"{rows:,} rows, {run.memory}")
 
 

@@ -15,8 +15,7 @@ answerer = pipeline("question-answering", model=sys.argv[1], device="cpu")
 answerer(question="Who warms up?", context="The pipeline warms up.")
 calls = []
 for arguments in json.load(sys.stdin):
-    started, cpu_started = time.perf_counter(), time.process_time()
+    started = time.perf_counter()
     results = answerer(**arguments)
-    seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_started
-    calls.append({"results": results, "seconds": seconds, "cpu_seconds": cpu_seconds})
+    calls.append({"results": results, "seconds": time.perf_counter() - started})
 print(json.dumps(calls))
