@@ -40,6 +40,11 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def in_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 @dataclass
 class Outcome:
     status: int

@@ -48,5 +48,7 @@ def test_the_flags_exist():
         for name, command in make_commands.commands(program)
     }
     anywhere = set().union(*flags.values())
-    for command, rest in re.findall(rf"(?:squad-data |`)(?:({'|'.join(flags)}) |(?=--))([^`\n]*)", MANUAL):
+    shown = re.findall(rf"(?:squad-data |`)(?:({'|'.join(flags)}) |(?=--))([^`\n]*)", MANUAL)
+    assert len(shown) > 100
+    for command, rest in shown:
         assert set(re.findall(r"--[a-z][\w-]*", rest)) <= flags.get(command, anywhere), (command, rest)

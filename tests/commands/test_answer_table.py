@@ -115,7 +115,8 @@ def test_other_kinds_of_workbook_keep_their_errors_and_what_they_show(predict, p
     out, warned = predict(path, ".xlsx", "--on-error", "skip")
     code, link = sheet_rows(out)[1][3:5]
     assert (code.value, link.value, link.hyperlink.target) == (2134, "ticket", LINK)
-    assert (code.number_format == "00000") != ("without their number format: 1" in warned)
+    is_lost = path.suffix == ".ods"
+    assert (code.number_format != "00000", "without their number format: 1" in warned) == (is_lost, is_lost)
 
 
 @pytest.mark.parametrize(("cell", "message"), [("#REF!", "#REF!"), ("=A2", "a formula with no saved value")])

@@ -17,9 +17,7 @@ ROWS = 301
 IDS = np.arange(ROWS)[:, None].repeat(4, 1)
 
 
-@pytest.fixture(autouse=True)
-def in_a_new_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_new_folder")
 
 
 def tinybert(cli, classes):

@@ -18,9 +18,7 @@ TINYBERT = {"input_ids": IDS, "input_mask": IDS % 2, "segment_ids": IDS % 3, "la
 SPEECH = ["preprocess", "speech", "--data_path", "data.json", "--chars_dict_path", "chars.txt"]
 
 
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_new_folder")
 
 
 def assert_reproduces(reference, out=OUT):

@@ -29,9 +29,7 @@ WINDOWS = ["--stride", 8, "--max-question-length", 16]
 MODEL = ["--model", "model.onnx"]
 
 
-@pytest.fixture(autouse=True)
-def in_a_new_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_new_folder")
 
 
 @pytest.fixture(scope="module")

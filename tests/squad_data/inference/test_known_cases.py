@@ -1,4 +1,4 @@
-"""Small inputs that real models once answered wrongly."""
+"""Small inputs on which it is easy to decode a real model wrongly."""
 
 import json
 import math

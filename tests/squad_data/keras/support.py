@@ -2,13 +2,11 @@
 
 import functools
 import json
-import runpy
 import subprocess
 import sys
 
 import keras
 import numpy as np
-import pytest
 
 from squad_data import SquadDataModule, Synthetic
 from squad_data.keras import SpanLoss, SpanModel, window_logits
@@ -130,11 +128,3 @@ def run_python(*arguments):
     finished = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=CHECKOUT)
     assert finished.returncode == 0, finished.stderr[-3000:]
     return finished.stdout
-
-
-def run_example(name, *arguments):
-    """As a program, but in this process, which has TensorFlow loaded."""
-    path = str(CHECKOUT / "examples" / f"{name}.py")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "argv", [path, *map(str, arguments)])
-        runpy.run_path(path, run_name="__main__")
