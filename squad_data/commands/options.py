@@ -79,7 +79,7 @@ def _compute(workers: int | None, scheduler: str | None) -> Any:
 compute_options = bundle(
     "compute",
     _compute,
-    workers=click.option("--workers", type=POSITIVE, help="The cores to use. Default: all, or 16 to prepare data."),
+    workers=click.option("--workers", type=POSITIVE, help="The cores to use. Default: all, up to 16 to prepare."),
     scheduler=click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, over shared storage."),
 )
 
