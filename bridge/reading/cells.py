@@ -12,7 +12,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from typing import IO, Any
 from xml.etree import ElementTree
@@ -27,7 +27,7 @@ _DATE_DOT = re.compile(r'(?i)("[^"]*"|\\.)|(?<=[dmyh])\.')
 _LITERAL = re.compile(r'(?i)"[^"]*"|[\\_*].|\[(?![hms]+\])[^\]]*\]')
 _SIGNS = {"-", "\N{MINUS SIGN}", "("}
 # These are kinds of record in [MS-XLSB].
-_XLSB_ERRORS, _XLSB_DOUBLES, _XLSB_RK_NUMBER = (3, 11), (5, 9), 2
+_XLSB_ERRORS, _XLSB_NUMBERS, _XLSB_RK_NUMBER = (3, 11), (2, 5, 9), 2
 _XLSB_FORMAT, _XLSB_STYLE, _XLSB_CELL_STYLES, _XLSB_BOOK, _XLSB_LINK = 44, 47, 617, 153, 494
 _ODS_ERROR = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
 # Excel shows these two built-in formats in the order that the reader's country has for dates.
@@ -149,7 +149,7 @@ def _of_xlsx(archive: ZipFile, part: str, every: bool) -> Found:
     has_fillers = "fullCalcOnLoad" in flags
     with_results = set(_XLSX_CALCULATED_COLUMN.findall(data)) if has_fillers else ()
     calculated = {place(f"{name.decode()}1")[1] for name in with_results}
-    addresses, row = _addresses(archive, part), -1
+    addresses, row = cache(partial(_addresses, archive, part)), -1
     for _, element in ElementTree.iterparse(io.BytesIO(data)):
         space, _, tag = element.tag.rpartition("}")
         if tag == "row":
@@ -167,8 +167,8 @@ def _of_xlsx(archive: ZipFile, part: str, every: bool) -> Found:
                 elif kind == "n" and stored:
                     yield (row, column), Styled(None, float(stored), formats.get(cell.get("s", "0")), from_1904)
             element.clear()
-        elif tag == "hyperlink":
-            address = next((addresses.get(value) for key, value in element.items() if key.endswith("}id")), "")
+        elif tag == "hyperlink" and every:
+            address = next((addresses().get(value) for key, value in element.items() if key.endswith("}id")), "")
             first, _, last = element.attrib["ref"].partition(":")
             (top, left), (bottom, right) = place(first), place(last or first)
             for at in product(range(top, min(bottom, row) + 1), range(left, right + 1)):
@@ -185,11 +185,13 @@ def _of_xlsb(archive: ZipFile, part: str, every: bool) -> Found:
     for (row, column), kind, body in xlsb_cells(data):
         if kind in _XLSB_ERRORS:
             yield (row, column), CellError(error_text_from_code.get(body[8], "#N/A"))
-        elif kind == _XLSB_RK_NUMBER or kind in _XLSB_DOUBLES:
+        elif kind in _XLSB_NUMBERS and ((code := formats.get(int.from_bytes(body[4:7], "little"))) or every):
             number = unpack_RK(body[8:12]) if kind == _XLSB_RK_NUMBER else struct.unpack_from("<d", body, 8)[0]
-            yield (row, column), Styled(None, number, formats.get(int.from_bytes(body[4:7], "little")), from_1904)
+            yield (row, column), Styled(None, number, code, from_1904)
+    if not every:
+        return
     addresses = _addresses(archive, part)
-    for kind, body in xlsb_records(data) if every else ():
+    for kind, body in xlsb_records(data):
         if kind == _XLSB_LINK:
             (top, bottom, left, right), (key, place, *_) = struct.unpack_from("<4I", body), xlsb_texts(body[16:])
             for at in product(range(top, min(bottom, row) + 1), range(left, right + 1)):

@@ -11,6 +11,7 @@ import io
 import re
 import struct
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
@@ -120,10 +121,15 @@ def _check_part(archive: ZipFile, sheet: str, part: str) -> None:
         _refuse_stray(sheet, map(_xlsx_cell, _XLSX_FILLED_CELL.finditer(data)), size)
 
 
+@lru_cache(4096)
+def _seven_bits_a_byte(number: bytes) -> int:
+    return sum((byte & 127) << 7 * place for place, byte in enumerate(number))
+
+
 def xlsb_records(data: bytes) -> Iterator[tuple[int, bytes]]:
     at = 0
     while head := _XLSB_HEAD.match(data, at):
-        kind, size = (sum((byte & 127) << 7 * place for place, byte in enumerate(one)) for one in head.groups())
+        kind, size = map(_seven_bits_a_byte, head.groups())
         at = head.end() + size
         yield kind, data[head.end() : at]
 

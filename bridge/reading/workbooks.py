@@ -15,7 +15,7 @@ from ..errors import DataError, SettingsError, argument, counted, first_line, su
 from . import limits
 from .cells import CellError, Shown, Styled, special_cells
 from .records import Malformed, Record, Vocabulary
-from .sheet_layout import Merge, checked_merges, letters
+from .sheet_layout import Cell, Merge, checked_merges, letters
 from .streams import Content
 from .tables import no_header, report_titles, table_records, whole
 
@@ -150,14 +150,16 @@ def _sheets(content: Content, fields: Vocabulary) -> tuple[dict[str, _Sheet], li
                 _add_special_cells(rows, content, file, name, fields.keeps_rows)
                 return _Sheet(rows, found.merged_cell_ranges or merges.get(name, ()))
 
-            if content.sheet is not None and content.sheet not in book.sheet_names:
-                raise SettingsError(
-                    f"{content.name} has no sheet {content.sheet!r}; {suggest(content.sheet, book.sheet_names)}"
-                )
+            # A chart can be a sheet of its own, and calamine fails on that in an .xlsb file.
+            tables = {
+                one.name: one.visible for one in book.sheets_metadata if one.typ == calamine.SheetTypeEnum.WorkSheet
+            }
+            if content.sheet is not None and content.sheet not in tables:
+                raise SettingsError(f"{content.name} has no sheet {content.sheet!r}; {suggest(content.sheet, tables)}")
             if content.sheet:
                 return {content.sheet: sheet(content.sheet)}, []
-            names = [one.name for one in book.sheets_metadata if one.visible == calamine.SheetVisibleEnum.Visible]
-            hidden = [name for name in book.sheet_names if name not in names and book.get_sheet_by_name(name).height]
+            names = [name for name, state in tables.items() if state == calamine.SheetVisibleEnum.Visible]
+            hidden = [name for name in tables if name not in names and book.get_sheet_by_name(name).height]
             return {name: sheet(name) for name in names}, hidden
         except (calamine.CalamineError, OverflowError) as error:
             raise DataError(f"{content.name} cannot be read as an Excel workbook: {first_line(error)}") from None
@@ -165,11 +167,12 @@ def _sheets(content: Content, fields: Vocabulary) -> tuple[dict[str, _Sheet], li
 
 def _add_special_cells(rows: list[list[Any]], content: Content, file: IO[bytes], sheet: str, every: bool) -> None:
     """Put the errors, formats and links into a sheet's rows."""
+    found: list[tuple[Cell, CellError | Styled]] = []
     try:
-        found = list(special_cells(file, sheet, every))
+        found.extend(special_cells(file, sheet, every))
     except Exception as error:  # xlrd raises errors of many kinds for files that calamine can read.
-        content.warn(f"sheet {sheet!r}: its errors are read as blanks, and formats are lost ({first_line(error)})")
-        return
+        # What was found before is kept. Links come last, and SheetJS writes one with an & as broken XML.
+        content.warn(f"sheet {sheet!r}: links and formats may be lost, and errors read as blanks ({first_line(error)})")
     # A formula with no saved value may lie outside the cells that calamine gives.
     if errors := [at for at, cell in found if type(cell) is CellError]:
         rows += [[] for _ in range(len(rows), max(errors)[0] + 1)]

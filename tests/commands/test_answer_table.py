@@ -119,6 +119,13 @@ def test_other_kinds_of_workbook_keep_their_errors_and_what_they_show(predict, p
     assert (code.number_format != "00000", "without their number format: 1" in warned) == (is_lost, is_lost)
 
 
+def test_a_link_that_cannot_be_read_costs_no_format_and_no_error(predict, tmp_path):
+    book = zipfile.ZipFile(OTHER_WORKBOOKS[-1])
+    members = {name: book.read(name).replace(LINK.encode(), b"?a=1&b=2") for name in book.namelist()}
+    out, warned = predict(saved(tmp_path, archive(members)), ".csv", "--on-error", "skip")
+    assert (csv_rows(out)[1][3], csv_rows(out)[2][2]) == ("02134", "#N/A") and "links and formats may be lost" in warned
+
+
 @pytest.mark.parametrize(("cell", "message"), [("#REF!", "#REF!"), ("=A2", "a formula with no saved value")])
 def test_an_error_or_an_unsaved_formula_is_never_a_blank(predict, tmp_path, cell, message):
     book, path = openpyxl.Workbook(), tmp_path / "in.xlsx"

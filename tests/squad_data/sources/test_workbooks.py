@@ -81,7 +81,7 @@ def ods(cells, merges):
 
 
 def xlsb(cells, merges, from_1904=False):
-    """A cell that is a pair is a number and its format."""
+    """A cell that is a pair is a number and its format. The second sheet is a chart."""
 
     def record(kind, body=b""):
         return b"".join(bytes([n] if n < 128 else [n & 127 | 128, n >> 7]) for n in (kind, len(body))) + body
@@ -106,9 +106,12 @@ def xlsb(cells, merges, from_1904=False):
     sheet += record(146) + record(177, struct.pack("<I", len(merges)))
     sheet += b"".join(record(176, struct.pack("<4I", top, end, left, right)) for top, left, end, right in merges)
     book = record(153, struct.pack("<I8x", from_1904))
-    book += record(156, bytes(8) + text("rId1") + text("Sheet")) + record(144) + record(132)
-    relations = '<Relationships><Relationship Id="rId1" Target="worksheets/sheet1.bin"/></Relationships>'
+    book += record(156, bytes(8) + text("rId1") + text("Sheet"))
+    book += record(156, bytes(8) + text("rId2") + text("Chart")) + record(144) + record(132)
+    relations = '<Relationships><Relationship Id="rId1" Target="worksheets/sheet1.bin"/>'
+    relations += '<Relationship Id="rId2" Target="chartsheets/sheet1.bin"/></Relationships>'
     members = {"[Content_Types].xml": "", "xl/workbook.bin": book, "xl/_rels/workbook.bin.rels": relations}
+    members["xl/chartsheets/sheet1.bin"] = record(129) + record(130)
     return archive(members | {"xl/styles.bin": styles, "xl/worksheets/sheet1.bin": sheet + record(178) + record(130)})
 
 
