@@ -96,7 +96,7 @@ def template_columns(dataset: Any, template: Template, renamed: Mapping[str, str
 def warn_of_unused(names: Sequence[str], vacant: Sequence[str] = ()) -> None:
     """Name the columns that are left out. `vacant` are the template's unfilled fields; the first takes text."""
     if names:
-        choice = {field: names[0] if len(names) == 1 else "NAME" for field in vacant[:1]}
+        choice = {field: next((name for name in names if field in _plain(name)), "NAME") for field in vacant[:1]}
         advice = f"; to use one as the {vacant[0]}, pass {argument('columns', choice)}" if vacant else ""
         warn(f"left out {counted(len(names), 'column')}: {', '.join(map(repr, names))}{advice}")
 

@@ -84,7 +84,7 @@ def command(
         say(f"Buckets save nothing here: the device gets as many tokens as at length {rows.length:,} alone")
     elif "buckets" in manifest:
         say(
-            f"Buckets cut the padding to {padding:.1%}: the device gets {tokens:,} tokens, "
+            f"With buckets, the device gets {tokens:,} tokens, "
             f"{plain_tokens / tokens:.2f} times fewer than at length {rows.length:,} alone"
         )
     elif summary["padding_share"] > 0.5 and not asked.pack and not asked.model:

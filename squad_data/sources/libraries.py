@@ -39,9 +39,8 @@ def object_origin(source: Any, split: str | None) -> Origin:
     if isinstance(source, Mapping):
         return Origin.held("the dict", lambda fields: _dict_records(source, fields))
     if isinstance(source, Iterable) and not isinstance(source, bytes):
-        return (Origin.held if isinstance(source, list | tuple) else Origin.in_memory)(
-            "the list", lambda _fields: numbered(source)
-        )
+        origin = Origin.held if isinstance(source, list | tuple) else Origin.in_memory
+        return origin("the list", lambda _fields: numbered(source))
     raise SettingsError(f"a source is a path, a data set, a DataFrame or a list of dicts, not {type(source).__name__}")
 
 

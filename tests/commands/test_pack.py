@@ -125,6 +125,8 @@ def test_one_line_names_every_column_that_is_left_out(pack, name):
     assert pack(name, "alpaca").err == f"warning: left out 3 columns: 'id', 'word', 'history'; {advice}\n"
     assert pack(name, "alpaca", "--column", "input=word").err == "warning: left out 2 columns: 'id', 'history'\n"
     assert "kiln" in texts("out")[0][0]
+    write_jsonl("b.jsonl", [{"id": 1, "instruction": "Translate.", "output": "oven"}])
+    assert pack("b.jsonl", "alpaca").err == f"warning: left out 1 column: 'id'; {advice}\n"
 
 
 def test_a_column_that_is_switched_off_gets_no_notice(pack):
